@@ -1,0 +1,1 @@
+"""Containers, layout records and atomic output."""

@@ -1,0 +1,1 @@
+"""Whole jobs: each is planned from headers, and only then run."""

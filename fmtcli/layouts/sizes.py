@@ -1,0 +1,68 @@
+"""Shapes, and arithmetic on sizes through which an unknown size flows."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from fmtcli.errors import FmtError
+from fmtcli.limits import MAX_RANK, MAX_SIZE
+
+Shape = tuple[int, ...]
+UNKNOWN = -1
+
+
+def product(sizes: Iterable[int]) -> int:
+    factors = tuple(sizes)
+    return UNKNOWN if UNKNOWN in factors else math.prod(factors)
+
+
+def times(*sizes: int) -> int:
+    return product(sizes)
+
+
+def ceil_div(size: int, tile: int) -> int:
+    return UNKNOWN if UNKNOWN in (size, tile) else -(-size // tile)
+
+
+def round_up(size: int, tile: int) -> int:
+    return times(ceil_div(size, tile), tile)
+
+
+def c_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
+    """The strides of a C-order array.
+
+    >>> c_strides((2, 3, 4), itemsize=2)
+    (24, 8, 2)
+    """
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
+
+
+def unravel(offset: int, shape: Shape) -> Shape:
+    return tuple(offset // stride % size for size, stride in zip(shape, c_strides(shape)))
+
+
+def dot(index: Iterable[int], strides: Iterable[int]) -> int:
+    return sum(map(int.__mul__, index, strides))
+
+
+def show(shape: Iterable[int]) -> str:
+    """A shape as users type it: 1,3,224,224."""
+    return ",".join(map(str, shape)) or "()"
+
+
+def check_extent(shape: Shape) -> None:
+    if len(shape) > MAX_RANK:
+        raise FmtError(f"a shape of {len(shape)} axes is past the limit of {MAX_RANK}")
+    if math.prod(size for size in shape if size > 0) > MAX_SIZE:
+        raise FmtError(f"shape {show(shape)} overflows: a size or element count may not pass 2^63 - 1")
+
+
+def stored_shape(value: object) -> Shape:
+    """A shape found in a file, which is checked before anything trusts it."""
+    if not isinstance(value, list | tuple) or any(type(size) is not int or size < 0 for size in value):
+        raise FmtError(f"{str(value)[:80]} is not a valid shape")
+    check_extent(tuple(value))
+    return tuple(value)

@@ -1,0 +1,14 @@
+"""What fmtcli refuses outright. Each is set above what users bring; docs/files.md lists them."""
+
+MAX_SIZE = 2**63 - 1  # of an axis, and of a tensor's element count
+MAX_RANK = 32  # HDF5 and NumPy 1 hold no more
+MAX_TILE = 1024  # C0 and M0; the largest in use is 256
+MAX_BLOCKS = 50_000  # regular pieces of one conversion; real groupings take a few hundred
+MAX_TENSORS = 500_000  # in a file or checkpoint
+MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit; also for indexes and sidecars
+MAX_NPY_HEADER_BYTES = 2**16
+MAX_DUMP_HEADER_BYTES = 2**22
+MAX_TYPED_BYTES = 2**24  # rules files, platform files and shape lists
+MAX_THREADS = 1024
+MAX_CONV_ELEMENTS = 2**28  # of padded input, weight and result together: 2 GiB as float64
+MAX_CONV_PRODUCTS = 2**40
