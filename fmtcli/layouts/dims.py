@@ -43,7 +43,10 @@ def parse_numbers(value: object, what: str) -> Shape:
     else:
         items = value if isinstance(value, Iterable) else [value]
     endless = 10**30  # sizes past the real limit get its own message
-    return tuple(UNKNOWN if item is None else whole_number(f"each number of the {what}", item, -endless, endless) for item in items)
+    return tuple(
+        UNKNOWN if item is None else whole_number(f"each number of the {what}", item, -endless, endless)
+        for item in items
+    )
 
 
 def parse_shape(value: object, *, unknown_allowed: bool = False) -> Shape:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from fmtcli.layouts.blocks import Block, Index, clip, trace
@@ -25,6 +25,10 @@ class Box(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(slice(start, start + size) for start, size in zip(self.start, self.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +51,44 @@ class Mapping:
 
         return cls(source_shape, target_shape, trace(shape, both))
 
+    @cached_property
+    def moved(self) -> int:
+        """How many elements."""
+        return sum(math.prod(loop.count for loop in block.loops) for block in self.blocks)
+
+    @property
+    def fills_target(self) -> bool:
+        return self.moved == math.prod(self.target_shape)
+
+    @cached_property
+    def keeps_indices(self) -> bool:
+        """Whether every element has the same index on both sides."""
+        return self.source_shape == self.target_shape and all(
+            self.same_axis(axis, axis) for axis in range(len(self.source_shape))
+        )
+
+    def same_axis(self, source_axis: int, target_axis: int) -> bool:
+        """Whether an axis of the target is an axis of the source, unchanged."""
+        other = len(self.source_shape) + target_axis
+        return self.source_shape[source_axis] == self.target_shape[target_axis] and all(
+            vector[source_axis] == vector[other]
+            for origin, loops in self.blocks
+            for vector in (origin, *(loop.step for loop in loops))
+        )
+
     def within(self, box: Box) -> Mapping:
         """The part that lands in a box of the target."""
         blocks = self.blocks
         for axis, (start, extent, size) in enumerate(zip(box.start, box.shape, self.target_shape)):
             if extent < size:
                 blocks = clip(blocks, len(self.source_shape) + axis, start, start + extent)
-        return Mapping(self.source_shape, self.target_shape, blocks)
+        return self if blocks is self.blocks else Mapping(self.source_shape, self.target_shape, blocks)
+
+    def cropped(self, box: Box) -> Mapping:
+        """With one box of the target as the whole target."""
+        corner = (0,) * len(self.source_shape) + box.start
+        moved = (Block(tuple(map(int.__sub__, origin, corner)), loops) for origin, loops in self.within(box).blocks)
+        return Mapping(self.source_shape, box.shape, tuple(moved))
 
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""

@@ -74,4 +74,6 @@ def parse_options(**values: Any) -> Options:
     if restore:
         del values["dst"]
     parsed = {name: parse(values[name]) for name, parse in _PARSERS.items() if values.get(name) is not None}
-    return Options(restore=restore, parameters=Parameters.parse({name: values.get(name) for name in PARAMETERS}), **parsed)
+    return Options(
+        restore=restore, parameters=Parameters.parse({name: values.get(name) for name in PARAMETERS}), **parsed
+    )

@@ -66,3 +66,20 @@ def stored_shape(value: object) -> Shape:
         raise FmtError(f"{str(value)[:80]} is not a valid shape")
     check_extent(tuple(value))
     return tuple(value)
+
+
+def refined_strides(shape: Shape, strides: Shape, fine_shape: Shape) -> Shape:
+    """The strides of the same non-empty array when its axes are split into `fine_shape`.
+
+    >>> refined_strides((6, 4), (1, 6), (2, 3, 1, 4))
+    (3, 1, 0, 6)
+    """
+    axes = iter(axis for axis in zip(shape, strides) if axis[0] > 1)
+    fine_strides = []
+    left, stride = 1, 0
+    for size in fine_shape:
+        if size > 1 and left == 1:
+            left, stride = next(axes)
+        left //= size
+        fine_strides.append(stride * left if size > 1 else 0)
+    return tuple(fine_strides)

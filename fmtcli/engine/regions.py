@@ -1,0 +1,191 @@
+"""Tensors as regions of files, read and written by position.
+
+Nothing is memory-mapped: a mapped file dies of SIGBUS when the disk fills or the input shrinks.
+"""
+
+from __future__ import annotations
+
+import errno
+import math
+import os
+import weakref
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, BinaryIO, Literal
+
+import numpy as np
+
+from fmtcli.engine.kernel import Bytes, View
+from fmtcli.errors import FmtError, system_errors
+from fmtcli.layouts.mapping import Box
+from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides
+
+
+class File:
+    """An open file, closed when the last region of it goes. `name` is what messages call it."""
+
+    def __init__(self, descriptor: int, name: str, path: str | None = None) -> None:
+        self.descriptor, self.name, self.path = descriptor, name, path
+        weakref.finalize(self, os.close, descriptor)
+
+    @classmethod
+    def open(cls, path: str) -> File:
+        with system_errors(f"read {path}"):
+            return cls(os.open(path, os.O_RDONLY | os.O_NONBLOCK), path, path)  # a FIFO would block the open
+
+    @classmethod
+    def create(cls, path: str, name: str) -> File:
+        with system_errors(f"write {name}"):
+            return cls(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666), name, path)
+
+    @classmethod
+    def spool(cls, size: int = 0, beside: File | None = None) -> File:
+        """A file with no name, for data that cannot be read or written by position where it is."""
+        import tempfile
+
+        folder = os.path.dirname(beside.path) if beside and beside.path else tempfile.gettempdir()
+        name = beside.name if beside else f"a temporary file in {folder} (TMPDIR chooses another folder)"
+        with system_errors(f"write {name}"), tempfile.TemporaryFile(dir=folder) as stream:
+            file = cls(os.dup(stream.fileno()), name)
+        file.reserve(size)
+        return file
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def stream(self, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
+        """As a file object at its start, for libraries that want one."""
+        os.lseek(self.descriptor, 0, os.SEEK_SET)
+        return os.fdopen(os.dup(self.descriptor), mode)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes."""
+        with system_errors(f"read {self.name}"):
+            return os.pread(self.descriptor, size, offset)
+
+    def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
+        """Fill `memory` with the `length` bytes at each offset."""
+        view = memory.data
+        with system_errors(f"read {self.name}"):
+            for start, offset in zip(range(0, len(view), length), offsets):
+                done = 0
+                while done < length:
+                    got = os.preadv(self.descriptor, [view[start + done : start + length]], offset + done)
+                    if not got:
+                        raise FmtError(f"{self.name} shrank while it was read; try again once nothing writes to it")
+                    done += got
+
+    def write_runs(self, view: memoryview, offsets: list[int], length: int) -> None:
+        with system_errors(f"write {self.name}"):
+            for start, offset in zip(range(0, len(view), length), offsets):
+                done = 0
+                while done < length:  # a disk that fills up takes part of a write before it refuses
+                    done += os.pwrite(self.descriptor, view[start + done : start + length], offset + done)
+
+    def write(self, data: bytes, offset: int) -> None:
+        if data:
+            self.write_runs(memoryview(data), [offset], len(data))
+
+    def reserve(self, size: int) -> None:
+        """Give the file this size, with its disk space if the system can, so that a full disk is met at once."""
+        with system_errors(f"write {self.name}"):
+            disk = os.fstatvfs(self.descriptor)
+            check_room(self.name, size - self.size, disk)
+            os.ftruncate(self.descriptor, size)
+            if size and hasattr(os, "posix_fallocate"):
+                try:
+                    os.posix_fallocate(self.descriptor, 0, size)
+                except OSError as error:
+                    if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # these mean only that it cannot
+                        raise
+
+
+def check_room(name: str, needed: int, disk: os.statvfs_result) -> None:
+    free = disk.f_bavail * disk.f_frsize
+    if disk.f_blocks and needed > free:  # some network file systems report no size at all
+        raise FmtError(f"no space for {name}: it needs {needed:,} bytes, and the disk has {free:,} free")
+
+
+@dataclass(frozen=True)
+class Region:
+    """A dense array in a file, in C or Fortran order."""
+
+    file: File
+    offset: int
+    shape: Shape
+    itemsize: int
+    strides: Shape
+    swap: int = 0  # for big-endian data, the width of each number; else 0
+
+    @classmethod
+    def dense(
+        cls, file: File, offset: int, shape: Shape, itemsize: int, fortran: bool = False, swap: int = 0
+    ) -> Region:
+        strides = c_strides(shape[::-1], itemsize)[::-1] if fortran else c_strides(shape, itemsize)
+        return cls(file, offset, shape, itemsize, strides, swap)
+
+    def refined(self, fine_shape: Shape) -> Region:
+        if fine_shape == self.shape:
+            return self
+        if 0 in fine_shape:
+            return replace(self, shape=fine_shape, strides=fine_shape)
+        return replace(self, shape=fine_shape, strides=refined_strides(self.shape, self.strides, fine_shape))
+
+    @cached_property
+    def order(self) -> Shape:
+        """The axes longer than 1, innermost first."""
+        return tuple(sorted((axis for axis, size in enumerate(self.shape) if size > 1), key=self.strides.__getitem__))
+
+    @property
+    def is_c_order(self) -> bool:
+        return list(self.order) == sorted(self.order, reverse=True)
+
+    def _runs(self, box: Box) -> tuple[int, Shape]:
+        """The bytes in each contiguous run of a box, and the axes that repeat the run."""
+        length = self.itemsize
+        for position, axis in enumerate(self.order):
+            length *= box.shape[axis]
+            if box.shape[axis] < self.shape[axis]:
+                return length, self.order[position + 1 :]
+        return length, ()
+
+    def run_count(self, box: Box) -> int:
+        return math.prod(box.shape[axis] for axis in self._runs(box)[1])
+
+    def _offsets(self, box: Box) -> tuple[list[int], int]:
+        length, repeating = self._runs(box)
+        offsets = [self.offset + dot(box.start, self.strides)]
+        for axis in reversed(repeating):
+            stride = self.strides[axis]
+            offsets = [at for first in offsets for at in range(first, first + box.shape[axis] * stride, stride)]
+        return offsets, length
+
+    def widened(self, box: Box, gap: int) -> Box:
+        """The box grown over inner axes wherever that skips fewer than `gap` bytes between runs."""
+        start, shape = list(box.start), list(box.shape)
+        for position, axis in enumerate(self.order):
+            repeats = any(shape[outer] > 1 for outer in self.order[position + 1 :])
+            if not repeats or (self.shape[axis] - shape[axis]) * self.strides[axis] > gap:
+                break
+            start[axis], shape[axis] = 0, self.shape[axis]
+        return Box(tuple(start), tuple(shape))
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        """Read a box, little-endian, in the file's order. The view takes indices of the whole region."""
+        self.file.read_runs(memory, *self._offsets(box))
+        self._swap(memory)
+        strides, extent = [0] * len(self.shape), self.itemsize
+        for axis in self.order:
+            strides[axis] = extent
+            extent *= box.shape[axis]
+        return View(memory, -dot(box.start, strides), tuple(strides))
+
+    def write(self, box: Box, memory: Bytes) -> None:
+        """Write a box of a C-order region from little-endian memory, which may be changed."""
+        self._swap(memory)
+        self.file.write_runs(memory.data, *self._offsets(box))
+
+    def _swap(self, memory: np.ndarray[Any, Any]) -> None:
+        if self.swap > 1:
+            memory.view(f"u{self.swap}").byteswap(inplace=True)

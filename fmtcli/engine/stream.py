@@ -1,0 +1,108 @@
+"""Streams tensors through memory a window at a time."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from fmtcli.engine.arrays import copies
+from fmtcli.engine.kernel import Bytes, View, thread_buffer
+from fmtcli.engine.regions import Region
+from fmtcli.engine.threads import Task, run_tasks, thread_count
+from fmtcli.engine.windows import Cutter, Feed, Part, Window
+from fmtcli.layouts.mapping import Box, identity
+from fmtcli.layouts.sizes import c_strides, dot
+
+WINDOW_BYTES = 16 * 1024 * 1024  # larger windows save few system calls, and leave the L3 cache
+ALL_WINDOWS_BYTES = 48 * 1024 * 1024  # over all threads; each holds two or three buffers of its share
+MOST_THREADS = 8  # more only queue for the output file, with smaller windows
+
+Consumer = Callable[[Box, list[Bytes]], object]
+
+
+def stream_threads(wanted: int | None) -> int:
+    return min(thread_count(wanted), MOST_THREADS)
+
+
+def _load(region: Region, part: Part, box: Box, memory: Bytes) -> Bytes:
+    """Fill `memory` with one feed's elements of a box of the target, in C order, with zeros for padding."""
+    mapping, read = part
+    if mapping.moved < box.size:
+        memory.fill(0)
+    if read is None:
+        return memory
+    if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
+        region.read(box, memory)
+        return memory
+    source = region.read(read, thread_buffer("source", read.size * region.itemsize))
+    strides = c_strides(box.shape, region.itemsize)
+    for copy in copies(mapping, region.itemsize, source, View(memory, -dot(box.start, strides), strides)):
+        copy()
+    return memory
+
+
+def _pass_on(feeds: Sequence[Feed], window: Window, consume: Consumer) -> None:
+    box = window.box
+    loaded = [
+        _load(region, part, box, thread_buffer(f"feed {number}", box.size * region.itemsize))
+        for number, ((region, _), part) in enumerate(zip(feeds, window.parts))
+    ]
+    consume(box, loaded)
+
+
+def window_tasks(
+    feeds: Sequence[Feed], consume: Consumer, threads: int, sink: Region | None = None, working_bytes: int = 0
+) -> Iterator[Task]:
+    """A task for each window of the feeds' common target, which hands `consume` what each feed holds there.
+
+    `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element.
+    """
+    itemsize = max(working_bytes, *(region.itemsize for region, _ in feeds))
+    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // threads)
+    for window in Cutter(feeds, sink, itemsize, budget).windows():
+        yield partial(_pass_on, feeds, window, consume)
+
+
+def load(source: Feed) -> Bytes:
+    """A feed's whole target, in memory."""
+    shape, itemsize = source.mapping.target_shape, source.region.itemsize
+    whole = np.empty((*shape, itemsize), np.uint8)
+
+    def keep(box: Box, loaded: list[Bytes]) -> None:
+        whole[box.slices] = loaded[0].reshape(*box.shape, itemsize)
+
+    run_tasks(window_tasks([source], keep, 1), 1)
+    return whole.reshape(-1)
+
+
+def load_box(source: Feed, box: Box) -> Bytes:
+    """One box of a feed's target, in memory."""
+    return load(Feed(source.region, source.mapping.cropped(box)))
+
+
+def nonzero_padding(elements: Feed, threads: int) -> tuple[int, int | None]:
+    """How many places of padding are not zero, and the offset of the first.
+
+    `elements` maps a stored tensor onto itself, so that loading it gives the same with clean padding.
+    """
+    shape, itemsize = elements.mapping.target_shape, elements.region.itemsize
+    if elements.mapping.moved == math.prod(shape):
+        return 0, None
+    found: list[tuple[int, int]] = []
+
+    def compare(box: Box, loaded: list[Bytes]) -> None:
+        dirty = differing(loaded[0], loaded[1], itemsize)
+        if dirty.any():
+            first = map(int, np.unravel_index(dirty.argmax(), box.shape))
+            found.append((int(np.count_nonzero(dirty)), dot(map(int.__add__, box.start, first), c_strides(shape))))
+
+    run_tasks(window_tasks([elements, Feed(elements.region, identity(shape))], compare, threads), threads)
+    return sum(count for count, _ in found), min((first for _, first in found), default=None)
+
+
+def differing(left: Bytes, right: Bytes, itemsize: int) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
+    """For each element, whether any bit differs."""
+    word = math.gcd(itemsize, 8)
+    words = (left.view(f"u{word}") != right.view(f"u{word}")).reshape(-1, itemsize // word)
+    return words[:, 0] if itemsize == word else words.any(axis=1)  # type: ignore[no-any-return]

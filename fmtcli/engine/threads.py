@@ -1,0 +1,49 @@
+"""Runs tasks on a few threads. NumPy's copies and the system's reads and writes release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+
+from fmtcli import interrupts
+from fmtcli.engine.kernel import release_buffers
+from fmtcli.layouts.parameters import whole_number
+from fmtcli.limits import MAX_THREADS
+
+Task = Callable[[], object]
+
+
+def thread_count(wanted: int | None) -> int:
+    """What the user asked for, or else the cores that this process may use."""
+    if wanted is not None:
+        return whole_number("threads", wanted, most=MAX_THREADS)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_tasks(tasks: Iterable[Task], threads: int) -> None:
+    """Draw tasks one at a time, so that they need not all exist at once. The first failure stops the rest."""
+    waiting = iter(tasks)
+    drawing = threading.Lock()
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            while not failures:
+                interrupts.check()
+                with drawing:
+                    task = next(waiting, None)
+                if task is None:
+                    break
+                task()
+        except BaseException as failure:
+            failures.append(failure)
+        finally:
+            release_buffers()
+
+    helpers = [threading.Thread(target=work) for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,94 @@
+"""The few operations that need the values of elements, and not just their bytes."""
+
+from typing import Any
+
+import numpy as np
+
+from fmtcli.dtypes import DType
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes
+from fmtcli.errors import FmtError
+
+_IN_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+WORKING_BYTES = 16  # what the operations here hold for each element, for sizing windows
+
+
+def has_values(dtype: DType) -> bool:
+    return dtype.name in _IN_ML_DTYPES or (dtype.numpy_code is not None and dtype.kind != "other")
+
+
+def require_values(dtype: DType, purpose: str) -> None:
+    if dtype.kind == "opaque":
+        raise FmtError(f"{purpose} needs values, but the file does not name its {dtype.bits}-bit type; give --dtype")
+    if not has_values(dtype):
+        raise FmtError(f"{purpose} needs values, and fmtcli has no arithmetic for {dtype.name}")
+
+
+def numpy_type(dtype: DType) -> np.dtype[Any]:
+    if dtype.numpy_code:
+        return np.dtype("<" + dtype.numpy_code)
+    import ml_dtypes  # its import can take a second
+
+    return np.dtype(getattr(ml_dtypes, dtype.name))  # type: ignore[no-any-return]
+
+
+def values_of(memory: Bytes, dtype: DType) -> Array:
+    """As a type that all of NumPy's functions take; float32 holds every value of the types that NumPy lacks."""
+    values = memory.view(numpy_type(dtype))
+    with np.errstate(invalid="ignore"):
+        return values if dtype.numpy_code else values.astype(np.float32)
+
+
+def check_cast(source: DType, target: DType) -> None:
+    require_values(source, "--cast")
+    require_values(target, "--cast")
+    if target.kind == "bool" or (source.kind == "complex") != (target.kind == "complex"):
+        raise FmtError(f"--cast does not turn {source.name} into {target.name}")
+
+
+def _round_to_odd(values: Array) -> Array:
+    """To float32, such that rounding once more gives what rounding the original would have."""
+    exact = values.astype(np.float64 if values.dtype.kind == "f" else np.longdouble, copy=False)
+    rounded = exact.astype(np.float32)
+    bits = rounded.view(np.uint32)
+    inexact = (rounded != exact) & np.isfinite(rounded)
+    bits -= inexact & (np.abs(rounded) > np.abs(exact))
+    bits |= inexact
+    return rounded
+
+
+def cast(values: Array, target: DType) -> Bytes:
+    """Round to nearest even. A value that the target cannot hold is refused."""
+    to_type = numpy_type(target)
+    with np.errstate(all="ignore"):
+        if target.is_integer:
+            is_float = values.dtype.kind == "f"
+            whole = np.rint(values.astype(np.float64)) if is_float else values
+            limits = np.iinfo(to_type)
+            if (
+                np.isfinite(whole).all()
+                and limits.min <= int(whole.min(initial=0)) <= int(whole.max(initial=0)) <= limits.max
+            ):
+                return whole.astype(to_type).view(np.uint8)
+            lost = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
+            lost[whole.argmax()] |= not lost.any()
+        else:
+            rounds_twice = not target.numpy_code and not np.can_cast(values.dtype, np.float32)
+            result = (_round_to_odd(values) if rounds_twice else values).astype(to_type)
+            if np.isfinite(result).all():
+                return result.view(np.uint8)
+            lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
+            if not lost.any():
+                return result.view(np.uint8)
+    raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a wider type")
+
+
+def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
+    """The sum in the same type, refused where it overflows."""
+    a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))
+    with np.errstate(all="ignore"):
+        total = a + b
+        lost = (total < a) != (b < 0) if dtype.is_integer else np.isfinite(a) & np.isfinite(b) & ~np.isfinite(total)
+    if lost.any():
+        raise FmtError(f"the sum {a[lost.argmax()]} + {b[lost.argmax()]} would overflow {dtype.name}")
+    return total.view(np.uint8)  # type: ignore[no-any-return]

@@ -1,0 +1,103 @@
+"""Cuts a job into windows: boxes of the target that fit in memory together with their boxes of the source."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fmtcli.engine.regions import Region
+from fmtcli.layouts.mapping import Box, Mapping
+from fmtcli.layouts.sizes import Shape
+
+# What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
+READ_CALL_BYTES = 16 * 1024
+WRITE_CALL_BYTES = 128 * 1024
+
+
+class Feed(NamedTuple):
+    """A stored tensor, and how its elements reach the target."""
+
+    region: Region
+    mapping: Mapping
+
+
+def feed(region: Region, mapping: Mapping) -> Feed:
+    return Feed(region.refined(mapping.source_shape), mapping)
+
+
+class Part(NamedTuple):
+    """One feed's share of a window."""
+
+    mapping: Mapping
+    box: Box | None  # what to read; None where the window is all padding
+
+
+class Window(NamedTuple):
+    box: Box
+    parts: tuple[Part, ...]
+
+
+def grid(box: Box, cell: Shape) -> Iterator[Box]:
+    """A box in cells of one shape, smaller at the far edges."""
+    spans = (
+        [(at, min(step, start + size - at)) for at in range(start, start + size, step)]
+        for start, size, step in zip(box.start, box.shape, cell)
+    )
+    for corner in itertools.product(*spans):
+        yield Box(tuple(at for at, _ in corner), tuple(size for _, size in corner))
+
+
+class Cutter:
+    """Chooses windows that take few system calls.
+
+    Cutting in the target's order would not do: for a large ND to NZ, it reads 32 bytes at a time.
+    """
+
+    def __init__(self, feeds: Sequence[Feed], sink: Region | None, itemsize: int, budget: int) -> None:
+        """`itemsize` is the most bytes that the job holds for an element, and `budget` the most for a box."""
+        self.feeds, self.sink, self.itemsize, self.budget = feeds, sink, itemsize, budget
+
+    def windows(self, box: Box | None = None) -> Iterator[Window]:
+        box = box or Box.whole(self.feeds[0].mapping.target_shape)
+        if box.size == 0:
+            return
+        window = self._window(box)
+        if self._fits(window):
+            yield window
+            return
+        # The first cell settles the shape of all. One that still does not fit, say across two groups, is cut again.
+        while not self._fits(window):
+            window = min(map(self._window, _halves(window.box)), key=lambda half: self._cost(half, box))
+        for cell in grid(box, window.box.shape):
+            yield from self.windows(cell)
+
+    def _window(self, box: Box) -> Window:
+        gap = min(READ_CALL_BYTES, self.budget) // 8
+        parts = []
+        for region, mapping in self.feeds:
+            inside = mapping.within(box)
+            parts.append(Part(inside, region.widened(inside.source_box(), gap) if inside.blocks else None))
+        return Window(box, tuple(parts))
+
+    def _reads(self, window: Window) -> list[tuple[Region, Box]]:
+        return [(region, part.box) for (region, _), part in zip(self.feeds, window.parts) if part.box]
+
+    def _fits(self, window: Window) -> bool:
+        read = (box.size * region.itemsize for region, box in self._reads(window))
+        return window.box.size == 1 or max([window.box.size * self.itemsize, *read]) <= self.budget
+
+    def _cost(self, window: Window, whole: Box) -> float:
+        """Of covering `whole` with windows like this one."""
+        cost = sum(
+            box.size * region.itemsize + region.run_count(box) * READ_CALL_BYTES for region, box in self._reads(window)
+        )
+        if self.sink:
+            cost += self.sink.run_count(window.box) * WRITE_CALL_BYTES
+        return cost * math.prod(size / part for size, part in zip(whole.shape, window.box.shape))
+
+
+def _halves(box: Box) -> Iterator[Box]:
+    """The box cut short on each axis in turn, at a power of two, which is where tiles end."""
+    for axis, size in enumerate(box.shape):
+        if size > 1:
+            yield Box(box.start, (*box.shape[:axis], 1 << (size - 1).bit_length() - 1, *box.shape[axis + 1 :]))
