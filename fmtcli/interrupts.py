@@ -42,6 +42,15 @@ def check() -> None:
 
 
 @contextmanager
+def closed_pipe_as_signal() -> Iterator[None]:
+    """End as SIGPIPE would, but after cleaning up. Left alone, click would make it a silent exit status of 1."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise Interrupted(signal.SIGPIPE) from None
+
+
+@contextmanager
 def postponed() -> Iterator[None]:
     """Let a short step finish whole."""
     global _postponing

@@ -132,6 +132,10 @@ class Region:
             return replace(self, shape=fine_shape, strides=fine_shape)
         return replace(self, shape=fine_shape, strides=refined_strides(self.shape, self.strides, fine_shape))
 
+    def flattened(self) -> Region | None:
+        """As one axis, which can be split in any way, unless it is in Fortran order."""
+        return replace(self, shape=(math.prod(self.shape),), strides=(self.itemsize,)) if self.is_c_order else None
+
     @cached_property
     def order(self) -> Shape:
         """The axes longer than 1, innermost first."""

@@ -48,6 +48,12 @@ class Layout:
     use: str = ""
     example: Example | None = None
 
+    def __reduce__(self) -> tuple[Callable[[str], "Layout"], tuple[str]]:
+        """Rows are compared by identity, so one that is sent to a cluster's worker is looked up there by name."""
+        from fmtcli.layouts.names import find_layout
+
+        return find_layout, (self.name,)
+
     @property
     def is_plain(self) -> bool:
         return not self.tiles and not self.placement.holds

@@ -77,3 +77,13 @@ def parse_options(**values: Any) -> Options:
     return Options(
         restore=restore, parameters=Parameters.parse({name: values.get(name) for name in PARAMETERS}), **parsed
     )
+
+
+def tensor_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a function's or command's arguments that `parse_options` takes."""
+    return {name: value for name, value in arguments.items() if name in OPTION_NAMES and value is not None}
+
+
+def unless_one(groups: int | None) -> int | None:
+    """The Python functions default to one group, which must not contradict `FRACTAL_Z:groups=4`."""
+    return None if groups == 1 else groups

@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 from fmtcli.errors import FmtError
 from fmtcli.layouts.blocks import Coordinate, Index
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.mapping import Mapping
-from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.packing import Packing, as_is
 from fmtcli.layouts.sizes import Shape, c_strides, show
 from fmtcli.layouts.table import ND, plain_layout
 
@@ -65,6 +66,11 @@ def move(steps: Steps, index: Index, shape: Shape) -> Index:
     return index
 
 
+def moved_index(steps: Steps, index: Shape, shape: Shape) -> Shape:
+    """`move` for one element."""
+    return cast(Shape, tuple(move(steps, index, shape)))
+
+
 def inverse(steps: Steps, shape: Shape) -> Steps:
     """What undoes `steps`, which were applied to a tensor of `shape`."""
     undo = []
@@ -114,6 +120,11 @@ def connect(source: Packing, steps: Steps, target: Packing) -> Mapping:
         target.fine_shape,
         lambda index: (source.place(index), target.place(move(steps, index, shape))),
     )
+
+
+def unpacking(source: Packing, steps: Steps = ()) -> Mapping:
+    """From a stored form to its logical tensor, after `steps`."""
+    return connect(source, steps, as_is(ND, shape_after(steps, source.origin_shape)))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,135 @@
+"""Ascend operator dumps, read only: a length, a protobuf header, then inputs, outputs, buffers and workspaces."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from fmtcli.dtypes import DTYPES, opaque
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError, about, counted
+from fmtcli.files.container import Source, Tensor, check_count, check_size, region_of
+from fmtcli.files.protobuf import Message
+from fmtcli.files.records import Record
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.names import Spec, from_number
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.sizes import Shape, check_extent, show
+from fmtcli.layouts.table import ND
+from fmtcli.limits import MAX_DUMP_HEADER_BYTES
+
+# By the dump schema's numbers, which are not GE's. A dash is a type that holds no numbers.
+_DTYPE_NAMES = """
+    - float32 float16 int8 uint8 int16 uint16 int32 int64 uint32 uint64 bool float64 - - - complex64 complex128
+    int8 int16 int32 uint8 uint16 - - - - bfloat16 int4 uint1 int2 uint2 complex32 hifloat8 float8_e5m2 float8_e4m3fn
+    float8_e8m0 float6_e3m2 float6_e2m3 float4_e2m1 float4_e1m2 hifloat4
+"""
+_DTYPES = {number: DTYPES[name] for number, name in enumerate(_DTYPE_NAMES.split()) if name != "-"}
+_UNNAMED_PLAIN = (26, 34, 35, 47)  # MD, CN, NC and NCL
+NANO_MARK = b"ZZZZ"
+
+_OUTPUTS, _INPUTS, _BUFFERS, _ATTRIBUTES, _WORKSPACES = 3, 4, 5, 7, 8
+_DATA_TYPE, _FORMAT, _SHAPE = 1, 2, 3
+_ORIGINAL_FORMAT, _SPARE_SIZE, _ATTRIBUTE_VALUE, _DIMS = 4, 3, 2, 1
+
+
+class _Fields(NamedTuple):
+    """The field numbers that differ between inputs and outputs."""
+
+    kind: str
+    entries: int
+    size: int
+    original_shape: int
+    sub_format: int
+    original_op: int
+
+
+_IN_BODY_ORDER = (_Fields("input", _INPUTS, 5, 6, 7, 0), _Fields("output", _OUTPUTS, 6, 7, 8, 4))
+
+
+def _shape(message: Message) -> Shape | None:
+    """None if a size is unknown, which arrives as a negative number in two's complement."""
+    shape = tuple(message.numbers(_DIMS))
+    if any(size >= 2**63 for size in shape):
+        return None
+    check_extent(shape)
+    return shape
+
+
+def _layout(number: int) -> Spec:
+    return Spec(ND) if number & 0xFF in _UNNAMED_PLAIN else from_number(number)
+
+
+def _origin(entry: Message, fields: _Fields, layout: Layout, origin_shape: Shape | None) -> Layout | None:
+    if fields.original_op not in entry:
+        return None
+    origin = _layout(entry.message(fields.original_op).number(_ORIGINAL_FORMAT)).layout
+    if not origin.is_plain:
+        return None
+    misnamed = origin_shape is not None and not layout.names_axes and not origin.fits_rank(len(origin_shape))
+    return ND if misnamed else origin
+
+
+def _record(entry: Message, fields: _Fields, shape: Shape) -> Record:
+    layout, in_number = _layout(entry.number(_FORMAT))
+    origin_shape = _shape(entry.message(fields.original_shape)) or None
+    if not shape or (layout.is_plain and (layout is ND or not layout.fits_rank(len(shape)))):
+        return Record(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW
+    origin = _origin(entry, fields, layout, origin_shape)
+    if layout.is_plain:
+        is_reordered = origin_shape is not None and len(origin_shape) == len(shape) and origin is not ND
+        if not is_reordered or (origin is None and origin_shape == shape):
+            return Record(layout, Parameters(), layout, shape)
+    groups = entry.number(fields.sub_format) or in_number.groups or 1
+    grouping = Parameters.parse({"groups": groups} if "groups" in layout.parameters else {})
+    return Record(layout, layout.tiles_in(shape).over(grouping), origin, origin_shape)
+
+
+def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
+    size, shape = entry.number(fields.size), _shape(entry.message(_SHAPE))
+    dtype = _DTYPES.get(entry.number(_DATA_TYPE))
+    if dtype is None or shape is None:
+        cause = (
+            "its shape has an unknown size" if dtype else f"its data type {entry.number(_DATA_TYPE)} holds no numbers"
+        )
+        return Tensor(name, opaque(1), (size,), unreadable=cause)
+    tensor = Tensor(name, dtype, shape)
+    if size < tensor.nbytes:
+        raise FmtError(f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}")
+    try:
+        return replace(tensor, record=_record(entry, fields, shape))
+    except FmtError as error:
+        return replace(tensor, record_fault=f"the dump's header cannot describe it: {error}")
+
+
+def read(file: File) -> Source:
+    length = int.from_bytes(file.read(0, 8), "little")
+    if file.read(8, 4) == NANO_MARK:
+        raise FmtError("this is the Nano variant of the dump format, which fmtcli does not read")
+    if length > MAX_DUMP_HEADER_BYTES:
+        raise FmtError(f"its dump header of {length:,} bytes is past the limit of {MAX_DUMP_HEADER_BYTES:,}")
+    end = 8 + length
+    check_size(min(file.size, end), end)
+    header = Message(file.read(8, length))
+    if any(b"threadMode" in value for item in header.messages(_ATTRIBUTES) for value in item.blobs(_ATTRIBUTE_VALUE)):
+        raise FmtError("this is one slice of an FFTS+ dump, whose header does not give the slice's shape")
+    if file.name.rpartition("/")[2].startswith("Opdebug.Node_OpDebug."):
+        raise FmtError("this dump holds overflow records, not tensors")
+    tensors, offsets = [], {}
+    for fields in _IN_BODY_ORDER:
+        check_count(len(header.blobs(fields.entries)))
+        for number, entry in enumerate(header.messages(fields.entries)):
+            name = f"{fields.kind}{number}"
+            with about(f"tensor '{name}'"):
+                tensors.append(_tensor(name, entry, fields))
+            offsets[name] = end
+            end += entry.number(fields.size)
+    notes = []
+    for kind, field in (("buffer", _BUFFERS), ("workspace", _WORKSPACES)):
+        if sizes := [entry.number(_SPARE_SIZE) for entry in header.messages(field)]:
+            notes.append(
+                f"the dump also holds {counted(len(sizes), kind)} of {sum(sizes):,} bytes, not read as tensors"
+            )
+            end += sum(sizes)
+    check_size(file.size, end)
+    if not tensors:
+        raise FmtError("the dump holds no inputs or outputs")
+    return Source(file.name, "dump", tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor), notes)

@@ -1,0 +1,87 @@
+"""Attributes, copied with their own types. `attrs[key] = attrs[key]` would change byte orders and encodings."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5, h5a, h5p, h5s, h5t
+
+from fmtcli.files.hdf5.library import Id, decode, encode
+
+_LARGEST_IN_HEADER = 60_000  # a larger attribute needs an object that tracks creation order
+_TEXT = h5py.string_dtype()
+
+# Given values read from the old file, points their references at the new one.
+Remap = Callable[[Any], None]
+
+
+def _is_ordered(holder: Id) -> bool:
+    return bool(holder.get_create_plist().get_attr_creation_order() & h5p.CRT_ORDER_TRACKED)
+
+
+def attribute_names(holder: Id) -> list[bytes]:
+    names: list[bytes] = []
+    if h5a.get_num_attrs(holder):
+        h5a.iterate(holder, names.append, index_type=h5.INDEX_CRT_ORDER if _is_ordered(holder) else h5.INDEX_NAME)
+    return names
+
+
+def make_room(old: Id, creation: Id) -> None:
+    """Let an object made with `creation` hold the attributes of `old`, in their order."""
+    opened = (h5a.open(old, name) for name in attribute_names(old))
+    # An element of variable length takes 16 bytes in the header.
+    sizes = (each.get_space().get_simple_extent_npoints() * max(each.get_type().get_size(), 16) for each in opened)
+    if _is_ordered(old) or any(size > _LARGEST_IN_HEADER for size in sizes):
+        creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
+
+
+def holds_objects(stored: Id) -> bool:
+    """Whether elements point elsewhere in their file, so that their bytes alone mean nothing in another."""
+    try:
+        return bool(stored.dtype.hasobject)
+    except (TypeError, ValueError):
+        return bool(stored.detect_class(h5t.VLEN) or stored.detect_class(h5t.REFERENCE))
+
+
+def values_of(attribute: Id) -> Any:
+    values = np.zeros(attribute.shape, attribute.dtype)
+    attribute.read(values, mtype=h5t.py_create(attribute.dtype))
+    return values
+
+
+def text_attribute(holder: Id, name: bytes) -> str | None:
+    """None if there is no such attribute, and "" if it is not one string."""
+    if not h5a.exists(holder, name):
+        return None
+    attribute = h5a.open(holder, name)
+    if attribute.get_type().get_class() != h5t.STRING or attribute.shape not in ((), (1,)):
+        return ""
+    return decode(values_of(attribute).item())
+
+
+def set_text(holder: Id, name: bytes, text: str | list[str]) -> None:
+    values = np.array(encode(text) if isinstance(text, str) else list(map(encode, text)), _TEXT)
+    if h5a.exists(holder, name):
+        h5a.delete(holder, name)
+    attribute = h5a.create(holder, name, h5t.py_create(_TEXT, logical=True), h5s.create_simple(values.shape))
+    attribute.write(values, mtype=h5t.py_create(_TEXT))
+
+
+def copy_attributes(old: Id, new: Id, skipped: Container[bytes], remap: Remap) -> None:
+    for name in attribute_names(old):
+        if name in skipped:
+            continue
+        attribute = h5a.open(old, name)
+        stored = attribute.get_type().copy()
+        copy = h5a.create(new, name, stored, attribute.get_space())
+        if attribute.shape is None or 0 in attribute.shape:
+            continue
+        if holds_objects(stored):
+            values = values_of(attribute)
+            remap(values)
+            copy.write(values, mtype=h5t.py_create(attribute.dtype))
+        else:
+            values = np.zeros(attribute.shape, f"V{stored.get_size()}")
+            attribute.read(values, mtype=stored)
+            copy.write(values, mtype=stored)

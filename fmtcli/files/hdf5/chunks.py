@@ -1,0 +1,113 @@
+"""Chunked datasets. They cannot be read or written by position, so their data passes through a spool."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from h5py import h5d, h5p, h5s, h5z
+
+from fmtcli import interrupts
+from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.regions import Region
+from fmtcli.engine.windows import grid
+from fmtcli.files.container import Tensor
+from fmtcli.files.hdf5.library import Id, decode
+from fmtcli.layouts.mapping import Box
+from fmtcli.layouts.sizes import Shape
+
+_SLAB_BYTES = 16 * 1024 * 1024
+_MOST_CHUNKS_IN_SLAB = 4096  # the library spends kilobytes on each
+_CHUNK_BYTES = (64 * 1024, 1024 * 1024)  # the least and the most for a refitted chunk
+# Deflate, shuffle, Fletcher-32, bzip2, LZF, Blosc, LZ4, Zstandard. Others lose bits, or are tied to the chunk's shape.
+_KEPT_FILTERS = (1, 2, 3, 307, 32000, 32001, 32004, 32015)
+
+
+def _filters(creation: Id) -> list[tuple[int, int, Shape, bytes]]:
+    return [creation.get_filter(number) for number in range(creation.get_nfilters())]
+
+
+def missing_filter(creation: Id) -> str | None:
+    for code, _, _, name in _filters(creation):
+        if not h5z.filter_avail(code):
+            try:
+                import hdf5plugin  # noqa: F401  # importing it registers its filters
+            except ImportError:
+                mend = "`pip install hdf5plugin` adds the usual ones"
+            else:
+                mend = "put its plugin on HDF5_PLUGIN_PATH"
+            if not h5z.filter_avail(code):
+                return f"it is compressed with HDF5 filter {code} ({decode(name)[:40]}), which is missing; {mend}"
+    return None
+
+
+def _grown(cell: Shape, shape: Shape, elements: int) -> Shape:
+    """A multiple of `cell` with about this many elements, grown from the last axis."""
+    grown = list(cell)
+    for axis in reversed(range(len(shape))):
+        grown[axis] *= max(1, min(-(-shape[axis] // cell[axis]), elements // math.prod(grown)))
+    return tuple(grown)
+
+
+def refit(old: Id, creation: Id, tensor: Tensor) -> tuple[Shape | None, list[str]]:
+    """Give `creation` the chunking and compression of a dataset whose shape changes.
+
+    Returns the largest shape that it may grow to, and what could not be kept.
+    """
+    before = old.get_create_plist()
+    if before.get_layout() != h5d.CHUNKED or not tensor.shape:
+        return None, []
+    least, most = _CHUNK_BYTES
+    itemsize = tensor.dtype.itemsize
+    chunk_bytes = min(max(math.prod(before.get_chunk()) * itemsize, least), most)
+    is_same = tensor.axes_before == tuple(range(old.rank))
+    chunk = before.get_chunk() if is_same else _grown((1,) * len(tensor.shape), tensor.shape, chunk_bytes // itemsize)
+    creation.set_chunk(chunk)
+    lost = []
+    for code, flags, values, name in _filters(before):
+        if code in _KEPT_FILTERS:
+            creation.set_filter(code, flags, () if code == h5z.FILTER_SHUFFLE else values)
+        else:
+            lost.append(f"its filter {decode(name)[:40] or code}, which might change values")
+    largest_before = old.get_space().get_simple_extent_dims(True)
+    axes = tensor.axes_before or ()
+    if any(largest_before[axis] != old.shape[axis] for axis in range(old.rank) if axis not in axes):
+        lost.append("the room to grow along an axis that is now split")
+    largest = (
+        max(size, cell) if axis is None else largest_before[axis] for axis, size, cell in zip(axes, tensor.shape, chunk)
+    )
+    return tuple(largest), lost
+
+
+def _slabs(dataset: Id, itemsize: int) -> Iterator[tuple[Box, Bytes, tuple[Id, Id]]]:
+    """Boxes of whole chunks, so that none is inflated twice, each with memory and the spaces that select it."""
+    creation, shape = dataset.get_create_plist(), dataset.shape
+    cell = _grown((1,) * len(shape), shape, _SLAB_BYTES // itemsize)
+    if creation.get_layout() == h5d.CHUNKED:
+        chunk = creation.get_chunk()
+        cell = _grown(chunk, shape, min(_SLAB_BYTES // itemsize, _MOST_CHUNKS_IN_SLAB * math.prod(chunk)))
+    for box in grid(Box.whole(shape), cell):
+        interrupts.check()
+        in_file = dataset.get_space()
+        if shape:
+            in_file.select_hyperslab(box.start, box.shape)
+        yield box, np.zeros(box.size * itemsize, np.uint8), (h5s.create_simple(box.shape), in_file)
+
+
+def unload(dataset: Id, spool: Region) -> None:
+    """Copy a dataset's bytes, as they are, to a region."""
+    for box, memory, spaces in _slabs(dataset, spool.itemsize):
+        dataset.read(*spaces, memory, mtype=dataset.get_type())
+        spool.write(box, memory)
+
+
+def load(dataset: Id, spool: Region) -> None:
+    """The reverse of `unload`."""
+    for box, memory, spaces in _slabs(dataset, spool.itemsize):
+        spool.read(box, memory)
+        dataset.write(*spaces, memory, mtype=dataset.get_type())
+
+
+def new_creation() -> Id:
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_obj_track_times(False)  # so that the same input gives the same bytes
+    return creation

@@ -1,0 +1,113 @@
+"""Lists the datasets of an HDF5 file as tensors."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from h5py import h5a, h5d, h5o
+
+from fmtcli.engine.regions import File, Region
+from fmtcli.errors import FmtError, about, some_of
+from fmtcli.files import records
+from fmtcli.files.container import Source, Tensor, region_of
+from fmtcli.files.hdf5 import chunks, keras
+from fmtcli.files.hdf5.attributes import attribute_names, text_attribute
+from fmtcli.files.hdf5.library import Id, decode, encode, failures, open_file
+from fmtcli.files.hdf5.tree import ROOT, Link, walk
+from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, elements_of
+from fmtcli.layouts.sizes import stored_shape
+from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
+
+RECORD_ATTRIBUTE = records.KEY.encode()
+_DAMAGED = "the HDF5 file is damaged or truncated"
+
+
+@dataclass
+class Hdf5Source(Source):
+    handle: Id = None
+    user_block: bytes = b""
+    links: list[Link] = field(default_factory=list)
+    offsets: dict[str, int] = field(default_factory=dict)  # of the datasets that lie whole in one place
+    big_endian: set[str] = field(default_factory=set)
+
+
+def _why_unreadable(creation: Id, itemsize: int) -> str | None:
+    # A missing source reads as zeros with no error, and the user has not named that file.
+    if creation.get_layout() == h5d.VIRTUAL or creation.get_external_count():
+        kind = "external storage" if creation.get_external_count() else "a virtual dataset"
+        return f"its data lives in another file ({kind}), which fmtcli does not follow; convert that file"
+    if creation.get_layout() != h5d.CHUNKED:
+        return None
+    if (size := itemsize * math.prod(creation.get_chunk())) > MAX_CHUNK_BYTES:
+        return f"its chunks of {size:,} bytes are past the limit of {MAX_CHUNK_BYTES:,}; rechunk it with h5repack"
+    return chunks.missing_filter(creation)
+
+
+def _add_dataset(source: Hdf5Source, file: File, name: str, dataset: Id) -> None:
+    dtype, big_endian, unreadable = elements_of(dataset)
+    creation = dataset.get_create_plist()
+    unreadable = unreadable or _why_unreadable(creation, dtype.itemsize)
+    tensor = Tensor(name, dtype, stored_shape(dataset.shape), unreadable=unreadable)
+    if big_endian:
+        source.big_endian.add(name)
+    # For data that was never written, the offset may be wrong instead of absent.
+    if not unreadable and creation.get_layout() == h5d.CONTIGUOUS and (stored := dataset.get_storage_size()):
+        source.offsets[name] = dataset.get_offset()
+        if stored != tensor.nbytes or source.offsets[name] + stored > file.size:
+            raise FmtError(f"{_DAMAGED}: the data does not fit its place")
+    if (text := text_attribute(dataset, RECORD_ATTRIBUTE)) is not None:
+        tensor = records.attach_text(tensor, text)
+    source.tensors.append(tensor)
+
+
+def _list(source: Hdf5Source, file: File) -> None:
+    root = h5o.open(source.handle, ROOT)
+    with_attributes = ["/"] if h5a.get_num_attrs(root) else []
+    aliases: dict[str, list[str]] = {}
+    links, shapeless = [], []
+    for link, found in walk(source.handle):
+        name = decode(link.path)
+        source.links.append(link)
+        if link.kind == "hard":
+            aliases.setdefault(decode(link.target), []).append(name)
+        if found is None:
+            links.append(name)
+            continue
+        if set(attribute_names(found)) - {RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE}:
+            with_attributes.append(name)
+        if isinstance(found, h5d.DatasetID) and found.shape is None:
+            shapeless.append(name)
+        elif isinstance(found, h5d.DatasetID):
+            with about(f"tensor '{name}'"):
+                _add_dataset(source, file, name, found)
+    tensors = [
+        replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
+    ]
+    source.tensors = keras.with_roles(tensors, text_attribute(root, b"model_config") or "")
+    for what, names in (("attributes", with_attributes), ("links", links), ("datasets with no shape", shapeless)):
+        source.extras += [f"{what} ({some_of(names, 3)})"] if names else []
+    if size := source.handle.get_create_plist().get_userblock():
+        if size > MAX_HEADER_BYTES:
+            raise FmtError(f"its user block of {size:,} bytes is past the limit of {MAX_HEADER_BYTES:,}")
+        source.user_block = file.read(0, size)
+        source.extras.append(f"a user block of {size:,} bytes")
+
+
+def read(file: File) -> Hdf5Source:
+    def region(tensor: Tensor) -> Region:
+        big_endian = tensor.name in source.big_endian
+        if tensor.name in source.offsets:
+            return region_of(file, source.offsets[tensor.name], tensor, big_endian=big_endian)
+        spool = File.spool(tensor.nbytes)
+        with about(f"{file.name}: tensor '{tensor.name}'"), failures(_DAMAGED):
+            chunks.unload(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
+        return region_of(spool, 0, tensor, big_endian=big_endian)
+
+    with failures(_DAMAGED):
+        handle = open_file(file)
+        source = Hdf5Source(file.name, "hdf5", [], region, close=handle.close, handle=handle)
+        try:
+            _list(source, file)
+        except BaseException:
+            handle.close()
+            raise
+    return source

@@ -1,0 +1,225 @@
+"""Writes an HDF5 file. From another HDF5 file, everything is rebuilt link by link, so that nothing else changes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from h5py import h5d, h5g, h5o, h5p, h5s, h5t
+
+from fmtcli import interrupts
+from fmtcli.engine.regions import File, Region
+from fmtcli.errors import counted
+from fmtcli.files import records
+from fmtcli.files.container import Fill, Source, Tensor, Written, region_of
+from fmtcli.files.hdf5 import chunks
+from fmtcli.files.hdf5.attributes import copy_attributes, make_room, set_text
+from fmtcli.files.hdf5.library import Id, create_file, decode, encode, failures
+from fmtcli.files.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source
+from fmtcli.files.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References
+from fmtcli.files.hdf5.tree import ROOT, Link
+from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, type_for
+from fmtcli.limits import MAX_HDF5_PATH_BYTES
+
+
+def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
+    if isinstance(template, Hdf5Source):
+        return
+    names = {tensor.name for tensor in tensors}
+    for tensor in tensors:
+        parts = tensor.name.split("/")
+        if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
+            yield tensor, "HDF5 would change this name"
+        elif len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
+            yield tensor, f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes"
+        elif any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
+            yield tensor, "in HDF5 its name would make a group of another tensor"
+        elif not _has_type(tensor):
+            yield tensor, f"HDF5 has no {tensor.dtype.name}"
+
+
+def _has_type(tensor: Tensor) -> bool:
+    with suppress(TypeError):
+        return not tensor.dtype.is_sub_byte and bool(type_for(tensor.dtype))
+    return False
+
+
+def _link_creation(charset: int) -> Id:
+    creation = h5p.create(h5p.LINK_CREATE)
+    creation.set_char_encoding(charset)
+    creation.set_create_intermediate_group(True)
+    return creation
+
+
+def _like_group(old: Id, creation: Id) -> Id:
+    creation.set_obj_track_times(False)
+    creation.set_link_creation_order(old.get_create_plist().get_link_creation_order())
+    make_room(old, creation)
+    return creation
+
+
+class _Writer:
+    """Creates datasets. Contiguous ones get their place at once, and are filled after the library has let go."""
+
+    def __init__(self, file: File, handle: Id, fill: Fill) -> None:
+        self.file, self.handle, self.fill = file, handle, fill
+        self.regions: list[tuple[Tensor, Region]] = []
+        self.warnings: list[str] = []
+
+    def create(
+        self,
+        tensor: Tensor,
+        stored: Id,
+        creation: Id,
+        space: Id,
+        charset: int = h5t.CSET_UTF8,
+        big_endian: bool = False,
+    ) -> Id:
+        interrupts.check()
+        is_chunked = creation.get_layout() == h5d.CHUNKED
+        if not is_chunked:
+            creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+            creation.set_fill_time(h5d.FILL_TIME_NEVER)
+        dataset = h5d.create(self.handle, encode(tensor.name), stored, space, creation, _link_creation(charset))
+        if is_chunked:
+            spool = File.spool(tensor.nbytes, beside=self.file)
+            self.fill([(tensor, region_of(spool, 0, tensor, big_endian=big_endian))])
+            chunks.load(dataset, region_of(spool, 0, tensor))
+        elif tensor.nbytes:
+            self.regions.append((tensor, region_of(self.file, dataset.get_offset(), tensor, big_endian=big_endian)))
+        return dataset
+
+    def add(self, tensor: Tensor) -> None:
+        _describe(
+            self.create(tensor, type_for(tensor.dtype), chunks.new_creation(), h5s.create_simple(tensor.shape)), tensor
+        )
+
+
+def _describe(dataset: Id, tensor: Tensor) -> None:
+    if tensor.needs_dtype_name and tensor.dtype.kind != "other" and dataset.get_type().get_class() == h5t.OPAQUE:
+        set_text(dataset, DTYPE_ATTRIBUTE, tensor.dtype.name)
+    if tensor.record:
+        set_text(dataset, RECORD_ATTRIBUTE, records.to_json(**records.entry(tensor)))
+
+
+class _Rebuilder:
+    """Copies a file's tree with some of its tensors replaced or left out."""
+
+    def __init__(self, writer: _Writer, template: Hdf5Source, tensors: list[Tensor]) -> None:
+        self.writer, self.template = writer, template
+        self.old, self.new = template.handle, writer.handle
+        self.before = {encode(tensor.name): tensor for tensor in template.tensors}
+        self.after = {encode(tensor.name): tensor for tensor in tensors}
+
+    def run(self) -> None:
+        dropped = self.before.keys() - self.after.keys()
+        paths = {h5o.get_info(self.old, ROOT).addr: ROOT}
+        for link in self.template.links:
+            if (link.target if link.kind == "hard" else link.path) not in dropped:
+                self._copy_link(link)
+                paths |= {link.target: link.path} if link.kind == "object" else {}
+        rearranged = {path for path, tensor in self.after.items() if tensor.axes_before is not None}
+        references = References(self.old, self.new, paths, rearranged)
+        # A reference needs its object to exist, and attaching a scale needs the scale's own attributes.
+        for path in paths.values():
+            self._copy_attributes(path, references)
+        for path in paths.values():
+            self._copy_pointers(path, references)
+        if references.lost:
+            self.writer.warnings.append(
+                f"{counted(references.lost, 'reference')} to changed or absent data became null"
+            )
+
+    def _copy_link(self, link: Link) -> None:
+        interrupts.check()
+        links, creation = h5o.open(self.new, ROOT).links, _link_creation(link.charset)
+        if link.kind == "hard":
+            links.create_hard(link.path, h5o.open(self.new, ROOT), link.target, creation)
+        elif link.kind == "soft":
+            links.create_soft(link.path, link.target, creation)
+        elif link.kind == "external":
+            links.create_external(link.path, *link.target, creation)
+        elif isinstance(old := h5o.open(self.old, link.path), h5g.GroupID):
+            h5g.create(self.new, link.path, creation, _like_group(old, h5p.create(h5p.GROUP_CREATE)))
+        elif link.path in self.after and self._is_rewritten(link.path):
+            self._rewrite(link, old)
+        else:
+            without_attributes = h5p.create(h5p.OBJECT_COPY)
+            without_attributes.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
+            h5o.copy(self.old, link.path, self.new, link.path, without_attributes, creation)
+
+    def _is_rewritten(self, path: bytes) -> bool:
+        """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
+        before, after = self.before[path], self.after[path]
+        return after.axes_before is not None or after.dtype != before.dtype or before.name in self.template.offsets
+
+    def _rewrite(self, link: Link, old: Id) -> None:
+        tensor = self.after[link.path]
+        if tensor.axes_before is None:
+            tensor = replace(tensor, axes_before=tuple(range(old.rank)))
+        keeps_type = tensor.dtype == self.before[link.path].dtype
+        creation = chunks.new_creation()
+        make_room(old, creation)
+        if (
+            keeps_type
+            and tensor.dtype.numpy_code
+            and old.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        ):
+            fill_value = np.zeros(1, old.dtype)
+            old.get_create_plist().get_fill_value(fill_value)
+            creation.set_fill_value(fill_value)
+        largest, lost = chunks.refit(old, creation, tensor)
+        self.writer.warnings += [f"tensor '{tensor.name}' loses {what}" for what in lost]
+        stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
+        big_endian = keeps_type and tensor.name in self.template.big_endian
+        self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), link.charset, big_endian)
+
+    def _copy_attributes(self, path: bytes, references: References) -> None:
+        interrupts.check()
+        old, new, tensor = h5o.open(self.old, path), h5o.open(self.new, path), self.after.get(path)
+        skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
+        if tensor:
+            skipped.append(RECORD_ATTRIBUTE)
+            skipped += [LABELS_ATTRIBUTE] if tensor.axes_before is not None else []
+            skipped += (
+                [DTYPE_ATTRIBUTE]
+                if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype
+                else []
+            )
+        copy_attributes(old, new, skipped, references.remap)
+        if tensor:
+            _describe(new, tensor)
+
+    def _copy_pointers(self, path: bytes, references: References) -> None:
+        if tensor := self.after.get(path):
+            old, new = h5o.open(self.old, path), h5o.open(self.new, path)
+            references.rewrite(old, new)
+            if not references.attach_scales(old, new, tensor.axes_before):
+                self.writer.warnings.append(
+                    f"tensor '{decode(path)}' loses the scale or label of an axis that is now split"
+                )
+
+
+def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
+    old = template if isinstance(template, Hdf5Source) else None
+    with failures(f"cannot write {file.name}" + (f" from {template.name}" if old else "")):
+        creation = h5p.create(h5p.FILE_CREATE)
+        creation.set_obj_track_times(False)
+        if old:
+            _like_group(h5o.open(old.handle, ROOT), creation)
+            creation.set_userblock(len(old.user_block))
+        writer = _Writer(file, create_file(file, creation), fill)
+        try:
+            if old:
+                _Rebuilder(writer, old, tensors).run()
+            for tensor in () if old else tensors:
+                writer.add(tensor)
+        except BaseException:
+            with suppress(Exception):  # after a failed write, closing fails too
+                writer.handle.close()
+            raise
+        writer.handle.close()
+    file.reserve(file.size)
+    file.write(old.user_block if old else b"", 0)
+    fill(writer.regions)
+    return Written(warnings=writer.warnings)

@@ -1,0 +1,160 @@
+"""Layout records: what a converted tensor is, and how to get the first one back. docs/files.md gives the format."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from fmtcli.dtypes import DType, opaque, parse_dtype
+from fmtcli.errors import FmtError
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.names import find_layout, parse_origin
+from fmtcli.layouts.packing import Packing, as_is, bind
+from fmtcli.layouts.parameters import PARAMETERS, Parameters
+from fmtcli.layouts.sizes import Shape, show, stored_shape
+from fmtcli.layouts.steps import Reshape, Step, Steps, Transpose, shape_after
+
+if TYPE_CHECKING:
+    from fmtcli.files.container import Tensor
+
+VERSION = 1
+KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
+_STEPS: dict[str, type[Step]] = {"transpose": Transpose, "reshape": Reshape}
+_MOST_STEPS = 200
+_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class History:
+    """The plain tensor that conversions began with, and the steps from it to today's origin."""
+
+    layout: Layout
+    shape: Shape
+    steps: Steps = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    layout: Layout
+    parameters: Parameters
+    origin: Layout | None  # only a dump can lack these two
+    origin_shape: Shape | None
+    history: History | None = None
+
+    def packing(self) -> Packing:
+        assert self.origin is not None and self.origin_shape is not None
+        if self.layout is self.origin:
+            return as_is(self.layout, self.origin_shape, self.parameters.reshape_type)
+        return bind(self.layout, self.origin, self.origin_shape, self.parameters)
+
+
+def _step_entry(step: Step) -> dict[str, Shape]:
+    return {"transpose": step.perm} if isinstance(step, Transpose) else {"reshape": step.shape}
+
+
+def entry(tensor: Tensor) -> dict[str, Any]:
+    """What is stored about one tensor. Without a record, that is only a dtype that the container cannot name."""
+    fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
+    if record := tensor.record:
+        assert record.origin is not None
+        fields |= {"layout": record.layout.name, **record.parameters.given()}
+        fields |= {"origin": record.origin.name, "origin_shape": record.origin_shape}
+        if (first := record.history) and first != History(record.origin, record.origin_shape or ()):
+            steps = [_step_entry(step) for step in first.steps]
+            fields["first"] = {"layout": first.layout.name, "shape": first.shape, "steps": steps}
+    return fields
+
+
+def to_json(**fields: Any) -> str:
+    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
+
+
+def document(tensors: Iterable[Tensor], **fields: Any) -> str:
+    """The records of a whole file."""
+    return to_json(**fields, tensors={tensor.name: entry(tensor) for tensor in tensors})
+
+
+def parse(text: str | bytes) -> dict[str, Any]:
+    """A record or a document of them, in a version that this release knows."""
+    try:
+        fields: dict[str, Any] = json.loads(text)
+        version = fields["version"]
+    except _DAMAGE:
+        raise FmtError("its layout record is damaged") from None
+    if version != VERSION:
+        raise FmtError(f"its layout record has version {version!r}, which needs a newer fmtcli")
+    return fields
+
+
+def _parse_step(fields: dict[str, Any]) -> Step:
+    ((kind, numbers),) = fields.items()
+    return _STEPS[kind](stored_shape(numbers))
+
+
+@lru_cache(maxsize=1024)  # a checkpoint repeats a few records many times
+def _parse_record(text: str) -> Record:
+    fields = json.loads(text)
+    unknown = set(fields) - {"version", "dtype", "shape", "layout", "origin", "origin_shape", "first", *PARAMETERS}
+    if unknown:
+        raise FmtError(f"unknown key '{min(unknown)}'")
+    origin, origin_shape = parse_origin(fields["origin"]), stored_shape(fields["origin_shape"])
+    history = History(origin, origin_shape)
+    if "first" in fields:
+        first = fields["first"]
+        steps = tuple(map(_parse_step, first["steps"]))
+        history = History(parse_origin(first["layout"]), stored_shape(first["shape"]), steps)
+        if len(steps) > _MOST_STEPS or shape_after(steps, history.shape) != origin_shape:
+            raise FmtError("its steps do not lead to its origin shape")
+    parameters = Parameters.parse({name: fields.get(name) for name in PARAMETERS})
+    record = Record(find_layout(fields["layout"]), parameters, origin, origin_shape, history)
+    missing = [name for name in record.layout.parameters if name not in fields and name != "state_size"]
+    if missing:
+        raise KeyError(missing[0])
+    if record.packing().shape != stored_shape(fields["shape"]):
+        raise FmtError("its origin shape does not give its stored shape")
+    return record
+
+
+def _recorded_dtype(name: str) -> DType:
+    width = re.fullmatch(r"void(\d{1,6})", name)
+    return opaque(int(width[1]) // 8) if width and int(width[1]) >= 8 else parse_dtype(name)
+
+
+def attach(tensor: Tensor, fields: Any) -> Tensor:
+    """The tensor with its entry applied, or with the reason why the entry cannot be trusted."""
+    try:
+        name, shape = fields["dtype"], stored_shape(fields["shape"])
+        record = _parse_record(json.dumps(fields)) if set(fields) - {"dtype", "shape"} else None
+        described = tensor.described_as(tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name), shape)
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        return replace(tensor, record_fault=f"its layout record is damaged ({cause})")
+    if described is None:
+        found = f"{tensor.dtype.name} {show(tensor.shape)}"
+        return replace(
+            tensor, record_fault=f"its layout record is stale: it describes {name} {show(shape)}, not {found}"
+        )
+    return replace(described, record=record)
+
+
+def attach_text(tensor: Tensor, text: str) -> Tensor:
+    """Apply a record that is stored with its tensor."""
+    try:
+        return attach(tensor, parse(text))
+    except FmtError as error:
+        return replace(tensor, record_fault=str(error))
+
+
+def attach_all(tensors: list[Tensor], text: str | bytes) -> list[Tensor]:
+    """Apply a document. Entries for tensors that have since been removed do no harm."""
+    try:
+        entries = parse(text).get("tensors")
+        if not isinstance(entries, dict):
+            raise FmtError("its layout record is damaged")
+    except FmtError as error:
+        return [replace(tensor, record_fault=str(error)) for tensor in tensors]
+    return [attach(tensor, entries[tensor.name]) if tensor.name in entries else tensor for tensor in tensors]

@@ -1,0 +1,35 @@
+"""Where one element is stored, and which element is stored at one place."""
+
+from dataclasses import dataclass
+
+from fmtcli.errors import FmtError
+from fmtcli.layouts.inference import Inference
+from fmtcli.layouts.sizes import Shape, product, show, unravel
+from fmtcli.layouts.steps import connect, move
+
+
+@dataclass(frozen=True)
+class Location:
+    """One place in a packed tensor. `index` is the logical index there, or None for padding."""
+
+    index: Shape | None
+    packed_index: Shape
+    offset: int  # in elements
+    byte_offset: int  # for a sub-byte dtype, of the byte that holds the element
+
+
+def find(inference: Inference, index: Shape | None, offset: int | None) -> Location:
+    """The place of a logical index, or what lies at an offset."""
+    source, steps, packing, dtype, _, _ = inference
+    mapping = connect(source, steps, packing)
+    if index is not None and offset is None:
+        if len(index) != len(source.shape) or not all(0 <= at < size for at, size in zip(index, source.shape)):
+            raise FmtError(f"index {show(index)} is outside the shape {show(source.shape)}; indices count from 0")
+        offset = packing.offset(move(steps, index, source.shape))
+    elif offset is not None and index is None:
+        if not 0 <= offset < product(packing.shape):
+            raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")
+        index = mapping.source_of(unravel(offset, packing.fine_shape))
+    else:
+        raise FmtError("give either --index or --offset")
+    return Location(index, unravel(offset, packing.shape), offset, offset * dtype.bits // 8)
