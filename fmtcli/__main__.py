@@ -1,0 +1,3 @@
+from fmtcli.cli.main import main
+
+main()

@@ -1,0 +1,76 @@
+"""Shapes, places and layouts."""
+
+from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
+from fmtcli.layouts.dims import parse_numbers, parse_shape
+from fmtcli.layouts.formulas import LayoutInfo, describe
+from fmtcli.layouts.inference import infer
+from fmtcli.layouts.locating import Location, find
+from fmtcli.layouts.options import parse_options, unless_one
+from fmtcli.layouts.parameters import whole_number
+from fmtcli.layouts.table import LAYOUTS
+
+
+def infer_shape(
+    shape: ShapeLike,
+    origin: LayoutLike,
+    dst: LayoutLike | None = None,
+    *,
+    dtype: object = "float16",
+    groups: int | None = 1,
+    c0: int | None = None,
+    m0: int | None = None,
+    soc: PathLike | None = None,
+    perm: ShapeLike | None = None,
+    reshape_type: str | None = None,
+    input_size: int | None = None,
+    hidden_size: int | None = None,
+    state_size: int | None = None,
+) -> tuple[int, ...]:
+    """The shape in layout `dst` of a tensor whose `shape` is written in `origin`. -1 or None is an unknown size.
+
+    >>> infer_shape((1, 3, 224, 224), "NCHW", "NC1HWC0")
+    (1, 1, 224, 224, 16)
+    >>> infer_shape((-1, 33), "ND", "FRACTAL_NZ", dtype="int8")
+    (2, -1, 16, 32)
+    """
+    given = dict(locals(), groups=unless_one(groups))
+    return infer(parse_shape(given.pop("shape"), unknown_allowed=True), parse_options(**given)).packing.shape
+
+
+def locate(
+    shape: ShapeLike,
+    origin: LayoutLike,
+    dst: LayoutLike | None = None,
+    *,
+    index: ShapeLike | None = None,
+    offset: int | None = None,
+    dtype: object = "float16",
+    groups: int | None = 1,
+    c0: int | None = None,
+    m0: int | None = None,
+    soc: PathLike | None = None,
+    perm: ShapeLike | None = None,
+    reshape_type: str | None = None,
+    input_size: int | None = None,
+    hidden_size: int | None = None,
+    state_size: int | None = None,
+) -> Location:
+    """Where the element at a logical `index` is stored, or which element lies at an `offset`, counted in elements.
+
+    >>> locate((1, 20, 2, 2), "NCHW", "NC1HWC0", index=(0, 17, 0, 1))
+    Location(index=(0, 17, 0, 1), packed_index=(0, 1, 0, 1, 1), offset=81, byte_offset=162)
+    >>> locate((1, 20, 2, 2), "NCHW", "NC1HWC0", offset=70).index is None  # padding
+    True
+    """
+    given = dict(locals(), groups=unless_one(groups))
+    del given["shape"], given["index"], given["offset"]
+    return find(
+        infer(parse_shape(shape), parse_options(**given)),
+        None if index is None else parse_numbers(index, "index"),
+        None if offset is None else whole_number("the offset", offset, least=0),
+    )
+
+
+def list_layouts() -> tuple[LayoutInfo, ...]:
+    """The layouts that have a name of their own. Any other order of the letters NCHW or NCDHW is a layout too."""
+    return tuple(map(describe, LAYOUTS))

@@ -1,0 +1,66 @@
+"""fmtcli conv"""
+
+from typing import Any
+
+import click
+
+from fmtcli.cli import options
+from fmtcli.layouts.options import tensor_options
+
+_ROLES = ("input", "weight")
+
+
+def _operand(role: str) -> options.Decorator:
+    return options.together(
+        options.layout_option(
+            f"--{role}-layout", help=f"The {role}'s layout. Default: its record, else NCHW or NCDHW."
+        ),
+        click.option(
+            f"--{role}-shape", metavar="DIMS", help="Its logical shape, if it is raw or packed with no record."
+        ),
+        click.option(f"--{role}-tensor", metavar="NAME", help="Which tensor, in a file of many."),
+    )
+
+
+@click.command("conv", cls=options.NegativeNumbers)
+@click.argument("input", type=click.Path(readable=False, allow_dash=True))
+@click.argument("weight", type=click.Path(readable=False))
+@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="Where the result goes.")
+@click.option("--mode", default="layer", metavar="MODE", help="layer (the default), valid, flipped or inverse.")
+@click.option("--stride", metavar="N", help="For layers: one number, or one for each spatial axis.")
+@click.option("--padding", metavar="N", help="For layers: zeros on both sides of each spatial axis.")
+@click.option("--dilation", metavar="N", help="For layers.")
+@click.option("--sparsity", metavar="N", help="For volumes: keep every Nth term. One number, or three.")
+@options.together(*map(_operand, _ROLES))
+@options.layout_option("--origin", help="The plain layout in which those two shapes are written.")
+@options.layout_option("--to", "--dst", "dst", help="The result's layout. Default: the input's.")
+@options.tensor
+@options.writing
+@options.printing
+def command(as_json: bool, quiet: bool, **given: Any) -> None:
+    """Compute a reference convolution, as a golden output.
+
+    `layer` is the 2-D or 3-D convolution of the frameworks, and runs directly on a packed weight. `valid` is the true
+    convolution of two 3-D volumes, and `flipped` and `inverse` are its gradients; for these WEIGHT may be a number.
+    The result is float64, or int64 for integers, unless --cast. It works in memory, on up to 2^28 elements.
+
+    \b
+    Examples:
+      fmtcli conv x.npy w.npy -o y.npy --padding 1 --groups 4 --cast fp16
+      fmtcli conv x.NC1HWC0.npy w.FRACTAL_Z.npy -o y.bin --stride 2
+      fmtcli conv a.npy b.npy -o r.npy --mode valid --sparsity 2
+    """
+    from fmtcli.cli import outcome
+    from fmtcli.jobs.conv import ConvRequest, convolve
+    from fmtcli.jobs.operands import OperandRequest
+
+    outcome.refuse_json_beside_data(as_json, given["input"], given["output"])
+    data, weight = (
+        OperandRequest(role, given[role], *(given[f"{role}_{what}"] for what in ("layout", "shape", "tensor")))
+        for role in _ROLES
+    )
+    settings = {
+        name: given[name] for name in ("output", "stride", "padding", "dilation", "sparsity", "container", "force")
+    }
+    request = ConvRequest(data, weight, mode=given["mode"].lower(), options=tensor_options(given), **settings)
+    outcome.show_result(convolve(request), as_json=as_json, quiet=quiet)

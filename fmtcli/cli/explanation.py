@@ -1,0 +1,52 @@
+"""The words that go with an inferred shape."""
+
+from fmtcli.cli import terminal, wording
+from fmtcli.layouts.formulas import filled_in, padding_causes
+from fmtcli.layouts.inference import Inference
+from fmtcli.layouts.shape_report import ShapeReport
+from fmtcli.layouts.sizes import Shape, show
+
+
+def facts(
+    inference: Inference, report: ShapeReport, assumes_dtype: bool, common_only: bool = False
+) -> list[tuple[str, str]]:
+    """`common_only` leaves out what differs from one shape to the next."""
+    rows = [("dtype", report.dtype + (" (assumed; --dtype changes it)" if assumes_dtype else ""))]
+    if report.c0:
+        rows.append(("C0", f"{report.c0}, {inference.c0_source}"))
+    if common_only:
+        return rows
+    packing = inference.packing
+    if (report.groups or 1) > 1:
+        rows.append(
+            (
+                "groups",
+                wording.groups(report.groups, report.enlarge, packing.figures.get("G"), packing.extents.get("c1")),
+            )
+        )
+    if report.bytes is not None:
+        rows.append(("size", wording.size_and_padding(report.bytes, report.padding_bytes or 0)))
+    return [("from", f"{report.origin} {show(report.shape)}"), ("to", f"{report.dst} {show(report.out_shape)}"), *rows]
+
+
+def _axis_map(axes: tuple[Shape, ...]) -> str:
+    return " ".join(f"[{show(each)}]" for each in axes)
+
+
+def lines(inference: Inference, report: ShapeReport) -> list[str]:
+    """For --explain."""
+    sections = {
+        "expanded": [show(report.expanded)] if report.expanded != report.shape else [],
+        "formula": filled_in(inference.packing),
+        "padding": [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(inference.packing)]
+        or ["unknown" if report.padding_bytes is None else "none"],
+        "aligned": ["not a multiple for each axis" if report.aligned is None else show(report.aligned)],
+        "src_to_dst": [_axis_map(report.src_to_dst)],
+        "dst_to_src": [_axis_map(report.dst_to_src)],
+    }
+    rows = [
+        ("", "" if number else label, line)
+        for label, section in sections.items()
+        for number, line in enumerate(section)
+    ]
+    return terminal.columns(rows)

@@ -1,0 +1,73 @@
+"""fmtcli inspect"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fmtcli.cli import options, summary, terminal, wording
+from fmtcli.errors import counted
+from fmtcli.layouts.sizes import show
+
+if TYPE_CHECKING:
+    from fmtcli.jobs.inspection import TensorInfo
+
+_HEADING = ("tensor", "dtype", "shape", "layout", "origin", "C0", "groups", "size", "padding")
+
+
+def _row(tensor: "TensorInfo") -> tuple[str, ...]:
+    is_own_origin = tensor.origin_shape is None or (tensor.origin, tensor.origin_shape) == (tensor.layout, tensor.shape)
+    return (
+        tensor.name,
+        tensor.dtype or "unknown",
+        "unknown" if tensor.shape is None else show(tensor.shape),
+        tensor.layout or "",
+        "" if is_own_origin else f"{tensor.origin or '?'} {show(tensor.origin_shape or ())}",
+        str(tensor.c0 or ""),
+        str(tensor.groups) if (tensor.groups or 1) > 1 else "",
+        terminal.size(tensor.bytes),
+        "" if tensor.padding_bytes is None else terminal.share(tensor.padding_bytes, tensor.bytes),
+    )
+
+
+@click.command("inspect")
+@click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
+@options.flag("--check-padding", help="Read the data, and exit 1 where padding is not zero.")
+@options.stored
+@options.tensor
+@options.reading
+@options.printing
+def command(as_json: bool, quiet: bool, **given: Any) -> int:
+    """List the tensors in a file, from its headers.
+
+    A layout is shown only where a record, a dump's header or --from gives one.
+
+    \b
+    Examples:
+      fmtcli inspect model.safetensors
+      fmtcli inspect w.FRACTAL_Z_3D.npy --check-padding
+      fmtcli inspect x.npy --from NZ --origin-shape 100,60 --check-padding
+    """
+    from fmtcli.api.files import inspect_file
+
+    result = inspect_file(**given)
+    tensors = result.tensors
+    if as_json:
+        terminal.result_json(result)
+    else:
+        terminal.result(*terminal.columns(terminal.without_empty_columns([_HEADING, *map(_row, tensors)])))
+        terminal.result(
+            *(
+                f"{terminal.printable(each.name)}: padding is not zero in {counted(each.nonzero_padding, 'place')}, "
+                f"the first at offset {each.first_nonzero_offset}"
+                for each in tensors
+                if each.nonzero_padding
+            )
+        )
+    if not (quiet or as_json):
+        known, total = sum(each.layout is not None for each in tensors), sum(each.bytes for each in tensors)
+        padding = sum(each.padding_bytes or 0 for each in tensors)
+        rows = [(result.container, f"{counted(len(tensors), 'tensor')}, {known or 'none'} with a known layout")]
+        rows.append(("size", wording.size_and_padding(total, padding) if padding else f"{total:,} bytes"))
+        summary.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
+    terminal.remarks(result.notes, result.warnings, quiet=quiet)
+    return terminal.DIFFERENT if result.padding_is_zero is False else 0

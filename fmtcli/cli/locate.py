@@ -1,0 +1,53 @@
+"""fmtcli locate"""
+
+from typing import Any
+
+import click
+
+from fmtcli.cli import options, terminal
+from fmtcli.layouts.dims import parse_numbers, parse_shape
+from fmtcli.layouts.inference import infer
+from fmtcli.layouts.locating import find
+from fmtcli.layouts.options import parse_options, tensor_options
+from fmtcli.layouts.sizes import show
+
+
+def offset(text: str) -> int:
+    """Addresses are often pasted in hexadecimal."""
+    return int(text, 16 if text.strip().lower().startswith("0x") else 10)
+
+
+@click.command("locate", cls=options.NegativeNumbers)
+@click.argument("dims")
+@click.option("--index", metavar="I", help="A logical index, such as 3,17,0,0.")
+@click.option("--offset", "at", type=offset, metavar="N", help="An offset in the packed tensor, in elements.")
+@options.inferring
+@options.printing
+def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: bool, **given: Any) -> None:
+    """Find where an element is stored, or which lies at an offset.
+
+    \b
+    Examples:
+      fmtcli locate --origin NCHW --dst FRACTAL_Z 32,20,3,3 --index 3,17,0,0
+      fmtcli locate --origin ND --dst NZ 100,60 --offset 0x700
+    """
+    parsed = parse_options(**tensor_options(given))
+    inference = infer(parse_shape(dims), parsed)
+    location = find(inference, None if index is None else parse_numbers(index, "index"), at)
+    place = [
+        ("packed index", show(location.packed_index)),
+        ("offset", str(location.offset)),
+        ("byte offset", str(location.byte_offset)),
+    ]
+    if as_json:
+        terminal.result_json(location)
+    elif index is not None:
+        terminal.result(*terminal.columns(place))
+    else:
+        terminal.result("padding" if location.index is None else show(location.index))
+    packing = inference.packing
+    context = f"{packing.layout.name} {show(packing.shape)} of {inference.dtype.name}"
+    context += " (assumed)" if parsed.dtype is None else ""
+    context += f", C0 = {packing.parameters.c0}" if packing.parameters.c0 else ""
+    context += f"; packed index {place[0][1]}" if index is None else ""
+    terminal.remarks((*([] if as_json else [f"in {context}"]), *inference.notes), quiet=quiet)

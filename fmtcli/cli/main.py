@@ -1,0 +1,91 @@
+"""The `fmtcli` command: finds the subcommand, and turns every way of ending into an exit status."""
+
+import gc
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from fmtcli import __version__, interrupts
+from fmtcli.cli import terminal
+from fmtcli.errors import FmtError, VerificationError, suggestion
+
+COMMANDS = ("convert", "shape", "locate", "layouts", "inspect", "diff", "conv")
+ERROR = 2
+
+
+class LazyGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        with interrupts.closed_pipe_as_signal():
+            return super().invoke(ctx)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = import_module(f"fmtcli.cli.{cmd_name}").command
+            return command
+        if not ctx.resilient_parsing and not cmd_name.startswith("-"):
+            ctx.fail(f"unknown command '{cmd_name}'{suggestion(cmd_name, COMMANDS)}")
+        return None
+
+
+@click.group(cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="fmtcli %(version)s")
+@click.pass_context
+def cli(ctx: click.Context) -> None:
+    """Convert weights between tensor layouts, and infer their shapes.
+
+    \b
+    Examples:
+      fmtcli convert w.npy --from DHWCN --to FRACTAL_Z_3D --groups 4
+      fmtcli shape --origin NCHW --dst NC1HWC0 1,3,224,224
+
+    The exit status is 0 on success, 1 when a comparison or check finds a difference, and 2 on any error.
+    """
+    if ctx.invoked_subcommand is None:
+        terminal.result(ctx.get_help())
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False)
+        return status or 0
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        terminal.error(
+            error.format_message().rstrip(".") + (f"; see `{context.command_path} --help`" if context else "")
+        )
+    except FmtError as error:
+        terminal.error(str(error))
+        return terminal.DIFFERENT if isinstance(error, VerificationError) else ERROR
+    except MemoryError:
+        terminal.error("out of memory")
+    except OSError as error:
+        terminal.error(str(error))
+    except Exception as error:
+        if os.environ.get("FMTCLI_TRACEBACK"):
+            raise
+        terminal.error(f"internal error, {type(error).__name__}: {error}; FMTCLI_TRACEBACK=1 shows where")
+    return ERROR
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # imports and plans make many objects that all stay; collecting among them is wasted
+    interrupts.install()
+    try:
+        status = run(sys.argv[1:])
+    except interrupts.Interrupted as stop:
+        status = 128 + stop.signal_number
+        if stop.signal_number == signal.SIGPIPE:
+            os._exit(status)  # Python would try to flush the closed stream again, and complain
+    sys.exit(status)

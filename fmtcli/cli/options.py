@@ -1,0 +1,93 @@
+"""Options that several commands share. Values stay text here: the parsers that check them also serve Python."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from fmtcli.layouts.table import LAYOUTS
+
+Decorator = Callable[[Any], Any]
+
+
+class NegativeNumbers(click.Command):
+    """Lets `-1,3,224,224` be an argument. A leading space hides it from click, and the parsers ignore that space."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_numbers = re.compile(r"-[\d.][^a-df-wyzA-DF-WYZ]*").fullmatch
+        return super().parse_args(ctx, [" " + each if is_numbers(each) else each for each in args])
+
+
+def completing(*words: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Shell completion of layout names, and of these words."""
+
+    def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        names = (*(layout.name for layout in LAYOUTS), *words)
+        return [name for name in names if name.upper().startswith(typed.upper())]
+
+    return complete
+
+
+def layout_option(*names: str, help: str, also: tuple[str, ...] = ()) -> Decorator:
+    return click.option(*names, metavar="LAYOUT", help=help, shell_complete=completing(*also))
+
+
+def flag(*names: str, help: str) -> Decorator:
+    return click.option(*names, is_flag=True, help=help)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+tensor = together(
+    click.option("--groups", metavar="N", help="The convolution's groups."),
+    click.option("--c0", metavar="N", help="The tile's width. Default: 32 for 1-byte types, else 16."),
+    click.option("--m0", metavar="N", help="The height of an NZ tile. Default: 16."),
+    click.option("--soc", metavar="CHIP", help="Take C0 and M0 from a chip's name or its CANN platform .ini."),
+    click.option("--dtype", metavar="DTYPE", help="What the bytes are, such as fp16 or bf16. It never changes them."),
+    click.option("--input-size", metavar="N", help="For the recurrent layouts."),
+    click.option("--hidden-size", metavar="N", help="For the recurrent layouts."),
+    click.option("--state-size", metavar="N", help="For the recurrent layouts. Default: the hidden size."),
+    click.option("--reshape-type", metavar="AXES", help="The axes that a shape of short rank has, such as CH."),
+)
+printing = together(
+    flag("--json", "as_json", help="Print JSON on stdout, in place of result and summary."),
+    flag("-q", "--quiet", help="Print only results, warnings and errors."),
+)
+origin = together(
+    layout_option("--origin", help="The plain layout in which --origin-shape is written."),
+    click.option("--origin-shape", metavar="DIMS", help="The logical shape of a packed tensor that has no record."),
+)
+stored = together(
+    layout_option("--from", "src", help="The layout of the input. Not needed where it has a record."),
+    origin,
+    click.option("--shape", metavar="DIMS", help="The shape as stored, for raw input."),
+    click.option("--input-container", metavar="KIND", help="Read the input as this, whatever its content suggests."),
+)
+reading = together(
+    click.option("--tensor", multiple=True, metavar="GLOB", help="Only these tensors. May be repeated."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these tensors. May be repeated."),
+    flag("--ignore-record", help="Believe the options, not the layout records."),
+    click.option("--threads", type=int, metavar="N", help="Default: the usable cores."),
+)
+perm = click.option("--perm", metavar="P", help="Permute the axes, as in 0,2,3,1 or `reverse`.")
+inferring = together(
+    layout_option("--origin", "--from", "origin", help="The plain layout in which DIMS is written."),
+    layout_option("--dst", "--to", "dst", help="The layout wanted."),
+    perm,
+    tensor,
+)
+writing = together(
+    click.option("--cast", metavar="DTYPE", help="Change the values' type. Rounds to nearest even; refuses overflow."),
+    click.option(
+        "--container", metavar="KIND", help="npy, npz, h5, safetensors, raw or sharded. Default: by the output's name."
+    ),
+    flag("-f", "--force", help="Replace an existing output."),
+)

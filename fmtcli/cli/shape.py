@@ -1,0 +1,82 @@
+"""fmtcli shape"""
+
+import sys
+from typing import Any
+
+import click
+
+from fmtcli.cli import options, summary, terminal
+from fmtcli.errors import FmtError, about
+from fmtcli.layouts.dims import parse_shape
+from fmtcli.layouts.inference import infer
+from fmtcli.layouts.options import parse_options, tensor_options
+from fmtcli.layouts.sizes import Shape, show
+
+
+def _typed_shapes() -> list[Shape]:
+    from fmtcli.layouts.typed_files import read_typed
+
+    shapes = []
+    with about("stdin"):
+        for number, line in enumerate(read_typed(sys.stdin.buffer).splitlines(), 1):
+            if text := line.partition("#")[0].strip():
+                with about(f"line {number}"):
+                    shapes.append(parse_shape(text, unknown_allowed=True))
+        if not shapes:
+            raise FmtError("there are no shapes in it; give one on each line")
+    return shapes
+
+
+def _shapes(dims: tuple[str, ...]) -> list[Shape]:
+    words = [each.strip() for each in dims]
+    if len(words) > 1 and all(word.removeprefix("-").isdigit() or word == "?" for word in words):
+        raise FmtError(f"'{' '.join(words)}' would be {len(words)} shapes; for one, use commas: {','.join(words)}")
+    if any(word.endswith((",", "\N{FULLWIDTH COMMA}")) for word in words[:-1]):
+        raise FmtError(f"the shell has cut '{' '.join(words)}' at its spaces; put it in quotes, or leave them out")
+    return [
+        each
+        for word in words
+        for each in (_typed_shapes() if word == "-" else [parse_shape(word, unknown_allowed=True)])
+    ]
+
+
+@click.command("shape", cls=options.NegativeNumbers)
+@click.argument("dims", nargs=-1, required=True)
+@options.inferring
+@options.flag("--explain", help="Add the formula, the causes of padding, the alignment and the axis maps.")
+@options.printing
+def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **given: Any) -> None:
+    """Print the shape that a tensor has in another layout.
+
+    DIMS is typed as you would paste it: 1,3,224,224 or 1x3x224x224 or "[1, 3, 224, 224]". -1 or ? is an unknown size.
+    `-` reads shapes from stdin, one on each line. Without --dtype, float16 is assumed.
+
+    \b
+    Examples:
+      fmtcli shape --origin NCHW --dst NC1HWC0 1,3,224,224
+      fmtcli shape --origin ND --dst NZ --dtype int8 -1,4096 4096,11008
+      fmtcli shape --origin HWCN --dst FRACTAL_Z:32 --explain 3,3,4,128
+      fmtcli shape --origin NCHW --perm 0,2,3,1 1,3,224,224
+    """
+    parsed = parse_options(**tensor_options(given))
+    inferences = [infer(shape, parsed) for shape in _shapes(dims)]
+    if quiet and not (as_json or explain):
+        terminal.result(*(show(each.packing.shape) for each in inferences))
+        return
+    from fmtcli.cli import explanation
+    from fmtcli.layouts.shape_report import report
+
+    reports = list(map(report, inferences))
+    for inference, each in zip(inferences, reports):
+        if as_json:
+            terminal.result_json({key: value for key, value in vars(each).items() if key != "ge_shape" or value})
+        else:
+            terminal.result(show(each.out_shape), *(explanation.lines(inference, each) if explain else ()))
+    if not as_json:
+        if not quiet and len(reports) == 1:
+            summary.facts(explanation.facts(inferences[0], reports[0], assumes_dtype=parsed.dtype is None))
+        elif not quiet:
+            summary.facts(
+                explanation.facts(inferences[0], reports[0], assumes_dtype=parsed.dtype is None, common_only=True)
+            )
+        terminal.remarks((note for each in reports for note in each.notes), quiet=quiet)

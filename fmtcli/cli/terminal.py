@@ -1,0 +1,97 @@
+"""Plain output: results on stdout, and one-line messages on stderr. Users' text stays text."""
+
+import os
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+from fmtcli.errors import system_errors
+from fmtcli.interrupts import closed_pipe_as_signal
+
+DIFFERENT = 1  # the exit status of a comparison or check that found a difference
+_JSON_KEYS = {"src": "from", "dst": "to"}
+_WIDEST_ALIGNED = 60  # one very long name should not push every line out
+
+
+def printable(text: str) -> str:
+    r"""With escape, control and direction characters made visible.
+
+    >>> printable("w[0]\x1b[31m\n")
+    'w[0]\\x1b[31m\\n'
+    """
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def write(stream: TextIO, lines: Iterable[str]) -> None:
+    with closed_pipe_as_signal(), system_errors(f"write to {'stdout' if stream is sys.stdout else 'stderr'}"):
+        stream.write("".join(line + "\n" for line in lines))
+        stream.flush()
+
+
+def result(*lines: str) -> None:
+    write(sys.stdout, lines)
+
+
+def result_path(path: str) -> None:
+    """A script will open this, so bytes that are not UTF-8 go out as they came."""
+    shown = "".join(each if "\udc80" <= each <= "\udcff" else printable(each) for each in path)
+    with closed_pipe_as_signal(), system_errors("write to stdout"):
+        sys.stdout.buffer.write(os.fsencode(shown) + b"\n")
+        sys.stdout.flush()
+
+
+def result_json(document: Any, renames: bool = False) -> None:
+    """`renames` gives the fields `src` and `dst` their names on the command line."""
+    import json
+
+    def fields(instance: object) -> dict[str, Any]:
+        return {_JSON_KEYS.get(key, key) if renames else key: value for key, value in vars(instance).items()}
+
+    result(json.dumps(document, default=fields, allow_nan=False))
+
+
+def error(message: str) -> None:
+    write(sys.stderr, [f"error: {printable(message)}"])
+
+
+def remarks(notes: Iterable[str], warnings: Iterable[str] = (), *, quiet: bool) -> None:
+    lines = [f"note: {note}" for note in notes if not quiet] + [f"warning: {warning}" for warning in warnings]
+    write(sys.stderr, map(printable, dict.fromkeys(lines)))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+
+
+def without_empty_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """The first row is the heading."""
+    kept = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])] or [0]
+    return [[row[column] for column in kept] for row in rows]
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows as aligned lines. Nothing is cut or wrapped, so that each can be found with grep."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [min(_WIDEST_ALIGNED, max(map(_width, column))) for column in zip(*cells)]
+    return [
+        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths)).rstrip() for row in cells
+    ]
+
+
+def size(count: int) -> str:
+    """
+    >>> size(960), size(27648), size(5 * 2**30)
+    ('960 B', '27.0 KiB', '5.0 GiB')
+    """
+    power = min(max(count.bit_length() - 1, 0) // 10, 6)
+    return f"{count / 1024**power:.1f} {' KMGTPE'[power]}iB" if power else f"{count} B"
+
+
+def share(part: float, whole: float) -> str:
+    """A percentage that is 0% or 100% only when it is exactly so."""
+    if part in (0, whole):
+        return "100%" if part else "0%"
+    return "<0.1%" if part < whole / 1000 else f"{min(99.9, 100 * part / whole):.1f}%"

@@ -1,0 +1,145 @@
+"""Which tensors of a file a job is for, and with which options."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from fmtcli.errors import FmtError, counted, some_of, suggestion
+from fmtcli.files.container import Tensor
+from fmtcli.jobs.rules import Rule, matches
+from fmtcli.layouts.options import Options
+from fmtcli.layouts.sizes import show
+from fmtcli.layouts.steps import REVERSE
+
+
+def names_of(tensor: Tensor) -> tuple[str, ...]:
+    """HDF5's tools show paths with a leading slash, so that spelling counts too."""
+    names = (tensor.name, *tensor.aliases)
+    return (*names, *("/" + name for name in names))
+
+
+def _is_glob(pattern: str) -> bool:
+    return any(special in pattern for special in "*?[")
+
+
+def as_patterns(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+class NameFilter(NamedTuple):
+    """--tensor and --exclude."""
+
+    wanted: Sequence[str] = ()
+    excluded: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "NameFilter":
+        return cls(as_patterns(given["tensor"]), as_patterns(given["exclude"]))
+
+    def apply(self, tensors: Sequence[Tensor], warnings: list[str]) -> list[Tensor]:
+        wanted = matching(tensors, self.wanted, "--tensor", warnings, must_exist=True)
+        excluded = matching(tensors, self.excluded, "--exclude", warnings)
+        return [each for each in tensors if (not self.wanted or each.name in wanted) and each.name not in excluded]
+
+
+def matching(
+    tensors: Sequence[Tensor], patterns: Sequence[str], option: str, warnings: list[str], must_exist: bool = False
+) -> set[str]:
+    """The names of the tensors that any pattern matches. One that is some tensor's name is no glob."""
+    by_name = {name: tensor.name for tensor in tensors for name in names_of(tensor)} if patterns else {}
+    found: set[str] = set()
+    for pattern in patterns:
+        if pattern in by_name:
+            found.add(by_name[pattern])
+        elif hits := {tensor.name for tensor in tensors if matches(names_of(tensor), pattern)}:
+            found |= hits
+        elif must_exist and not _is_glob(pattern):
+            nearest = suggestion(pattern, (tensor.name for tensor in tensors[:5000]))
+            raise FmtError(f"it has no tensor '{pattern}'{nearest}; `fmtcli inspect` lists them")
+        else:
+            warnings.append(f"{option} '{pattern}' matches no tensor")
+    return found
+
+
+def _rank_misfit(tensor: Tensor, options: Options) -> str | None:
+    """What rank the options are for, if it is not this tensor's."""
+    rank = len(tensor.shape)
+    if options.src:
+        layout = options.src.layout
+        reshape_type = options.parameters.over(options.src.parameters).reshape_type
+        if layout.is_plain and not layout.names_axes:
+            least = min(2, len(options.dst.layout.takes) or 2) if options.dst else 2
+            fits = rank >= least
+        else:
+            fits = layout.fits_rank(rank) or (layout.is_plain and rank == len(reshape_type or layout.takes))
+        return None if fits else f"a rank that fits {layout.name}"
+    if tensor.record and not tensor.record.layout.is_plain:
+        rank = len(tensor.record.origin_shape or tensor.shape)
+    if options.perm is not None:
+        return (
+            None if (rank >= 2 if options.perm == REVERSE else rank == len(options.perm)) else "a rank that fits --perm"
+        )
+    return "the rank of a depthwise kernel" if options.depthwise and rank != 4 else None
+
+
+def misfit(tensor: Tensor, options: Options) -> str | None:
+    """What a tensor lacks to be chosen from among others, if anything."""
+    if tensor.dtype.kind == "other" or tensor.dtype.is_sub_byte:
+        return "a type whose elements fmtcli rearranges"
+    if options.src or options.perm is not None or options.depthwise:
+        return _rank_misfit(tensor, options)
+    if options.dst or options.restore:
+        record = tensor.record
+        if record is None:
+            return None if tensor.record_fault else "a layout record; give --from"
+        has_no_axis_names = record.layout.is_plain and not record.layout.names_axes
+        if has_no_axis_names and record.history is None and options.dst:  # such as a bias in a dump
+            fits = len(tensor.shape) == 4 if options.dst.layout.names_axes else len(tensor.shape) >= 2
+            return None if fits else f"a rank that fits {options.dst.layout.name}"
+        return None
+    is_like = options.cast is None or tensor.dtype.is_integer == options.cast.is_integer
+    return None if is_like and tensor.dtype.kind != "bool" else "the same kind of type as --cast"
+
+
+class Choice(NamedTuple):
+    options: Options
+    is_deliberate: bool  # a rule or its full name chose it
+
+
+def choose(
+    tensors: list[Tensor], names: NameFilter, options: Options, rules: Sequence[Rule], warnings: list[str]
+) -> dict[str, Choice]:
+    """The tensors to convert, by name."""
+    chosen: dict[str, Choice] = {}
+    matched: Counter[int] = Counter()
+    converted: Counter[int] = Counter()
+    lacks: dict[str, str] = {}
+    for tensor in names.apply(tensors, warnings):
+        known_as = names_of(tensor)
+        rule = next((rule for rule in rules if any(matches(known_as, each) for each in rule.patterns)), None)
+        own = rule.options if rule else options if options.changes_tensors or not rules else None
+        matched[rule.number if rule else 0] += 1
+        if own is None:
+            continue
+        in_full = any(name in known_as for name in (*names.wanted, *(rule.patterns if rule else ())))
+        lack = misfit(tensor, own) if own.changes_tensors and len(tensors) > 1 else None
+        if lack and in_full:
+            raise FmtError(f"tensor '{tensor.name}' ({tensor.dtype.name} {show(tensor.shape)}) does not have {lack}")
+        if lack:
+            lacks[tensor.name] = lack
+        else:
+            chosen[tensor.name] = Choice(own, in_full or rule is not None)
+            converted[rule.number if rule else 0] += 1
+    for rule in rules:
+        if not matched[rule.number]:
+            warnings.append(f"{rule} matches nothing")
+        elif rule.options and not converted[rule.number]:
+            warnings.append(f"{rule} converts nothing: the ranks of the tensors that it matches do not fit")
+    if not chosen and (options.changes_tensors or rules or names.wanted):
+        if lacks:
+            lack = Counter(lacks.values()).most_common(1)[0][0]
+            raise FmtError(
+                f"nothing to convert: none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
+            )
+        raise FmtError("nothing to convert: no tensor is chosen; `fmtcli inspect` lists their names")
+    return chosen

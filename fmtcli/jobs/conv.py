@@ -1,0 +1,190 @@
+"""Golden outputs for operator tests: reads two operands, convolves them in memory, and writes the result."""
+
+import math
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fmtcli.dtypes import DTYPES
+from fmtcli.engine import convolution
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError
+from fmtcli.files import naming
+from fmtcli.files.container import Source, Tensor, region_of
+from fmtcli.files.opening import open_source
+from fmtcli.jobs.convert import convert_source
+from fmtcli.jobs.operands import Operand, OperandRequest, read_operand
+from fmtcli.jobs.plan import Request
+from fmtcli.jobs.report import ConvertResult
+from fmtcli.layouts.dims import parse_numbers
+from fmtcli.layouts.options import parse_options
+from fmtcli.layouts.sizes import Shape, show
+from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
+
+MODES = ("layer", "valid", "flipped", "inverse")
+
+
+@dataclass(frozen=True)
+class ConvRequest:
+    input: OperandRequest
+    weight: OperandRequest
+    output: str
+    mode: str = "layer"
+    stride: object = None
+    padding: object = None
+    dilation: object = None
+    sparsity: object = None
+    options: dict[str, Any] = field(default_factory=dict)  # as for convert; dst and cast are the result's
+    container: str | None = None
+    force: bool = False
+
+
+def _per_axis(name: str, value: object, rank: int, least: int) -> Shape:
+    numbers = (least,) if value is None else parse_numbers(value, name)
+    if len(numbers) not in (1, rank) or min(numbers) < least:
+        raise FmtError(f"--{name} takes one number or {rank}, each at least {least}, not {show(numbers)}")
+    return numbers if len(numbers) == rank else numbers * rank
+
+
+def _check_cost(elements: int, products: int) -> None:
+    for count, most, what in (
+        (elements, MAX_CONV_ELEMENTS, "elements in memory"),
+        (products, MAX_CONV_PRODUCTS, "products"),
+    ):
+        if count > most:
+            raise FmtError(f"this convolution needs {count:,} {what}, past the limit of {most:,}; split it")
+
+
+def _widened(a: Array, b: Array, terms: int) -> tuple[Array, Array]:
+    """Both as int64 if both are integers, else as float64."""
+    if a.dtype.kind == "f" or b.dtype.kind == "f":
+        return a.astype(np.float64), b.astype(np.float64)
+    if convolution.largest_sum(a, b, terms) >= 2**63:
+        raise FmtError("sums of these integers could overflow int64; convert an operand with --cast float64")
+    return a.astype(np.int64), b.astype(np.int64)
+
+
+def _volume(request: ConvRequest, data: Operand, kernel: Operand | Array) -> Array:
+    shape, reach = data.shape, kernel.shape
+    if len(shape) != 3 or len(reach) != 3 or 0 in shape + reach:
+        raise FmtError(f"--mode {request.mode} takes two 3-D volumes, not {show(shape)} and {show(reach)}")
+    sparsity = _per_axis("sparsity", request.sparsity, 3, 1)
+    grows = request.mode == "inverse"
+    out = tuple(size + (each - 1) * (1 if grows else -1) for size, each in zip(shape, reach))
+    if min(out) < 1:
+        raise FmtError(f"the kernel {show(reach)} is larger than the volume {show(shape)}; swap them, or use inverse")
+    padded = math.prod(size + each - 1 for size, each in zip(out, reach))
+    _check_cost(padded + math.prod(reach) + math.prod(out), math.prod(out) * math.prod(reach))
+    a, b = _widened(data.logical(), kernel.logical() if isinstance(kernel, Operand) else kernel, math.prod(reach))
+    return convolution.volume(request.mode, a, b, sparsity)
+
+
+def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
+    """The result, in the axis order of the input's origin."""
+    batch, channels, *sizes = data.sizes
+    filters, per_group, *kernel = weight.sizes
+    rank, groups = data.spatial_rank, weight.reading.parameters.groups or 1
+    if weight.spatial_rank != rank and (sizes[0], kernel[0]) != (1, 1):
+        raise FmtError(f"the input is {rank}-D and the weight {weight.spatial_rank}-D; check their layouts")
+    if 0 in data.sizes + weight.sizes:
+        raise FmtError("an operand is empty")
+    if channels != groups * per_group or filters % groups:
+        raise FmtError(
+            f"the input has {channels} channels, but the weight has N = {filters} and C = {per_group} in "
+            f"{groups} group(s); check --groups and the layouts"
+        )
+    given = (("stride", request.stride, 1), ("padding", request.padding, 0), ("dilation", request.dilation, 1))
+    layer = convolution.Layer(
+        *((least,) * (3 - rank) + _per_axis(name, value, rank, least) for name, value, least in given)
+    )
+    out = layer.out_shape(tuple(sizes), tuple(kernel))
+    if min(out) < 1:
+        raise FmtError(
+            f"the kernel {show(kernel[-rank:])} reaches past the input {show(sizes[-rank:])}; give --padding"
+        )
+    packing, places = weight.reading.packing, batch * math.prod(out)
+    c0 = packing.parameters.c0 if "groups" in packing.layout.parameters else None
+    stored = math.prod(packing.shape if c0 else weight.sizes)
+    padded = batch * (channels + (c0 or 0)) * math.prod(size + 2 * each for size, each in zip(sizes, layer.padding))
+    _check_cost(padded + stored + places * filters, places * stored)
+    terms = per_group * math.prod(kernel)
+    if c0:
+        blocks, tiles = _widened(data.in_blocks(c0), weight.stored(), terms)
+        result = convolution.cube(blocks, convolution.CubeWeight.of(tiles, packing, filters), layer)
+    else:
+        result = convolution.plain(*_widened(data.in_ncdhw(), weight.in_ncdhw(), terms), groups, layer)
+    absent = tuple(axis for axis, letter in enumerate("NCDHW") if letter not in data.letters)
+    present = [letter for letter in "NCDHW" if letter in data.letters]
+    return result.squeeze(absent).transpose([present.index(letter) for letter in data.letters])
+
+
+def _number(text: str) -> Array | None:
+    """The 1x1x1 kernel that a number stands for."""
+    for parse in () if os.path.exists(text) else (int, float):
+        try:
+            return np.full((1, 1, 1), parse(text), np.int64 if parse is int else np.float64)
+        except (ValueError, OverflowError):
+            continue
+    return None
+
+
+def _refuse_other_modes_options(request: ConvRequest) -> None:
+    if request.mode not in MODES:
+        raise FmtError(f"the mode is one of {', '.join(MODES)}, not '{request.mode}'")
+    of_layers = {name: getattr(request, name) for name in ("stride", "padding", "dilation")}
+    foreign = (
+        {"sparsity": request.sparsity}
+        if request.mode == "layer"
+        else of_layers | {"groups": request.options.get("groups")}
+    )
+    for name, value in foreign.items():
+        if value is not None:
+            raise FmtError(f"--{name} has no part in --mode {request.mode}; leave it out")
+
+
+def _written(request: ConvRequest, result: Array, data: Operand, inputs: list[Source]) -> ConvertResult:
+    """Hand the result to `convert`, which casts, packs and publishes it."""
+    tensor = Tensor("output", DTYPES[result.dtype.name], result.shape)
+    spool = File.spool(tensor.nbytes)
+    spool.write(result.astype(result.dtype.newbyteorder("<"), copy=False).tobytes(), 0)
+    stamps = {path: stamp for source in inputs for path, stamp in source.stamps.items()}
+    source = Source("the result", "npy", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
+    packing, given = data.reading.packing, request.options
+    options = {"cast": given.get("cast")}
+    if given.get("dst") or data.is_labelled:
+        options |= {"src": data.letters if request.mode == "layer" else packing.origin.name}
+        options |= {"dst": given.get("dst") or packing.layout.name}
+        dst = parse_options(dst=options["dst"]).dst
+        if dst and "c0" in dst.layout.parameters and not (dst.layout.fixed_c0 or dst.parameters.c0):
+            options |= {
+                "c0": given.get("c0") or (None if given.get("soc") else packing.parameters.c0),
+                "soc": given.get("soc"),
+            }
+    container = request.container or naming.output_container(request.output, "result.npy", "npy")
+    return convert_source(Request("-", request.output, options, container, force=request.force), source)
+
+
+def convolve(request: ConvRequest) -> ConvertResult:
+    _refuse_other_modes_options(request)
+    is_layer = request.mode == "layer"
+    options = parse_options(**request.options)
+    number = None if is_layer else _number(request.weight.path)
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        wanted = (request.input,) if number is not None else (request.input, request.weight)
+        sources = [stack.enter_context(open_source(each.path)) for each in wanted]
+        data, *weights = operands = [
+            read_operand(source, each, options, is_layer) for source, each in zip(sources, wanted)
+        ]
+        result = (
+            _layer(request, data, weights[0])
+            if is_layer
+            else _volume(request, data, weights[0] if number is None else number)
+        )
+        written = _written(request, result, data, sources)
+    notes = tuple(note for operand in operands for note in operand.notes)
+    warnings = tuple(warning for operand in operands for warning in operand.reading.warnings)
+    return replace(written, input=request.input.path, notes=notes + written.notes, warnings=warnings + written.warnings)

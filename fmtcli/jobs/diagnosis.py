@@ -1,0 +1,147 @@
+"""Looks for another reading of one side's bytes under which two tensors are equal. It names only what has matched."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fmtcli.engine.windows import feed
+from fmtcli.errors import FmtError
+from fmtcli.jobs.comparing import Judge, compare
+from fmtcli.jobs.pairing import Side
+from fmtcli.jobs.sampling import element_at, sample_indices
+from fmtcli.layouts.chips import DEFAULT_M0
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.packing import Packing, as_is, bind
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.sizes import Shape
+from fmtcli.layouts.steps import Steps, Transpose, inverse, move, unpacking
+from fmtcli.layouts.table import ND, PACKED, PLAIN
+
+_C0S = (16, 32, 8, 4, 2, 64, 128, 256)
+_MOST_GROUPINGS = 64
+_MOST_PERMUTED_AXES = 5
+_SAMPLED = 48
+_MOST_FULL_COMPARISONS = 4
+
+
+class Candidate(NamedTuple):
+    packing: Packing
+    steps: Steps  # from the logical tensor to the packing's origin
+    words: str
+
+
+class Believed(NamedTuple):
+    """What a side was said to be."""
+
+    layout: Layout
+    origin: Layout
+    shape: Shape
+    parameters: Parameters
+
+
+def _plain_candidates(believed: Believed) -> Iterator[Candidate]:
+    origin, shape = believed.origin, believed.shape
+    axes = tuple(range(len(shape)))
+    swapped = (*axes[:-2], *axes[:-3:-1])
+    is_named = origin.names_axes and origin.fits_rank(len(shape))
+    for perm in itertools.permutations(axes) if len(axes) <= _MOST_PERMUTED_AXES else (axes, swapped):
+        if is_named:
+            words = "as " + "".join(origin.name[axis] for axis in perm)
+        else:
+            words = "as ND" if perm == axes else f"as ND with its axes in the order {','.join(map(str, perm))}"
+        if perm == swapped != axes:
+            words = (words if is_named else "as ND") + ", with the last two axes swapped"
+        words += "" if believed.layout.is_plain else ", not packed at all"
+        yield Candidate(as_is(ND, Transpose(perm).shape_after(shape)), (Transpose(perm),), words)
+
+
+def _groupings(layout: Layout, origin: Layout, believed: Believed) -> list[int]:
+    if "groups" not in layout.parameters or len(believed.shape) < 4:
+        return [1]
+    filters = believed.shape[max(0, origin.name.find("N"))]
+    small = [count for count in range(1, min(math.isqrt(filters), 4096) + 1) if filters % count == 0]
+    pairs = (each for count in small for each in (count, filters // count))
+    return list(dict.fromkeys((believed.parameters.groups or 1, *pairs)))[:_MOST_GROUPINGS]
+
+
+def _words(packing: Packing, believed: Believed) -> str:
+    same = packing.layout is believed.layout
+    usual = believed.parameters if same else Parameters(m0=DEFAULT_M0, groups=1)
+    changed = [
+        f"{name if name == 'groups' else name.upper()}={value}"
+        for name, value in packing.parameters.only("c0", "m0", "groups").given().items()
+        if value != getattr(usual, name) and (name != "groups" or value != (usual.groups or 1))
+    ]
+    words = f"as {packing.layout.name}" + (f" with {' and '.join(changed)}" if changed else "")
+    return words if packing.origin is believed.origin else f"{words}, its origin being {packing.origin.name}"
+
+
+def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
+    """Nearest to what was believed first, so that a hint changes as little as it can."""
+    shape, given = believed.shape, believed.parameters
+    layouts = dict.fromkeys(each for each in (believed.layout, *PACKED) if not each.is_plain and not each.shape_only)
+    others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin is not believed.origin]
+    swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
+    views = [
+        (believed.origin, ()),
+        *([(believed.origin, (swap,))] if len(shape) > 1 else []),
+        *((each, ()) for each in others),
+    ]
+    for (origin, steps), layout in itertools.product(views, layouts):
+        if origin is not believed.origin and not layout.names_axes:
+            continue
+        c0s = [layout.fixed_c0] if layout.fixed_c0 else dict.fromkeys((given.c0 or 16, *_C0S))
+        m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0) if "m0" in layout.parameters else (None,))
+        for c0, m0, groups in itertools.product(c0s, m0s, _groupings(layout, origin, believed)):
+            with suppress(FmtError):
+                parameters = Parameters(c0=c0, m0=m0, groups=groups).over(given)
+                packing = bind(layout, origin, swap.shape_after(shape) if steps else shape, parameters)
+                packing.require_placement()
+                yield Candidate(
+                    packing, steps, _words(packing, believed) + (", with the last two axes swapped" if steps else "")
+                )
+
+
+@lru_cache(maxsize=64)
+def _candidates(believed: Believed, elements: int) -> list[Candidate]:
+    kinds = (_plain_candidates, _packed_candidates)
+    every = (each for kind in (kinds if believed.layout.is_plain else reversed(kinds)) for each in kind(believed))
+    return [each for each in every if math.prod(each.packing.shape) == elements]
+
+
+def diagnose(
+    suspect: Side, believed: Believed, trusted: Side, steps: Steps, judge: Judge, known_wrong: list[Shape], threads: int
+) -> str | None:
+    """`steps` lead from the trusted side's origin to the believed shape, in which `known_wrong` are indices."""
+    region, shape = suspect.region, believed.shape
+    if not math.prod(shape) or suspect.tensor.nbytes % region.itemsize:
+        return None
+    flat = region.flattened()
+    back = inverse(steps, trusted.packing.origin_shape)
+    indices = [*known_wrong, *sample_indices(shape, _SAMPLED)]
+    expected = np.concatenate([element_at(trusted.region, trusted.packing, move(back, at, shape)) for at in indices])
+    share = judge.tolerance.share if judge.tolerance else 0.0
+    comparisons = 0
+    for candidate in _candidates(believed, math.prod(region.shape)):
+        packing = candidate.packing
+        if flat is None and packing.shape != region.shape:
+            continue
+        found = np.concatenate([element_at(region, packing, move(candidate.steps, at, shape)) for at in indices])
+        pair = (expected, found) if suspect.label == "B" else (found, expected)
+        if judge(*pair).wrong.size > (len(indices) * (share + 0.25) if share else 0):
+            continue
+        feeds = (
+            feed(trusted.region, unpacking(trusted.packing, steps)),
+            feed(flat or region, unpacking(packing, inverse(candidate.steps, shape))),
+        )
+        a, b = feeds if suspect.label == "B" else reversed(feeds)
+        if compare(a, b, judge, threads).mismatches <= share * math.prod(shape):
+            return f"{suspect.label} equals {trusted.label} if read {candidate.words}"
+        if (comparisons := comparisons + 1) == _MOST_FULL_COMPARISONS:
+            break
+    return None

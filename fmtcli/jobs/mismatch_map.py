@@ -1,0 +1,53 @@
+"""Counts mismatches in a coarse grid over two axes, so that a bad last tile or one bad group shows at a glance."""
+
+import math
+
+import numpy as np
+
+from fmtcli.engine.arrays import Array
+from fmtcli.layouts.mapping import Box
+from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.sizes import Shape
+
+_MOST_CELLS = (16, 64)  # down and across
+
+
+def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ...]) -> list[int]:
+    """Up to two axes along which a packing's faults show: the tiled ones, else the longest."""
+    tiled: set[int] = set()
+    for packing in packings:
+        if packing.layout.names_axes and letters:
+            tiled |= {letters.lower().find(name) for name in packing.tiles}
+        elif packing.tiles:
+            tiled |= {len(shape) - 2, len(shape) - 1}
+    long_axes = (axis for axis, size in enumerate(shape) if size > 1)
+    return sorted(sorted(long_axes, key=lambda axis: (axis in tiled, shape[axis]))[-2:])
+
+
+class MismatchMap:
+    def __init__(self, shape: Shape, letters: str | None, *packings: Packing) -> None:
+        """For a logical tensor of at least two elements, which is stored in these packings."""
+        self.shape, self.letters = shape, letters
+        self.axes = (None, *_telling_axes(shape, letters, packings))[-2:]  # down, if there is a second, and across
+        self.sizes = tuple(1 if axis is None else shape[axis] for axis in self.axes)
+        # Powers of two, so that cells end where tiles do.
+        self.cell = tuple(1 << (-(-size // most) - 1).bit_length() for size, most in zip(self.sizes, _MOST_CELLS))
+        self.counts = np.zeros([-(-size // cell) for size, cell in zip(self.sizes, self.cell)], np.int64)
+
+    def add(self, box: Box, wrong: Array) -> None:
+        """`wrong` are offsets within a box of the tensor."""
+        row, column = (
+            0
+            if axis is None
+            else (box.start[axis] + wrong // math.prod(box.shape[axis + 1 :]) % box.shape[axis]) // cell
+            for axis, cell in zip(self.axes, self.cell)
+        )
+        self.counts += np.bincount(row * self.counts.shape[1] + column, minlength=self.counts.size).reshape(
+            self.counts.shape
+        )
+
+    def shares(self) -> list[list[float]]:
+        """Of each cell's elements, the share that is wrong."""
+        down, across = (np.diff([*range(0, size, cell), size]) for size, cell in zip(self.sizes, self.cell))
+        behind = math.prod(self.shape) // math.prod(self.sizes)
+        return (self.counts / (np.outer(down, across) * behind)).tolist()  # type: ignore[no-any-return]

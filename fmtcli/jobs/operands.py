@@ -1,0 +1,129 @@
+"""The two operands of `conv`: what each one is, and its values in the order that a convolution wants."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from fmtcli.engine import values
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.stream import load
+from fmtcli.engine.windows import feed
+from fmtcli.errors import FmtError, about, counted, some_of
+from fmtcli.files.container import Source, Tensor
+from fmtcli.jobs.choosing import NameFilter
+from fmtcli.jobs.plan import about_tensor
+from fmtcli.jobs.reading import Reading, read_as, require_sound_record
+from fmtcli.layouts.dims import parse_shape
+from fmtcli.layouts.mapping import Mapping, identity
+from fmtcli.layouts.names import Spec, find_layout, parse_layout
+from fmtcli.layouts.options import Options
+from fmtcli.layouts.packing import bind
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.sizes import Shape, show
+from fmtcli.layouts.steps import connect, reorder, unpacking
+from fmtcli.layouts.table import ND, plain_layout
+
+_ORDERS = {4: "NCHW", 5: "NCDHW"}
+
+
+class OperandRequest(NamedTuple):
+    role: str  # "input" or "weight", which begins the names of its options
+    path: str
+    layout: object = None
+    shape: object = None  # the logical one
+    tensor: str | None = None
+
+
+@dataclass(frozen=True)
+class Operand:
+    source: Source
+    tensor: Tensor
+    reading: Reading
+    is_labelled: bool
+    notes: tuple[str, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.reading.packing.origin_shape
+
+    @property
+    def letters(self) -> str:
+        return self.reading.packing.letters or _ORDERS[len(self.shape)]
+
+    @property
+    def spatial_rank(self) -> int:
+        return len(self.shape) - 2
+
+    @property
+    def sizes(self) -> Shape:
+        """N, C, D, H and W."""
+        return tuple(dict(zip(self.letters, self.shape)).get(letter, 1) for letter in "NCDHW")
+
+    def _values(self, mapping: Mapping) -> Array:
+        memory = load(feed(self.source.region(self.tensor), mapping))
+        return values.values_of(memory, self.reading.dtype).reshape(mapping.target_shape)
+
+    def stored(self) -> Array:
+        return self._values(identity(self.reading.packing.fine_shape))
+
+    def logical(self) -> Array:
+        return self._values(unpacking(self.reading.packing))
+
+    def in_ncdhw(self) -> Array:
+        return self._values(unpacking(self.reading.packing, reorder(self.letters, self.shape, "NCDHW")))
+
+    def in_blocks(self, c0: int) -> Array:
+        """As NDC1HWC0. An input that is stored so already only has its padding cleared."""
+        blocked = bind(find_layout("NDC1HWC0"), plain_layout(self.letters), self.shape, Parameters(c0=c0))
+        return self._values(connect(self.reading.packing, (), blocked))
+
+
+def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
+    with about(source.name):
+        tensors = NameFilter([request.tensor] if request.tensor else []).apply(source.tensors, [])
+        if len(tensors) != 1:
+            found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
+            raise FmtError(f"it has {found}; name one with --{request.role}-tensor")
+    return tensors[0]
+
+
+def _options(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bool) -> Options:
+    src = None if request.layout is None else parse_layout(request.layout)
+    shape = None if request.shape is None else parse_shape(request.shape)
+    parameters = given.parameters if request.role == "weight" else replace(given.parameters, groups=None)
+    is_unnamed = tensor.headerless or tensor.dtype.kind == "opaque"
+    options = Options(src, origin_shape=shape, dtype=given.dtype if is_unnamed else None, parameters=parameters)
+    if tensor.record:  # --c0 is then the result's
+        origin = None if tensor.record.origin else given.origin
+        return replace(options, origin=origin, parameters=replace(parameters, c0=None, m0=None))
+    is_packed = src is not None and not src.layout.is_plain
+    if shape is None and (is_packed or tensor.headerless):
+        raise FmtError(f"its logical shape is unknown; give --{request.role}-shape")
+    order = _ORDERS.get(len(tensor.shape if shape is None else shape)) if is_layer else None
+    assumed = plain_layout(order) if order else ND
+    if is_packed:
+        return replace(options, origin=given.origin or assumed, soc=given.soc)
+    return replace(options, src=src or Spec(assumed))
+
+
+def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:
+    tensor = _only_tensor(source, request)
+    with about_tensor(source, tensor):
+        require_sound_record(tensor)
+        if tensor.unreadable:
+            raise FmtError(tensor.unreadable)
+        reading = read_as(tensor, _options(tensor, request, given, is_layer))
+        values.require_values(reading.dtype, "conv")
+        if reading.dtype.kind == "complex":
+            raise FmtError(f"conv takes real numbers, not {reading.dtype.name}")
+        packing, notes = reading.packing, reading.notes
+        is_labelled = bool(tensor.record or request.layout)
+        if is_layer and len(packing.letters or packing.origin_shape) not in _ORDERS:
+            raise FmtError(
+                f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; volumes need --mode"
+            )
+        operand = Operand(source, reading.applied_to(tensor), reading, is_labelled, notes)
+    names_order = packing.letters and (tensor.record or (request.layout and packing.layout.is_plain) or given.origin)
+    if is_layer and not (is_labelled and names_order):
+        what = f"--{request.role}-shape" if request.shape is not None and is_labelled else f"the {request.role}"
+        notes += (f"{what} is read as {operand.letters}",)
+    return replace(operand, notes=notes)

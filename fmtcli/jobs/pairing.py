@@ -1,0 +1,184 @@
+"""Sets two stored tensors side by side: what each one is, and how B's logical axes become A's."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from fmtcli.dtypes import DType
+from fmtcli.engine.regions import Region
+from fmtcli.errors import FmtError
+from fmtcli.files.container import Source, Tensor
+from fmtcli.jobs.plan import about_tensor
+from fmtcli.jobs.reading import Misfit, Reading, read_as, require_sound_record
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.options import Options
+from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.parameters import TENSOR_PARAMETERS
+from fmtcli.layouts.sizes import Shape, show
+from fmtcli.layouts.steps import Steps, inverse, reorder, simplified
+from fmtcli.layouts.table import ND
+
+
+@dataclass
+class Side:
+    label: str  # "A" or "B"
+    source: Source
+    tensor: Tensor
+    layout: Spec | None  # as the user gave it
+    options: Options = Options()  # noqa: RUF009  # frozen; what it is read with
+    reading: Reading | None = None
+    misfit: str | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.options.dtype or self.tensor.dtype
+
+    @property
+    def packing(self) -> Packing:
+        assert self.reading
+        return self.reading.packing
+
+    @cached_property
+    def region(self) -> Region:
+        """Raw bytes are one long axis, which any reading can split."""
+        tensor = replace(self.tensor, dtype=self.dtype)
+        shape = (self.tensor.nbytes // self.dtype.itemsize,) if tensor.headerless else tensor.shape
+        return self.source.region(replace(tensor, shape=shape))
+
+    @property
+    def has_unknown_dtype(self) -> bool:
+        return self.tensor.dtype.kind == "opaque"
+
+    @property
+    def is_packed(self) -> bool:
+        described = self.tensor.record or self.layout
+        return described is not None and not described.layout.is_plain
+
+    @property
+    def needs_shape(self) -> bool:
+        record = self.tensor.record
+        return record.origin_shape is None if record else self.is_packed or self.tensor.headerless
+
+
+def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
+    """--dtype is for the sides that do not name their own. If both do, it relabels those of its width."""
+    unknown = [side for side in (a, b) if side.has_unknown_dtype]
+    relabelled = unknown or [side for side in (a, b) if given and side.tensor.dtype.bits == given.bits]
+    for side in relabelled:
+        other = (b if side is a else a).tensor
+        dtype = given or (None if other.headerless else other.dtype)
+        if dtype and (side.tensor.headerless or dtype.bits == side.tensor.dtype.bits):
+            side.options = Options(dtype=dtype)
+    if given and not any(side.options.dtype for side in (a, b)) and len(a.source.tensors) == 1:
+        a.options = Options(dtype=given)  # which reading refuses, with the reason
+
+
+def _read(side: Side, options: Options, other: Side) -> None:
+    own = replace(options, src=side.layout, dtype=side.options.dtype)
+    record = side.tensor.record
+    if not side.is_packed:
+        is_ordered_alike = options.origin is None or side.layout is None or options.origin is side.layout.layout
+        shape = options.origin_shape if side.needs_shape or not other.needs_shape else None
+        if side.needs_shape and shape and side.layout and options.origin and not is_ordered_alike:
+            shape = _in_order(shape, options.origin, side.layout.layout)
+        own = replace(own, origin=None if not record or record.origin else options.origin, origin_shape=shape)
+        if not side.needs_shape:
+            own = replace(own, origin_shape=None)
+    elif record and not other.tensor.record and other.is_packed:  # tile sizes are then the other side's
+        own = replace(own, parameters=own.parameters.only(*TENSOR_PARAMETERS))
+    if other.reading and (side.needs_shape or (record and not record.origin)):
+        own = _borrowed(own, side, other.reading)
+    side.options = own
+    with about_tensor(side.source, side.tensor):
+        require_sound_record(side.tensor)
+        if side.tensor.unreadable:
+            raise FmtError(side.tensor.unreadable)
+        try:
+            side.reading = read_as(side.tensor, own)
+        except Misfit as misfit:
+            side.misfit = f"{side.label} does not fit its layout: {misfit}"
+
+
+def _in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
+    if sorted(origin.name) != sorted(wanted.name) or len(shape) != len(origin.takes):
+        return shape
+    return tuple(shape[origin.name.index(letter)] for letter in wanted.name)
+
+
+def _borrowed(options: Options, side: Side, other: Reading) -> Options:
+    """One side's logical shape, and what is known of the tensor itself, serve the other."""
+    origin, shape = other.packing.origin, other.packing.origin_shape
+    if side.tensor.record:  # a dump, which lacks the shape or its order
+        is_same = side.tensor.record.origin_shape in (None, shape) and origin is not ND
+        return replace(
+            options,
+            origin=options.origin or (origin if is_same else None),
+            origin_shape=options.origin_shape or (shape if side.needs_shape else None),
+        )
+    wanted = (options.origin if side.is_packed else side.layout.layout if side.layout else None) or origin
+    inline = side.layout.parameters.given() if side.layout else {}
+    known = other.parameters.over(other.packing.parameters).only(
+        *(name for name in TENSOR_PARAMETERS if name not in inline)
+    )
+    return replace(
+        options,
+        origin=wanted if side.is_packed else None,
+        origin_shape=_in_order(shape, origin, wanted) if options.origin_shape is None else options.origin_shape,
+        parameters=options.parameters.over(known),
+    )
+
+
+def read_both(a: Side, b: Side, options: Options) -> None:
+    """Give each side its reading or, where its size does not fit what it is said to be, the reason."""
+    _settle_dtypes(a, b, options.dtype)
+    first, second = (b, a) if a.needs_shape or (a.tensor.record and not a.tensor.record.origin) else (a, b)
+    _read(first, options, second)
+    if first.misfit and second.needs_shape and options.origin_shape is None:
+        raise FmtError(first.misfit)
+    _read(second, options, first)
+
+
+class _Form(NamedTuple):
+    """One way to see a side's logical tensor."""
+
+    letters: str | None
+    shape: Shape
+    steps: Steps  # from its origin
+    note: str | None = None
+
+
+def _forms(side: Side, other: Side) -> list[_Form]:
+    assert side.reading
+    packing, first = side.packing, side.reading.history
+    forms = [_Form(packing.letters, packing.origin_shape, ())]
+    if first.steps:
+        letters = first.layout.name if first.layout.names_axes and first.layout.fits_rank(len(first.shape)) else None
+        note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
+        # A plain file that says nothing of itself is most likely what the other side was converted from.
+        is_likely = not other.tensor.record and not other.is_packed and not other.packing.letters
+        forms.insert(0 if is_likely else 1, _Form(letters, first.shape, inverse(first.steps, first.shape), note))
+    return forms
+
+
+def _between(b: _Form, a: _Form) -> Steps | None:
+    if not (a.letters and b.letters):
+        return () if a.shape == b.shape else None
+    a_sizes, b_sizes = (
+        {letter: size for letter, size in zip(form.letters or "", form.shape) if size != 1} for form in (a, b)
+    )
+    return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
+
+
+def align(a: Side, b: Side) -> tuple[Steps, tuple[str, ...]] | None:
+    """The steps from B's origin to A's, with notes, or None if their logical shapes differ."""
+    for a_form in _forms(a, b):
+        for b_form in _forms(b, a):
+            if (steps := _between(b_form, a_form)) is not None:
+                way = b_form.steps + steps + inverse(a_form.steps, a.packing.origin_shape)
+                return simplified(way, b.packing.origin_shape), tuple(filter(None, (a_form.note, b_form.note)))
+    return None
+
+
+def logical_shape(side: Side) -> str:
+    return " ".join(filter(None, (side.packing.letters, show(side.packing.origin_shape))))

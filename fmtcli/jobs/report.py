@@ -1,0 +1,80 @@
+"""What a conversion did, or would do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from fmtcli.jobs.plan import Item, Plan
+from fmtcli.layouts.sizes import Shape
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    """One tensor of a conversion. C0 and groups are the destination's if it has them, else the source's."""
+
+    name: str
+    action: Literal["converted", "copied"]
+    src: str | None
+    dst: str | None
+    dtype: str
+    shape: Shape
+    out_shape: Shape
+    out_dtype: str
+    bytes: int  # written
+    padding_bytes: int = 0  # of those
+    c0: int | None = None
+    c0_source: str | None = None
+    groups: int | None = None
+    enlarge: int | None = None
+    merged_groups: int | None = None
+    channel_blocks: int | None = None
+
+
+@dataclass(frozen=True)
+class ConvertResult:
+    input: str
+    output: str
+    container: str
+    tensors: tuple[TensorResult, ...]
+    bytes: int  # of all tensors written, headers aside
+    dry_run: bool
+    verified: bool
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def _tensor_result(item: Item) -> TensorResult:
+    before, after, conversion = item
+    common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
+    if conversion is None:
+        layout = before.record.layout.name if before.record else None
+        return TensorResult(before.name, "copied", layout, layout, *common)
+    tiled, grouped = conversion.side_with("c0"), conversion.side_with("groups")
+    return TensorResult(
+        before.name,
+        "converted",
+        conversion.source.packing.layout.name,
+        conversion.target.layout.name,
+        *common,
+        padding_bytes=after.dtype.nbytes(conversion.target.padding),
+        c0=tiled.parameters.c0 if tiled else None,
+        c0_source=conversion.c0_source if tiled else None,
+        groups=grouped.parameters.groups if grouped else None,
+        enlarge=grouped.figures.get("E") if grouped else None,
+        merged_groups=grouped.figures.get("G") if grouped else None,
+        channel_blocks=grouped.extents.get("c1") if grouped else None,
+    )
+
+
+def report(plan: Plan) -> ConvertResult:
+    request, with_names = plan.request, len(plan.source.tensors) > 1
+    return ConvertResult(
+        input=request.input,
+        output=plan.output,
+        container=plan.container,
+        tensors=tuple(map(_tensor_result, plan.items)),
+        bytes=sum(item.after.nbytes for item in plan.items),
+        dry_run=request.dry_run,
+        verified=request.verify and not request.dry_run,
+        notes=plan.notes.lines(with_names),
+        warnings=plan.warnings.lines(with_names),
+    )

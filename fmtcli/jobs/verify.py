@@ -1,0 +1,119 @@
+"""--verify: reads a file back before it is published, and checks it in other ways than it was made."""
+
+from contextlib import closing
+
+import numpy as np
+
+from fmtcli.engine import values
+from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.regions import File, Region
+from fmtcli.engine.stream import differing, nonzero_padding, window_tasks
+from fmtcli.engine.threads import run_tasks
+from fmtcli.engine.windows import Feed, feed
+from fmtcli.errors import FmtError, VerificationError, some_of
+from fmtcli.files.container import Source, Tensor, Written
+from fmtcli.files.opening import container_module
+from fmtcli.jobs.plan import Item
+from fmtcli.jobs.sampling import element_at, sample_indices
+from fmtcli.jobs.writing import Writer, new_elements
+from fmtcli.layouts.mapping import Box, identity
+from fmtcli.layouts.sizes import show, unravel
+from fmtcli.layouts.steps import connect, moved_index, unpacking
+
+_SAMPLED = 32
+
+
+def write_checked(
+    writer: Writer, file: File, container: str, items: list[Item], template: Source, verify: bool
+) -> Written:
+    written = writer.write(file, container, items, template)
+    if verify:
+        written.notes += _verify_file(writer, file, container, items, written.keeps_records)
+    return written
+
+
+def _failed(file: File, cause: object) -> VerificationError:
+    return VerificationError(f"{file.name} failed verification and was not published: {cause}")
+
+
+def _verify_file(writer: Writer, file: File, container: str, items: list[Item], has_records: bool) -> list[str]:
+    try:
+        result = container_module(container).read(file)
+    except FmtError as error:
+        raise _failed(file, error) from None
+    skipped: dict[str, list[str]] = {}
+    with closing(result):
+        found = {tensor.name: tensor for tensor in result.tensors}
+        for item in items:
+            wanted = item.after
+            stored = result.tensors[0] if len(found) == 1 else found.get(wanted.name)
+            try:
+                skip = _verify_tensor(writer, item, result, _header(stored, wanted, has_records))
+            except VerificationError as error:
+                raise _failed(file, f"tensor '{wanted.name}': {error}") from None
+            if skip:
+                skipped.setdefault(skip, []).append(wanted.name)
+    return [f"--verify skipped {what} for {some_of(names, 3)}" for what, names in skipped.items()]
+
+
+def _header(stored: Tensor | None, wanted: Tensor, has_records: bool) -> Tensor:
+    described = stored and stored.described_as(wanted.dtype, wanted.shape)
+    if described is None:
+        raise VerificationError(f"the file does not list it as {wanted.dtype.name} {show(wanted.shape)}")
+    if has_records and (described.record_fault or described.record != wanted.record):
+        raise VerificationError("its record does not read back as it was written")
+    return described
+
+
+def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -> str | None:
+    """Returns what was skipped and why, if anything."""
+    if stored.unreadable:
+        return "the data, which was copied without being read,"
+    if not stored.nbytes:
+        return None
+    source, written = writer.source.region(item.before), result.region(stored)
+    earlier = [writer.existing.region(item.after)] if writer.existing else []
+    conversion = item.conversion
+    if conversion is None:
+        _compare(item, writer, [Feed(region, identity(region.shape)) for region in (source, *earlier, written)])
+        return None
+    # The result was made by packing, so it is checked by unpacking.
+    target = conversion.target
+    plain = feed(source, unpacking(conversion.source.packing, conversion.steps))
+    _compare(item, writer, [plain, *(feed(region, unpacking(target)) for region in (*earlier, written))])
+    dirty, first = nonzero_padding(feed(written, connect(target, (), target)), writer.threads)
+    if dirty:
+        raise VerificationError(f"{dirty:,} places of padding are not zero, the first at offset {first}")
+    writer.advance(target.padding * written.itemsize)
+    if earlier:
+        return "the convolution, as --add-to changes the values," if "groups" in target.layout.parameters else None
+    _check_sample(item, source, written)
+    if "groups" not in target.layout.parameters or target.is_as_is:
+        return None
+    from fmtcli.jobs.cube_check import check_convolution
+
+    return check_convolution(item, source, written)
+
+
+def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
+    """The last feed is the result, and the others are what it was made from."""
+
+    def compare(box: Box, loaded: list[Bytes]) -> None:
+        wrong = differing(new_elements(item, loaded[:-1]), loaded[-1], feeds[-1].region.itemsize)
+        if wrong.any():
+            index = map(int.__add__, box.start, unravel(int(wrong.argmax()), box.shape))
+            raise VerificationError(f"element {show(index)} differs from the input's")
+        writer.advance(loaded[-1].size)
+
+    working_bytes = values.WORKING_BYTES if item.casts or writer.existing else 0
+    run_tasks(window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes), writer.threads)
+
+
+def _check_sample(item: Item, source: Region, written: Region) -> None:
+    assert item.conversion
+    packing, steps, target = item.conversion.source.packing, item.conversion.steps, item.conversion.target
+    for index in sample_indices(packing.origin_shape, _SAMPLED):
+        moved = moved_index(steps, index, packing.origin_shape)
+        expected = new_elements(item, [element_at(source, packing, index)])
+        if not np.array_equal(expected, element_at(written, target, moved)):
+            raise VerificationError(f"element {show(moved)} is not where the layout's formula puts it")
