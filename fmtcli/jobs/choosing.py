@@ -101,24 +101,18 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
     return None if is_like and tensor.dtype.kind != "bool" else "the same kind of type as --cast"
 
 
-class Choice(NamedTuple):
-    options: Options
-    is_deliberate: bool  # a rule or its full name chose it
-
-
 def choose(
     tensors: list[Tensor], names: NameFilter, options: Options, rules: Sequence[Rule], warnings: list[str]
-) -> dict[str, Choice]:
-    """The tensors to convert, by name."""
-    chosen: dict[str, Choice] = {}
-    matched: Counter[int] = Counter()
-    converted: Counter[int] = Counter()
+) -> dict[str, Options]:
+    """The tensors to convert, by name, each with its options."""
+    chosen: dict[str, Options] = {}
     lacks: dict[str, str] = {}
+    by_rule: dict[Rule | None, list[Tensor]] = {}
     for tensor in names.apply(tensors, warnings):
         known_as = names_of(tensor)
         rule = next((rule for rule in rules if any(matches(known_as, each) for each in rule.patterns)), None)
         own = rule.options if rule else options if options.changes_tensors or not rules else None
-        matched[rule.number if rule else 0] += 1
+        taken = by_rule.setdefault(rule, [])
         if own is None:
             continue
         in_full = any(name in known_as for name in (*names.wanted, *(rule.patterns if rule else ())))
@@ -128,18 +122,38 @@ def choose(
         if lack:
             lacks[tensor.name] = lack
         else:
-            chosen[tensor.name] = Choice(own, in_full or rule is not None)
-            converted[rule.number if rule else 0] += 1
-    for rule in rules:
-        if not matched[rule.number]:
-            warnings.append(f"{rule} matches nothing")
-        elif rule.options and not converted[rule.number]:
-            warnings.append(f"{rule} converts nothing: the ranks of the tensors that it matches do not fit")
+            chosen[tensor.name] = own
+            taken.append(tensor)
     if not chosen and (options.changes_tensors or rules or names.wanted):
-        if lacks:
-            lack = Counter(lacks.values()).most_common(1)[0][0]
-            raise FmtError(
-                f"nothing to convert: none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
-            )
-        raise FmtError("nothing to convert: no tensor is chosen; `fmtcli inspect` lists their names")
+        raise FmtError(f"nothing to convert: {_why_none(lacks)}")
+    for rule in rules:
+        if rule not in by_rule:
+            warnings.append(f"{rule} matches nothing")
+        elif rule.options and not by_rule[rule]:
+            warnings.append(f"{rule} converts nothing: the ranks of the tensors that it matches do not fit")
+    for rule, taken in by_rule.items():
+        if taken:
+            warnings += _role_warnings(taken, chosen[taken[0].name], is_aimed=rule is not None)
     return chosen
+
+
+def _why_none(lacks: dict[str, str]) -> str:
+    if not lacks:
+        return "no tensor is chosen; `fmtcli inspect` lists their names"
+    lack = Counter(lacks.values()).most_common(1)[0][0]
+    return f"none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
+
+
+def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> list[str]:
+    """Rank does not identify a layout. A rule has dealt with a special kernel if it takes only that kind."""
+    roles: dict[str | None, list[str]] = {}
+    for tensor in taken:
+        roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)
+    is_dealt_with = len(roles) == 1 and (is_aimed or options.depthwise)
+    if is_dealt_with or not (options.dst or options.perm is not None):
+        return []
+    return [
+        f"{some_of(names, 3)}: this is {role}; give it a rule of its own, or --exclude it"
+        for role, names in roles.items()
+        if role and not (options.depthwise and "depthwise" in role)
+    ]

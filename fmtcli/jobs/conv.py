@@ -69,7 +69,7 @@ def _widened(a: Array, b: Array, terms: int) -> tuple[Array, Array]:
 
 
 def _volume(request: ConvRequest, data: Operand, kernel: Operand | Array) -> Array:
-    shape, reach = data.shape, kernel.shape
+    shape, reach = data.shape, kernel.shape or (1, 1, 1)
     if len(shape) != 3 or len(reach) != 3 or 0 in shape + reach:
         raise FmtError(f"--mode {request.mode} takes two 3-D volumes, not {show(shape)} and {show(reach)}")
     sparsity = _per_axis("sparsity", request.sparsity, 3, 1)
@@ -80,7 +80,7 @@ def _volume(request: ConvRequest, data: Operand, kernel: Operand | Array) -> Arr
     padded = math.prod(size + each - 1 for size, each in zip(out, reach))
     _check_cost(padded + math.prod(reach) + math.prod(out), math.prod(out) * math.prod(reach))
     a, b = _widened(data.logical(), kernel.logical() if isinstance(kernel, Operand) else kernel, math.prod(reach))
-    return convolution.volume(request.mode, a, b, sparsity)
+    return convolution.volume(request.mode, a, b.reshape(reach), sparsity)
 
 
 def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
@@ -123,10 +123,10 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
 
 
 def _number(text: str) -> Array | None:
-    """The 1x1x1 kernel that a number stands for."""
+    """WEIGHT as a number, unless it names a file."""
     for parse in () if os.path.exists(text) else (int, float):
         try:
-            return np.full((1, 1, 1), parse(text), np.int64 if parse is int else np.float64)
+            return np.array(parse(text), np.int64 if parse is int else np.float64)
         except (ValueError, OverflowError):
             continue
     return None

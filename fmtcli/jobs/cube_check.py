@@ -45,6 +45,7 @@ def _pieces(packing: Packing) -> Iterator[_Piece]:
             yield _Piece(box, first, min(box.shape[-3] * CUBE, filters - box.start[-3] * CUBE), 1)
 
 
+@np.errstate(all="ignore")
 def check_convolution(item: Item, source: Region, written: Region) -> str | None:
     """Returns what was skipped and why, if the check cannot be made."""
     assert item.conversion

@@ -92,7 +92,8 @@ def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
         *([(believed.origin, (swap,))] if len(shape) > 1 else []),
         *((each, ()) for each in others),
     ]
-    for (origin, steps), layout in itertools.product(views, layouts):
+    readings = sorted(itertools.product(views, layouts), key=lambda reading: reading[1] is not believed.layout)
+    for (origin, steps), layout in readings:
         if origin is not believed.origin and not layout.names_axes:
             continue
         c0s = [layout.fixed_c0] if layout.fixed_c0 else dict.fromkeys((given.c0 or 16, *_C0S))

@@ -11,7 +11,7 @@ from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import container_module
-from fmtcli.jobs.choosing import Choice, NameFilter, as_patterns, choose, matching
+from fmtcli.jobs.choosing import NameFilter, as_patterns, choose, matching
 from fmtcli.jobs.conversion import Conversion, plan_conversion
 from fmtcli.jobs.reading import read_as, require_sound_record
 from fmtcli.jobs.rules import read_rules
@@ -80,6 +80,7 @@ class Remarks:
 @dataclass
 class Plan:
     request: Request
+    options: Options  # the command's own, which a rule may override
     source: Source
     output: str
     container: str
@@ -124,7 +125,8 @@ def _converted(tensor: Tensor, options: Options, plan: Plan) -> Item:
     return Item(before, after, None if is_copy else conversion)
 
 
-def _copied(tensor: Tensor, options: Options, plan: Plan) -> Item:
+def _copied(tensor: Tensor, plan: Plan) -> Item:
+    options = plan.options
     if tensor.record_fault and not (plan.request.ignore_record or plan.source.container == "dump"):
         require_sound_record(tensor)
     if options.dtype and tensor.dtype.kind == "opaque" and tensor.dtype.bits == options.dtype.bits:
@@ -139,20 +141,18 @@ def _copied(tensor: Tensor, options: Options, plan: Plan) -> Item:
     return Item(tensor, replace(tensor, record=record))
 
 
-def _item(tensor: Tensor, choice: Choice | None, options: Options, plan: Plan) -> Item:
+def _item(tensor: Tensor, own: Options | None, plan: Plan) -> Item:
+    """`own` are the tensor's options, if it is chosen."""
     with about_tensor(plan.source, tensor):
-        describes = len(plan.source.tensors) == 1 and choice and (tensor.headerless or options != Options())
-        if choice and (choice.options.changes_tensors or describes):
-            is_handled = choice.is_deliberate or choice.options.depthwise or tensor.record or not choice.options.dst
-            if tensor.role and not is_handled:
-                plan.warnings.add(tensor.name, f"this is {tensor.role}; give it a rule, or --exclude it")
-            return _converted(tensor, choice.options, plan)
-        if tensor.dtype.is_sub_byte and options.changes_tensors:
+        is_described = len(plan.source.tensors) == 1 and (tensor.headerless or plan.options != Options())
+        if own and (own.changes_tensors or is_described):
+            return _converted(tensor, own, plan)
+        if tensor.dtype.is_sub_byte and plan.options.changes_tensors:
             plan.notes.add(tensor.name, f"{tensor.dtype.name} is narrower than a byte, so it is copied untouched")
-        return _copied(tensor, options, plan)
+        return _copied(tensor, plan)
 
 
-def _destination(request: Request, source: Source, chosen: dict[str, Choice]) -> tuple[str, str]:
+def _destination(request: Request, source: Source, chosen: dict[str, Options]) -> tuple[str, str]:
     container = request.container and naming.parse_container(request.container)
     output = request.output
     if output is None and naming.is_stream(request.input):
@@ -164,7 +164,7 @@ def _destination(request: Request, source: Source, chosen: dict[str, Choice]) ->
         return output, container
     words = {
         "origin" if options.restore else options.dst.layout.name if options.dst else "converted"
-        for options, _ in chosen.values()
+        for options in chosen.values()
     }
     container = container or ("npz" if source.container == "dump" else source.container)
     word = words.pop() if len(words) == 1 else "converted"
@@ -208,7 +208,7 @@ def make_plan(request: Request, source: Source) -> Plan:
         seen = [replace(each, record=None, record_fault=None) for each in tensors] if request.ignore_record else tensors
         chosen = choose(seen, request.names, options, rules, warnings.general)
     output, container = _destination(request, source, chosen)
-    plan = Plan(request, source, output, container, [], Remarks(source.notes), warnings)
+    plan = Plan(request, options, source, output, container, [], Remarks(source.notes), warnings)
     if dropped:
         plan.notes.general.append(f"left out, as --drop asks: {some_of(sorted(dropped))}")
     if container in naming.HOLD_ONE_TENSOR:
@@ -218,7 +218,7 @@ def make_plan(request: Request, source: Source) -> Plan:
                 + (f" ({some_of(list(chosen), 3)}); choose one with --tensor" if chosen else "")
             )
         tensors = [tensor for tensor in tensors if tensor.name in chosen]
-    plan.items = [_item(tensor, chosen.get(tensor.name), options, plan) for tensor in tensors]
+    plan.items = [_item(tensor, chosen.get(tensor.name), plan) for tensor in tensors]
     _refuse_what_cannot_be_held(plan)
     if len(source.tensors) == 1 or container not in naming.HOLD_ONE_TENSOR:
         _warn_of_losses(plan)

@@ -27,7 +27,8 @@ def _stage_file(plan: Plan, writer: Writer, output: Output) -> None:
         return
     tensors = writer.outputs(plan.items)
     has_records = any(tensor.record for tensor in tensors)
-    if has_records and not output.is_stream:
+    keeps_names = not (plan.options.restore or plan.request.no_record)  # of types that the container cannot name
+    if (has_records or (keeps_names and any(each.needs_dtype_name for each in tensors))) and not output.is_stream:
         output.stage_sidecar(sidecar.text_for(file, plan.container, tensors))
     elif plan.container not in naming.HOLD_ONE_TENSOR:
         plan.warnings.general.append(

@@ -155,7 +155,7 @@ PACKED = (
             fixed_c0=c0,
             aliases=(f"NZ_C0_{c0}",),
             use=f"FRACTAL_NZ with C0 = {c0}",
-            example=Example("ND", (6, 7), Parameters(c0=c0, m0=4)),
+            example=Example("ND", (6, 7) if c0 < 32 else (2, 4), Parameters(c0=c0, m0=4)),
         )
         for c0, number in ((2, 52), (4, 53), (8, 54), (16, 50), (32, 51))
     ),

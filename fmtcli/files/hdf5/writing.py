@@ -108,6 +108,7 @@ class _Rebuilder:
     def __init__(self, writer: _Writer, template: Hdf5Source, tensors: list[Tensor]) -> None:
         self.writer, self.template = writer, template
         self.old, self.new = template.handle, writer.handle
+        self.new_root = h5o.open(self.new, ROOT)
         self.before = {encode(tensor.name): tensor for tensor in template.tensors}
         self.after = {encode(tensor.name): tensor for tensor in tensors}
 
@@ -132,9 +133,9 @@ class _Rebuilder:
 
     def _copy_link(self, link: Link) -> None:
         interrupts.check()
-        links, creation = h5o.open(self.new, ROOT).links, _link_creation(link.charset)
+        links, creation = self.new_root.links, _link_creation(link.charset)
         if link.kind == "hard":
-            links.create_hard(link.path, h5o.open(self.new, ROOT), link.target, creation)
+            links.create_hard(link.path, self.new_root, link.target, creation)
         elif link.kind == "soft":
             links.create_soft(link.path, link.target, creation)
         elif link.kind == "external":

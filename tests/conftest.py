@@ -1,0 +1,60 @@
+import json
+import shlex
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import snapshot
+
+from fmtcli.cli.main import run
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Shell:
+    """Runs command lines in this process. The first argument is split as a shell would, and the others are not."""
+
+    def __init__(self, capture):
+        self.capture = capture
+
+    def attempt(self, line, *more):
+        self.capture.readouterr()
+        return Outcome(run([*shlex.split(line), *map(str, more)]), *self.capture.readouterr())
+
+    def __call__(self, line, *more, status=0):
+        outcome = self.attempt(line, *more)
+        assert outcome.status == status, outcome.out + outcome.err
+        return outcome
+
+    def refuses(self, line, *more, saying):
+        """Exit status 2, one message, and no file made or changed."""
+        before = snapshot()
+        outcome = self(line, *more, status=2)
+        assert outcome.err.startswith("error: ") and outcome.err.count("\n") == 1 and not outcome.out
+        for words in [saying] if isinstance(saying, str) else saying:
+            assert words in outcome.err
+        assert snapshot() == before
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FMTCLI_TRACEBACK", "1")
+
+
+@pytest.fixture
+def cli(capsys):
+    return Shell(capsys)

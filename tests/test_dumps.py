@@ -1,0 +1,98 @@
+"""Ascend operator dumps."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pytest
+from support import DUMPS, assert_same, counting, dump_named
+
+MANIFEST = json.loads((DUMPS / "manifest.json").read_text())
+
+
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
+def field(number, value):
+    return (
+        varint(number << 3) + varint(value)
+        if isinstance(value, int)
+        else varint(number << 3 | 2) + varint(len(value)) + value
+    )
+
+
+def write_dump(stored, layout, origin_shape, size=None):
+    """One float16 input, which names no origin layout."""
+    shape, logical = (field(1, b"".join(map(varint, each))) for each in (stored.shape, origin_shape))
+    entry = field(1, 2) + field(2, layout) + field(3, shape) + field(5, size or stored.nbytes)
+    header = field(1, b"2.0") + field(4, entry + (field(6, logical) if origin_shape else b""))
+    Path("dump").write_bytes(len(header).to_bytes(8, "little") + header + stored.tobytes()[:size])
+
+
+@pytest.mark.parametrize("name", MANIFEST)
+def test_each_dump_gives_its_logical_and_its_stored_tensors(cli, name):
+    shutil.copy(DUMPS / name, name)
+    assert cli("convert --to origin --verify", name).out == f"{name}.origin.npz\n"
+    cli("convert -o stored.npz", name)
+    with (
+        np.load(DUMPS / f"{name}.expected.npz") as expected,
+        np.load(f"{name}.origin.npz") as logical,
+        np.load("stored.npz") as stored,
+    ):
+        assert logical.files == [entry["key"] for entry in MANIFEST[name]["entries"] if "put" in entry["key"]]
+        for key in logical:
+            assert_same(logical[key].view(expected[key].dtype), expected[key])
+            assert_same(stored[key].view(expected[key].dtype), expected.get(key + "_stored", expected[key]))
+    cli("diff stored.npz", f"{name}.origin.npz")
+
+
+def test_inspect_shows_the_header(cli):
+    listed = cli("inspect --json", dump_named("TransData")).json["tensors"][1]
+    assert (
+        listed.items() >= {"name": "output0", "layout": "FRACTAL_Z", "groups": 4, "origin_shape": [32, 8, 2, 3]}.items()
+    )
+    assert all(word in cli("inspect", dump_named("Conv2D")).err for word in ("buffer", "workspace"))
+
+
+def test_a_dump_to_a_named_order_copies_its_bias(cli):
+    cli("convert --to NHWC -o t.npz", dump_named("Conv2D"))
+    with np.load("t.npz") as found, np.load(f"{dump_named('Conv2D')}.expected.npz") as expected:
+        assert_same(found["output0"], expected["output0"].transpose(0, 2, 3, 1))
+        assert_same(found["input2"], expected["input2"])
+
+
+def test_the_one_origin_that_fits_is_used(cli):
+    logical = counting((1, 5, 6, 19))
+    write_dump(oracle.pack(logical, "NHWC", "NC1HWC0", c0=8), 3, logical.shape)
+    cli("convert dump --to NCHW -o t.npy")
+    assert_same(np.load("t.npy"), logical.transpose(0, 3, 1, 2))
+
+
+def test_several_origins_that_fit_need_a_choice(cli):
+    logical = counting((1, 4, 4, 4))
+    write_dump(oracle.pack(logical, "NHWC", "NC1HWC0"), 3, logical.shape)
+    cli.refuses("convert dump --to origin", saying=["NCHW and NHWC", "--origin"])
+    assert "give --origin" in cli("inspect dump").err
+    cli("convert dump --to origin --origin NHWC -o t.npy")
+    assert_same(np.load("t.npy"), logical)
+    cli("diff t.npy dump --a-layout NHWC")
+
+
+def test_a_missing_logical_shape_must_be_given(cli):
+    write_dump(oracle.pack(counting((5, 20)), "ND", "FRACTAL_NZ"), 29, ())
+    cli.refuses("convert dump --to origin", saying="--origin-shape")
+    cli("convert dump --to origin --origin-shape 5,20 -o t.npy")
+    assert_same(np.load("t.npy"), counting((5, 20)))
+    cli("diff t.npy dump")
+
+
+def test_short_payloads_and_variants_are_refused(cli):
+    write_dump(counting((4, 4)), 2, (4, 4), size=30)
+    cli.refuses("convert dump --to origin", saying="payload has 30 bytes")
+    Path("dump").write_bytes(dump_named("Relu").read_bytes()[:-1])
+    cli.refuses("convert dump --to origin", saying="truncated")
+    Path("dump").write_bytes((8).to_bytes(8, "little") + b"ZZZZ\1\0\0\0")
+    cli.refuses("convert dump --to origin", saying="Nano")

@@ -1,0 +1,157 @@
+"""The engine against the naive oracle, over ragged sizes, groups, strided sources and tiny windows."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_same, noise
+
+import fmtcli
+from fmtcli.engine import arrays, kernel, stream
+
+MOVABLE = [layout.name for layout in fmtcli.list_layouts() if layout.converts]
+DTYPES = st.sampled_from(["u1", "f2", "f4", "f8", "c16", "V3"])
+C0S = st.sampled_from([16, 16, 32, 8, 4, 3, 1])
+FOUR_AXES = ["NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_Z_3D_TRANSPOSE", "FRACTAL_Z_WINO", "C1HWNCoC0"]
+
+
+@st.composite
+def cases(draw, layout):
+    """An origin, a logical shape and parameters that the layout takes."""
+
+    def size(most):
+        return draw(st.integers(1, most))
+
+    parameters = (
+        {"c0": draw(C0S)} if "c0" in next(e for e in fmtcli.list_layouts() if e.name == layout).parameters else {}
+    )
+    if layout in ("NC1HWC0_C04", "FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM") or "_C0_" in layout:
+        parameters = {}
+    if "RNN" in layout:
+        inputs, hidden, state = size(20), size(20), size(20)
+        if layout == "ND_RNN_BIAS":
+            return "ND", (size(2), hidden * size(4)), parameters | {"hidden_size": hidden}
+        rows = draw(st.sampled_from([inputs + state, inputs, state]))
+        return "ND", (rows, hidden * size(3)), {"input_size": inputs, "hidden_size": hidden, "state_size": state}
+    if layout == "ND" or "_NZ" in layout or "_ZZ" in layout:
+        shape = draw(st.lists(st.integers(1, 3), max_size=2)) + [size(35), size(35)][: 2 if "ZZ" in layout else size(2)]
+        return "ND", tuple(shape), parameters | ({"m0": draw(st.sampled_from([16, 1, 5]))} if "_NZ" in layout else {})
+    sizes = {"N": size(20), "C": size(20), "D": size(2), "H": size(3), "W": size(3)}
+    if layout in ("FRACTAL_Z", "FRACTAL_Z_3D"):
+        parameters["groups"] = draw(st.sampled_from([1, 2, 3, 5, 17]))
+        sizes |= {"N": parameters["groups"] * size(40 // parameters["groups"]), "C": size(9)}
+    if layout == "FRACTAL_ZN_LSTM":
+        sizes |= {"N": 4 * sizes["N"], "C": sizes["N"] + size(20), "H": 1, "W": 1}
+    sizes["C"] = {"C1HWC0": 1, "FRACTAL_Z_C04": size(4)}.get(layout, sizes["C"])
+    origin = "".join(draw(st.permutations("NCDHW" if "D" in layout else "NCHW")))
+    return origin, tuple(sizes[letter] for letter in origin), parameters
+
+
+def strided(array, how):
+    """The same values, laid out otherwise in memory."""
+    if how == "fortran":
+        return np.asfortranarray(array)
+    if how == "reversed":
+        return np.flip(np.flip(array).copy())
+    if how == "gaps":
+        return np.repeat(array, 2, axis=-1)[..., ::2]
+    return array
+
+
+def with_dirty_padding(array, origin, layout, parameters):
+    stored = oracle.pack(array, origin, layout, **parameters)
+    is_padding = oracle.pack(np.ones(array.shape, bool), origin, layout, **parameters) == 0
+    stored[is_padding] = noise((int(is_padding.sum()),), array.dtype, b"dirt")
+    return stored
+
+
+@pytest.mark.parametrize("layout", MOVABLE)
+@settings(max_examples=20)
+@given(data=st.data(), dtype=DTYPES, how=st.sampled_from(["c", "fortran", "reversed", "gaps"]))
+def test_arrays_pack_and_unpack_as_the_oracle_says(layout, data, dtype, how):
+    origin, shape, parameters = data.draw(cases(layout))
+    array = noise(shape, dtype)
+    parameters = ({"c0": 16} if "c0" not in parameters and layout in ("FRACTAL_ZN_RNN",) else {}) | parameters
+    packed = fmtcli.convert(strided(array, how), origin, layout, **parameters)
+    assert_same(packed, oracle.pack(array, origin, layout, **parameters))
+    assert packed.flags.c_contiguous and packed.flags.writeable and not np.shares_memory(packed, array)
+    stored = strided(with_dirty_padding(array, origin, layout, parameters), how)
+    assert_same(fmtcli.convert(stored, layout, origin, origin_shape=shape, **parameters), array)
+
+
+@pytest.mark.parametrize("layout", MOVABLE)
+@settings(max_examples=8)
+@given(data=st.data(), window=st.sampled_from([128, 600, 5000]), is_fortran=st.booleans(), order=st.sampled_from("<>"))
+def test_files_match_the_oracle_through_tiny_windows(layout, data, window, is_fortran, order):
+    origin, shape, parameters = data.draw(cases(layout))
+    array = noise(shape, "u2")
+    expected = oracle.pack(array, origin, layout, **parameters)
+    quickly = {"force": True, "no_sync": True, "threads": 2}
+    with patch.object(stream, "WINDOW_BYTES", max(window, expected.nbytes // 60)):
+        np.save("in.npy", array.astype(order + "u2", "F" if is_fortran else "C"))
+        fmtcli.convert_file("in.npy", "packed.npy", origin, layout, verify=True, **parameters, **quickly)
+        assert_same(np.load("packed.npy"), expected)
+        np.save(
+            "dirty.npy",
+            with_dirty_padding(array, origin, layout, parameters).astype(order + "u2", "F" if is_fortran else "C"),
+        )
+        fmtcli.convert_file("dirty.npy", "back.bin", layout, origin, origin_shape=shape, **parameters, **quickly)
+        assert Path("back.bin").read_bytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("layout", MOVABLE)
+@settings(max_examples=10)
+@given(data=st.data())
+def test_shape_locate_and_convert_agree(layout, data):
+    origin, shape, parameters = data.draw(cases(layout))
+    numbered = np.arange(1, np.prod(shape) + 1, dtype="u2").reshape(shape)
+    packed = fmtcli.convert(numbered, origin, layout, **parameters)
+    assert fmtcli.infer_shape(shape, origin, layout, **parameters) == packed.shape
+    for offset in data.draw(st.lists(st.integers(0, packed.size - 1), min_size=5, max_size=5)):
+        found = fmtcli.locate(shape, origin, layout, offset=offset, **parameters)
+        assert (
+            packed.flat[offset] == packed[found.packed_index] == (0 if found.index is None else numbered[found.index])
+        )
+        index = np.unravel_index(offset % numbered.size, shape)
+        place = fmtcli.locate(shape, origin, layout, index=index, **parameters)
+        assert (packed.flat[place.offset], place.byte_offset) == (numbered[index], 2 * place.offset)
+
+
+@settings(max_examples=150)
+@given(
+    data=st.data(), layouts=st.lists(st.sampled_from([*FOUR_AXES, "FRACTAL_NZ", "FRACTAL_ZZ"]), min_size=2, max_size=2)
+)
+def test_packed_to_packed(data, layouts):
+    origin, shape, parameters = data.draw(cases("FRACTAL_Z"))
+    array = noise(shape, "u2")
+    sides = [
+        {"c0": data.draw(C0S)} | ({"groups": parameters["groups"]} if name in FOUR_AXES[1:3] else {})
+        for name in layouts
+    ]
+    src, dst = (
+        name + ":" + ",".join(f"{key}={value}" for key, value in side.items()) for name, side in zip(layouts, sides)
+    )
+    stored = with_dirty_padding(array, origin, layouts[0], sides[0])
+    result = fmtcli.convert(stored, src, dst, origin=origin, origin_shape=shape)
+    assert_same(result, oracle.pack(array, origin, layouts[1], **sides[1]))
+
+
+@settings(max_examples=120)
+@given(
+    shape=st.lists(st.sampled_from([1, 2, 3, 4, 9, 16, 33, 64, 256]), min_size=2, max_size=4).filter(
+        lambda s: np.prod(s) < 3e5
+    ),
+    dtype=st.sampled_from(["u1", "u2", "u4", "V16", "V32", "V96"]),
+    data=st.data(),
+)
+def test_the_kernel_transposes_as_numpy_does_with_small_tiles_and_many_threads(shape, dtype, data):
+    array, perm = noise(shape, dtype), data.draw(st.permutations(range(len(shape))))
+    kernel.plan_copy.cache_clear()
+    with patch.object(kernel, "TILE_BYTES", 8192), patch.object(arrays, "BYTES_PER_THREAD", 1000):
+        result = fmtcli.convert(array, "ND", perm=perm, threads=3)
+    kernel.plan_copy.cache_clear()
+    assert_same(result, array.transpose(perm))

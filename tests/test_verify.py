@@ -1,0 +1,66 @@
+"""--verify catches a packing that is corrupted on purpose, and publishes nothing."""
+
+import os
+
+import numpy as np
+import pytest
+from support import FILES, counting
+
+from fmtcli.engine.regions import Region
+from fmtcli.jobs import cube_check
+from fmtcli.layouts import steps
+from fmtcli.layouts.placements import Groups
+
+PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
+
+
+@pytest.fixture(autouse=True)
+def weight(in_empty_folder):
+    np.save("w.npy", counting((24, 5, 2, 3)))
+    steps.connect.cache_clear()
+    yield
+    steps.connect.cache_clear()
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.h5", "out.safetensors", "out/"])
+@pytest.mark.parametrize(("byte", "message"), [(0, "element 0,0,0,0 differs"), (-1, "padding")])
+def test_a_flipped_bit(cli, monkeypatch, output, byte, message):
+    write = Region.write
+
+    def flipping(region, box, memory):
+        memory[byte] ^= 1
+        write(region, box, memory)
+
+    monkeypatch.setattr(Region, "write", flipping)
+    assert message in cli(PACK, "--verify", "-o", output, status=1).err
+    assert os.listdir() == ["w.npy"]
+
+
+def test_a_wrong_formula_that_unpacks_cleanly_is_caught_by_the_convolution(cli, monkeypatch):
+    place = Groups.place
+    with monkeypatch.context() as patch:
+        patch.setattr(Groups, "place", lambda self, at, *rest: place(self, at, *rest) | {"c": at["c"]})  # no diagonal
+        assert "does not convolve" in cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 --verify", status=1).err
+        cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 -o bad.npy")
+    steps.connect.cache_clear()
+    assert "540 of 720" in cli("diff w.npy bad.npy", status=1).out
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((70, 20, 1, 2), 1), ((96, 16, 1, 2), 2), ((50, 1, 3, 3), 50), ((66, 3, 2, 1), 11)]
+)
+def test_a_large_weight_is_convolved_in_pieces(cli, monkeypatch, shape, groups):
+    monkeypatch.setattr(cube_check, "_PIECE_ELEMENTS", 600)
+    np.save("w.npy", counting(shape, "f4"))
+    outcome = cli(f"convert w.npy --from NCHW --to FZ --groups {groups} --verify")
+    assert "verified" in outcome.err and "skipped" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"), [("bf16", "the dtype is unknown"), ("special_bits", "the values are not finite")]
+)
+def test_a_skipped_convolution_is_reported(cli, name, reason):
+    assert (
+        f"skipped the convolution, as {reason}"
+        in cli("convert --from NCHW --to FZ --verify -o o.npy", FILES / f"{name}.npy").err
+    )
