@@ -1,25 +1,33 @@
 """Converting arrays in memory."""
 
+from collections.abc import Hashable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
-from fmtcli.dtypes import DType, find_dtype
+from fmtcli.dtypes import find_dtype
 from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.threads import thread_count
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Tensor
 from fmtcli.files.npy import dtype_of
-from fmtcli.jobs.conversion import plan_conversion
+from fmtcli.jobs.conversion import Conversion, plan_conversion
 from fmtcli.layouts.options import parse_options, unless_one
+from fmtcli.layouts.sizes import Shape
 
 
-def _dtype_in(array: NDArray[Any]) -> DType:
-    if array.dtype.hasobject:
+@lru_cache(maxsize=1024, typed=True)  # parsing and planning take longer than moving a small weight
+def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> Conversion:
+    options = parse_options(**given)
+    if not options.changes_tensors:
+        raise FmtError("name the destination layout with dst, or give perm")
+    if numpy_type.hasobject:
         raise FmtError("the array holds Python objects; give one of numbers")
-    return find_dtype(array.dtype.name) or dtype_of(array.dtype)  # by name first, for the types of ml_dtypes
+    dtype = find_dtype(numpy_type.name) or dtype_of(numpy_type)  # by name first, for the types of ml_dtypes
+    return plan_conversion(Tensor("", dtype, shape), options)
 
 
 def convert(
@@ -54,11 +62,9 @@ def convert(
     >>> convert(packed, "FRACTAL_Z", "HWCN", origin_shape=(3, 3, 8, 32), groups=4).shape
     (3, 3, 8, 32)
     """
-    given = dict(locals(), groups=unless_one(groups))
-    del given["array"], given["threads"]
-    options = parse_options(**given)
-    if not options.changes_tensors:
-        raise FmtError("name the destination layout with dst, or give perm")
-    data = np.asarray(array)
-    conversion = plan_conversion(Tensor("", _dtype_in(data), data.shape), options)
-    return rearrange(data, conversion.mapping, conversion.target.shape, thread_count(threads))
+    given = {name: value for name, value in locals().items() if value is not None}
+    given["groups"] = unless_one(groups)
+    data, cores = np.asarray(given.pop("array", None)), thread_count(given.pop("threads", None))
+    is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
+    conversion = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
+    return rearrange(data, conversion.mapping, conversion.target.shape, cores)

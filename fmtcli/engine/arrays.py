@@ -2,40 +2,52 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from fmtcli.engine.kernel import Axis, View, plan_copy, run_copy
+from fmtcli.engine.kernel import Axis, Bytes, CopyPlan, View, plan_copy, run_copy
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.layouts.mapping import Mapping
 from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides
 
 Array = NDArray[Any]
 
-BYTES_PER_THREAD = 1024 * 1024  # below this, starting a thread costs more than it saves
-SHARES_PER_THREAD = 4  # a few, so that one slow core does not hold up the others
+BYTES_PER_THREAD = 1024 * 1024  # of elements moved; below this, starting a thread costs more than it saves
+SHARES_PER_THREAD = 8  # several, so that one slow core does not hold up the others
+HUGE_PAGE = 2 * 1024 * 1024
+
+
+@lru_cache(maxsize=256)
+def _plans(mapping: Mapping, itemsize: int, source: Shape, target: Shape) -> list[tuple[CopyPlan, int, int]]:
+    """For each block under these strides, the kernel's plan and the offset on each side."""
+    rank = len(mapping.source_shape)
+    return [
+        (
+            plan_copy(tuple(Axis(count, dot(step, source), dot(step[rank:], target)) for count, step in loops), itemsize),
+            dot(origin, source),
+            dot(origin[rank:], target),
+        )
+        for origin, loops in mapping.blocks
+    ]
 
 
 def copies(mapping: Mapping, itemsize: int, source: View, target: View, shares: int = 1) -> Iterator[Task]:
     """The mapping as calls of the kernel, at most `shares` for each block."""
-    rank = len(mapping.source_shape)
-    for origin, loops in mapping.blocks:
-        axes = (Axis(count, dot(step, source.strides), dot(step[rank:], target.strides)) for count, step in loops)
-        plan = plan_copy(tuple(axes), itemsize)
-        source_offset = source.offset + dot(origin, source.strides)
-        target_offset = target.offset + dot(origin[rank:], target.strides)
+    for plan, from_offset, to_offset in _plans(mapping, itemsize, source.strides, target.strides):
+        sides = (source.memory, source.offset + from_offset, target.memory, target.offset + to_offset)
         share = -(-len(plan.tiles) // shares)
         for start in range(0, len(plan.tiles), share):
-            part = slice(start, start + share)
-            yield partial(run_copy, plan, source.memory, source_offset, target.memory, target_offset, part)
+            yield partial(run_copy, plan, *sides, slice(start, start + share))
 
 
 def view_of(array: Array, fine_shape: Shape) -> View:
     """Any non-empty array, however strided, as the span of bytes that it lies in."""
+    if array.flags.c_contiguous:
+        return View(array.reshape(-1).view(np.uint8), 0, c_strides(fine_shape, array.itemsize))
     reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides)]
     lowest = tuple(slice(-1, None) if reach < 0 else slice(1) for reach in reaches)
     first_bytes = array[(*lowest, ...)].reshape(1).view(np.uint8)
@@ -44,13 +56,26 @@ def view_of(array: Array, fine_shape: Shape) -> View:
     return View(memory, offset, refined_strides(array.shape, array.strides, fine_shape))
 
 
+def _allocate(size: int, zeroed: bool) -> Bytes:
+    """A large result starts on a huge page. Else its two ends take hundreds of page faults, a tenth of the job."""
+    new = np.zeros if zeroed else np.empty
+    if size < 8 * HUGE_PAGE:
+        return new(size, np.uint8)
+    memory = new(size + -size % HUGE_PAGE + HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % HUGE_PAGE :][:size]
+
+
 def rearrange(array: Array, mapping: Mapping, shape: Shape, threads: int) -> Array:
     """A new C-order array of `shape`, with zero bytes wherever the mapping puts nothing."""
     itemsize = array.itemsize
-    memory = (np.empty if mapping.fills_target else np.zeros)(math.prod(shape) * itemsize, np.uint8)
+    memory = _allocate(math.prod(shape) * itemsize, zeroed=not mapping.fills_target)
     if mapping.blocks and itemsize:
         source = view_of(array, mapping.source_shape)
         target = View(memory, 0, c_strides(mapping.target_shape, itemsize))
-        threads = max(1, min(threads, memory.size // BYTES_PER_THREAD))
-        run_tasks(copies(mapping, itemsize, source, target, threads * SHARES_PER_THREAD), threads)
+        threads = min(threads, mapping.moved * itemsize // BYTES_PER_THREAD)
+        if threads > 1:
+            run_tasks(copies(mapping, itemsize, source, target, threads * SHARES_PER_THREAD), threads)
+        else:
+            for copy in copies(mapping, itemsize, source, target):
+                copy()
     return np.ndarray(shape, array.dtype, memory)

@@ -26,10 +26,12 @@ Bytes = NDArray[np.uint8]
 WIDEST_ELEMENT = 512  # a run that is contiguous on both sides moves as one element, up to where a loop is as fast
 TILE_BYTES = 256 * 1024  # source, scratch and destination of a tile fit a 1 MiB L2 cache together
 STRAIGHT_TILE_BYTES = 2 * 1024 * 1024  # long runs need no cache; they are cut only to share them among threads
+WIDE_ELEMENT = 16  # from here a copy waits on memory, not on the processor, so long runs in the source matter most...
+WIDE_RUN = 16  # ...once the destination's run has this many elements
 SHORT_AXIS = 4  # NumPy pays for each innermost loop, so one this short is turned in Python instead
 CACHE_LINE = 64
 CACHE_WAY = 4096  # addresses this far apart compete for one set of the L1 cache...
-CACHE_WAYS = 8  # ...which holds this many lines
+CROWDED_SET = 12  # ...which holds 8 to 12 lines; for a few more, the misses cost less than scratch would
 
 
 class Axis(NamedTuple):
@@ -91,7 +93,9 @@ def _tile_shape(axes: list[Axis], itemsize: int, budget: int) -> list[int]:
         return length, -1
 
     while 2 * math.prod(tile) * itemsize <= budget:
-        _, position = min(run(reversed(range(len(axes)))), run(_source_order(axes)), key=lambda side: side[0])
+        target_run, source_run = run(reversed(range(len(axes)))), run(_source_order(axes))
+        is_enough = itemsize >= WIDE_ELEMENT and target_run[0] >= WIDE_RUN
+        _, position = source_run if is_enough or source_run[0] < target_run[0] else target_run
         if position < 0:
             break
         tile[position] = min(axes[position].size, 2 * tile[position])
@@ -102,7 +106,7 @@ def _tile_shape(axes: list[Axis], itemsize: int, budget: int) -> list[int]:
 def _thrashes(turns: int, stride: int) -> bool:
     """Whether a walk with this stride puts more lines in one cache set than it holds."""
     lines = {turn * stride // CACHE_LINE for turn in range(turns)}
-    return max(Counter(line % (CACHE_WAY // CACHE_LINE) for line in lines).values()) > CACHE_WAYS
+    return max(Counter(line % (CACHE_WAY // CACHE_LINE) for line in lines).values()) > CROWDED_SET
 
 
 def _scratch_strides(axes: list[Axis], tile: list[int], itemsize: int, walked: int) -> Shape:
@@ -122,7 +126,7 @@ def plan_copy(loops: tuple[Axis, ...], itemsize: int) -> CopyPlan:
     walked = len(axes) - (2 if lanes else 1)
     is_straight = abs(axes[-1].source) == itemsize and not lanes
     tile = _tile_shape(axes, itemsize, STRAIGHT_TILE_BYTES if is_straight else TILE_BYTES)
-    staged = not is_straight and itemsize < CACHE_LINE and _thrashes(min(tile[walked], 512), axes[walked].source)
+    staged = not is_straight and itemsize < WIDE_ELEMENT and _thrashes(min(tile[walked], 512), axes[walked].source)
     cuts = ([slice(start, start + size) for start in range(0, axis.size, size)] for axis, size in zip(axes, tile))
     shape, source_strides, target_strides = zip(*axes)
     return CopyPlan(

@@ -92,8 +92,10 @@ def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
         *([(believed.origin, (swap,))] if len(shape) > 1 else []),
         *((each, ()) for each in others),
     ]
-    readings = sorted(itertools.product(views, layouts), key=lambda reading: reading[1] is not believed.layout)
-    for (origin, steps), layout in readings:
+    # NZ of a transposed matrix is also FRACTAL_Z, but whoever packs matrices has more likely forgotten a transpose.
+    matrix_first = [] if believed.layout.names_axes or believed.layout.is_plain else [believed.layout]
+    readings = (*itertools.product(views, matrix_first), *itertools.product(views, layouts))
+    for (origin, steps), layout in dict.fromkeys(readings):
         if origin is not believed.origin and not layout.names_axes:
             continue
         c0s = [layout.fixed_c0] if layout.fixed_c0 else dict.fromkeys((given.c0 or 16, *_C0S))

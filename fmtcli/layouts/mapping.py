@@ -56,7 +56,7 @@ class Mapping:
         """How many elements."""
         return sum(math.prod(loop.count for loop in block.loops) for block in self.blocks)
 
-    @property
+    @cached_property
     def fills_target(self) -> bool:
         return self.moved == math.prod(self.target_shape)
 

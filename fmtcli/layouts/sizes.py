@@ -1,7 +1,8 @@
 """Shapes, and arithmetic on sizes through which an unknown size flows."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import lru_cache
 
 from fmtcli.errors import FmtError
 from fmtcli.limits import MAX_RANK, MAX_SIZE
@@ -27,7 +28,8 @@ def round_up(size: int, tile: int) -> int:
     return times(ceil_div(size, tile), tile)
 
 
-def c_strides(shape: Sequence[int], itemsize: int = 1) -> Shape:
+@lru_cache(maxsize=1024)
+def c_strides(shape: Shape, itemsize: int = 1) -> Shape:
     """The strides of a C-order array.
 
     >>> c_strides((2, 3, 4), itemsize=2)
