@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import assert_same, noise
 
 import fmtcli
-from fmtcli.engine import arrays, kernel, stream
+from fmtcli.engine import arrays, kernel, stream, windows
 
 MOVABLE = [layout.name for layout in fmtcli.list_layouts() if layout.converts]
 DTYPES = st.sampled_from(["u1", "f2", "f4", "f8", "c16", "V3"])
@@ -49,6 +49,11 @@ def cases(draw, layout):
     sizes["C"] = {"C1HWC0": 1, "FRACTAL_Z_C04": size(4)}.get(layout, sizes["C"])
     origin = "".join(draw(st.permutations("NCDHW" if "D" in layout else "NCHW")))
     return origin, tuple(sizes[letter] for letter in origin), parameters
+
+
+def forget_plans():
+    kernel.plan_copy.cache_clear()
+    arrays._plans.cache_clear()
 
 
 def strided(array, how):
@@ -91,7 +96,8 @@ def test_files_match_the_oracle_through_tiny_windows(layout, data, window, is_fo
     array = noise(shape, "u2")
     expected = oracle.pack(array, origin, layout, **parameters)
     quickly = {"force": True, "no_sync": True, "threads": 2}
-    with patch.object(stream, "WINDOW_BYTES", max(window, expected.nbytes // 60)):
+    window = max(window, expected.nbytes // 60)
+    with patch.object(stream, "WINDOW_BYTES", window), patch.object(windows, "CACHED_BYTES", window // 2):
         np.save("in.npy", array.astype(order + "u2", "F" if is_fortran else "C"))
         fmtcli.convert_file("in.npy", "packed.npy", origin, layout, verify=True, **parameters, **quickly)
         assert_same(np.load("packed.npy"), expected)
@@ -150,8 +156,8 @@ def test_packed_to_packed(data, layouts):
 )
 def test_the_kernel_transposes_as_numpy_does_with_small_tiles_and_many_threads(shape, dtype, data):
     array, perm = noise(shape, dtype), data.draw(st.permutations(range(len(shape))))
-    kernel.plan_copy.cache_clear()
+    forget_plans()
     with patch.object(kernel, "TILE_BYTES", 8192), patch.object(arrays, "BYTES_PER_THREAD", 1000):
         result = fmtcli.convert(array, "ND", perm=perm, threads=3)
-    kernel.plan_copy.cache_clear()
+    forget_plans()
     assert_same(result, array.transpose(perm))

@@ -48,6 +48,8 @@ def cli(ctx: click.Context) -> None:
 
     The exit status is 0 on success, 1 when a comparison or check finds a difference, and 2 on any error.
     """
+    if ctx.invoked_subcommand != "conv":  # idle OpenBLAS threads spin after NumPy's import, on cores that copying needs
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if ctx.invoked_subcommand is None:
         terminal.result(ctx.get_help())
 
@@ -88,4 +90,5 @@ def main() -> NoReturn:
         status = 128 + stop.signal_number
         if stop.signal_number == signal.SIGPIPE:
             os._exit(status)  # Python would try to flush the closed stream again, and complain
+    gc.freeze()  # nor is a last collection of any use
     sys.exit(status)

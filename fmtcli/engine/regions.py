@@ -66,15 +66,14 @@ class File:
 
     def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
         """Fill `memory` with the `length` bytes at each offset."""
-        view = memory.data
+        view, descriptor = memory.data, self.descriptor
         with system_errors(f"read {self.name}"):
             for start, offset in zip(range(0, len(view), length), offsets):
-                done = 0
-                while done < length:
-                    got = os.preadv(self.descriptor, [view[start + done : start + length]], offset + done)
+                run = view[start : start + length]
+                while (got := os.preadv(descriptor, (run,), offset)) < len(run):
                     if not got:
                         raise FmtError(f"{self.name} shrank while it was read; try again once nothing writes to it")
-                    done += got
+                    run, offset = run[got:], offset + got
 
     def write_runs(self, view: memoryview, offsets: list[int], length: int) -> None:
         with system_errors(f"write {self.name}"):

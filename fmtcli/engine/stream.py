@@ -14,8 +14,8 @@ from fmtcli.engine.windows import Cutter, Feed, Part, Window
 from fmtcli.layouts.mapping import Box, identity
 from fmtcli.layouts.sizes import c_strides, dot
 
-WINDOW_BYTES = 16 * 1024 * 1024  # larger windows save few system calls, and leave the L3 cache
-ALL_WINDOWS_BYTES = 48 * 1024 * 1024  # over all threads; each holds two or three buffers of its share
+WINDOW_BYTES = 32 * 1024 * 1024  # a large transposition still reads and writes 16 KiB or more in each call
+ALL_WINDOWS_BYTES = 64 * 1024 * 1024  # over all threads and feeds; reading takes as much again
 MOST_THREADS = 8  # more only queue for the output file, with smaller windows
 
 Consumer = Callable[[Box, list[Bytes]], object]
@@ -59,7 +59,7 @@ def window_tasks(
     `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element.
     """
     itemsize = max(working_bytes, *(region.itemsize for region, _ in feeds))
-    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // threads)
+    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // (threads * len(feeds)))
     for window in Cutter(feeds, sink, itemsize, budget).windows():
         yield partial(_pass_on, feeds, window, consume)
 

@@ -11,7 +11,10 @@ from fmtcli.layouts.sizes import Shape
 
 # What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
 READ_CALL_BYTES = 16 * 1024
-WRITE_CALL_BYTES = 128 * 1024
+WRITE_CALL_BYTES = 64 * 1024
+# A window this small stays in the cache between its read and its write, which is worth a few more calls.
+CACHED_BYTES = 4 * 1024 * 1024
+CACHED_WORTH = 1.1
 
 
 class Feed(NamedTuple):
@@ -57,19 +60,35 @@ class Cutter:
         """`itemsize` is the most bytes that the job holds for an element, and `budget` the most for a box."""
         self.feeds, self.sink, self.itemsize, self.budget = feeds, sink, itemsize, budget
 
-    def windows(self, box: Box | None = None) -> Iterator[Window]:
-        box = box or Box.whole(self.feeds[0].mapping.target_shape)
-        if box.size == 0:
+    def windows(self) -> Iterator[Window]:
+        whole = Box.whole(self.feeds[0].mapping.target_shape)
+        if whole.size == 0:
             return
-        window = self._window(box)
-        if self._fits(window):
-            yield window
+        window = self._fitted(self._window(whole), whole)
+        if window.box.size * self.itemsize > CACHED_BYTES:
+            affordable = CACHED_WORTH * self._cost(window, whole)
+            while window.box.size * self.itemsize > CACHED_BYTES and window.box.size > 1:
+                half = self._halved(window, whole)
+                if self._cost(half, whole) > affordable:
+                    break
+                window = half
+        yield from self._covering(whole, window)
+
+    def _covering(self, box: Box, first: Window) -> Iterator[Window]:
+        """The first cell settles the shape of all. One that still does not fit, say across two groups, is cut again."""
+        if first.box == box:
+            yield first
             return
-        # The first cell settles the shape of all. One that still does not fit, say across two groups, is cut again.
+        for cell in grid(box, first.box.shape):
+            yield from self._covering(cell, self._fitted(self._window(cell), cell))
+
+    def _fitted(self, window: Window, whole: Box) -> Window:
         while not self._fits(window):
-            window = min(map(self._window, _halves(window.box)), key=lambda half: self._cost(half, box))
-        for cell in grid(box, window.box.shape):
-            yield from self.windows(cell)
+            window = self._halved(window, whole)
+        return window
+
+    def _halved(self, window: Window, whole: Box) -> Window:
+        return min(map(self._window, _halves(window.box)), key=lambda half: self._cost(half, whole))
 
     def _window(self, box: Box) -> Window:
         gap = min(READ_CALL_BYTES, self.budget) // 8

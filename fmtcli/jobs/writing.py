@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from fmtcli import interrupts
 from fmtcli.engine import values
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
@@ -16,6 +17,7 @@ from fmtcli.jobs.plan import Item, about_tensor
 from fmtcli.layouts.mapping import Box, identity
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
+_SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL
 
 
 def new_elements(item: Item, loaded: list[Bytes]) -> Bytes:
@@ -41,9 +43,17 @@ class Writer:
     def write(self, file: File, container: str, items: list[Item], template: Source) -> Written:
         planned = {item.after.name: item for item in items}
 
+        def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
+            for tensor, sink in places:
+                interrupts.check()
+                for task in self._tasks(tensor, planned.get(tensor.name), sink) if tensor.nbytes else ():
+                    if tensor.nbytes < _SMALL_TENSOR_BYTES:
+                        task()
+                    else:
+                        yield task
+
         def fill(places: Iterable[tuple[Tensor, Region]]) -> None:
-            each = (self._tasks(tensor, planned.get(tensor.name), sink) for tensor, sink in places if tensor.nbytes)
-            run_tasks((task for tasks in each for task in tasks), self.threads)
+            run_tasks(tasks(places), self.threads)
 
         return container_module(container).write(file, self.outputs(items), template, fill)
 
