@@ -18,7 +18,9 @@ def measure(case, dtype, others, rounds):
     """For packing and for unpacking, each contender's time as a multiple of a copy of the larger side."""
     plain = np.random.default_rng(0).integers(1, 100, case.shape, np.int8).astype(dtype)
     recipe = case.recipe(c0=32 if dtype == "int8" else 16)
-    packed = recipe.pack(plain, peers.NumPy(1)).reshape(fmtcli.infer_shape(case.shape, case.src, case.dst, dtype=dtype, groups=case.groups))
+    packed = recipe.pack(plain, peers.NumPy(1)).reshape(
+        fmtcli.infer_shape(case.shape, case.src, case.dst, dtype=dtype, groups=case.groups)
+    )
     for packs in (True, False):
         given, expected = (plain, packed) if packs else (packed, plain)
         ours = partial(fmtcli.convert, given, *(case.src, case.dst)[:: 1 if packs else -1], groups=case.groups)
@@ -39,7 +41,9 @@ def run(rounds):
     for dtype, case in itertools.product(DTYPES, CASES):
         for way, copy, ratios in measure(case, dtype, others, rounds):
             best = min(ratios, key=ratios.get)[0]
-            cells = {name: "{:.1f} / {:.1f}".format(*(ratios[name, threads] for threads in (1, 2))) for name, _ in ratios}
+            cells = {
+                name: "{:.1f} / {:.1f}".format(*(ratios[name, threads] for threads in (1, 2))) for name, _ in ratios
+            }
             cells[best] = f"**{cells[best]}**"
             rows[dtype].append([case.name, way, f"{copy * 1000:.2f}", *(cells.get(name, "") for name in names)])
             if dtype == "float16" and not case.variant:

@@ -27,7 +27,9 @@ def _plans(mapping: Mapping, itemsize: int, source: Shape, target: Shape) -> lis
     rank = len(mapping.source_shape)
     return [
         (
-            plan_copy(tuple(Axis(count, dot(step, source), dot(step[rank:], target)) for count, step in loops), itemsize),
+            plan_copy(
+                tuple(Axis(count, dot(step, source), dot(step[rank:], target)) for count, step in loops), itemsize
+            ),
             dot(origin, source),
             dot(origin[rank:], target),
         )

@@ -8,7 +8,10 @@ from __future__ import annotations
 import errno
 import math
 import os
+import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
@@ -19,6 +22,8 @@ from fmtcli.engine.kernel import Bytes, View
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.layouts.mapping import Box
 from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides
+
+_SYNC_PAUSE_SECONDS = 0.05
 
 
 class File:
@@ -85,6 +90,30 @@ class File:
     def write(self, data: bytes, offset: int) -> None:
         if data:
             self.write_runs(memoryview(data), [offset], len(data))
+
+    @contextmanager
+    def syncing(self) -> Iterator[None]:
+        """Keep the disk busy while the file is written, so that little is left for the last fsync."""
+        done = threading.Event()
+        failures: list[OSError] = []
+
+        def sync() -> None:
+            try:
+                while not done.wait(_SYNC_PAUSE_SECONDS):
+                    os.fsync(self.descriptor)
+            except OSError as failure:  # the system reports a failed write only once, so this must not be lost
+                failures.append(failure)
+
+        helper = threading.Thread(target=sync, daemon=True)
+        helper.start()
+        try:
+            yield
+        finally:
+            done.set()
+        helper.join()
+        with system_errors(f"write {self.name}"):
+            if failures:
+                raise failures[0]
 
     def reserve(self, size: int) -> None:
         """Give the file this size, with its disk space if the system can, so that a full disk is met at once."""

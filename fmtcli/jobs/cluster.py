@@ -21,9 +21,9 @@ def _write_shard(request: Request, path: str, staged: str, name: str, items: lis
     with open_source(path, "safetensors") as source, system_errors(f"write {name}"):
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
             os.remove(staged)
-        file, writer = File.create(staged, name), Writer(source, stream_threads(request.threads))
+        file, writer = File.create(staged, name), Writer(source, stream_threads(request.threads), not request.no_sync)
         notes = write_checked(writer, file, "safetensors", items, source, request.verify).notes
-        if not request.no_sync:
+        if writer.syncs:
             os.fsync(file.descriptor)
         return notes
 

@@ -43,6 +43,7 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
             plan.warnings.general.append(f"the real run would stop: {error}")
         if not request.dry_run:
             stack.enter_context(output)
+            writer.syncs = output.sync
             if progress:
                 writer.advance = progress(size * (2 if request.verify else 1))
             _warn_of_forgotten_groups(plan, writer.threads)

@@ -1,6 +1,7 @@
 """Writes the planned tensors to one file."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,6 +33,7 @@ def new_elements(item: Item, loaded: list[Bytes]) -> Bytes:
 class Writer:
     source: Source
     threads: int
+    syncs: bool = False
     advance: Advance = lambda _: None
     existing: Source | None = None  # what --add-to adds to
 
@@ -55,7 +57,8 @@ class Writer:
         def fill(places: Iterable[tuple[Tensor, Region]]) -> None:
             run_tasks(tasks(places), self.threads)
 
-        return container_module(container).write(file, self.outputs(items), template, fill)
+        with file.syncing() if self.syncs else nullcontext():
+            return container_module(container).write(file, self.outputs(items), template, fill)
 
     def _tasks(self, tensor: Tensor, item: Item | None, sink: Region) -> Iterator[Task]:
         feeds: list[Feed] = []
