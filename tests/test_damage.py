@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import DATA, DUMPS, FILES, A, assert_same, counting, dump_named, raw_safetensors
+from support import DATA, DUMPS, FILES, A, assert_same, counting, dump_named, process, raw_safetensors
+
+from fmtcli import interrupts
 
 RECORDED = DATA / "records-v1"
 FIRST = counting((1, 2, 3, 2), "u2")  # what the recorded files were converted from
@@ -139,9 +141,11 @@ def hdf5_file():
     return Path("whole.h5").read_bytes()
 
 
-@settings(max_examples=150)
+@pytest.mark.filterwarnings("ignore:.*fork")
+@settings(max_examples=100)
 @given(data=st.data(), has_checksums=st.booleans())
-def test_hdf5_structures(cli, data, has_checksums):
+def test_hdf5_structures(cli, monkeypatch, data, has_checksums):
+    monkeypatch.setattr(interrupts, "installed", True)  # as in the real command
     content = hdf5_file() if has_checksums else (RECORDED / "w.h5").read_bytes()
     Path("in.h5").write_bytes(
         data.draw(damaged(content, [at for at in range(len(content)) if any(content[at - 2 : at + 1])]))
@@ -152,3 +156,12 @@ def test_hdf5_structures(cli, data, has_checksums):
         cli("diff in.h5 out.h5")
         with h5py.File("out.h5") as file:
             assert not has_checksums or np.array_equal(file["g/w"], A.transpose(0, 2, 3, 1))
+
+
+def test_an_hdf5_heap_that_sends_the_library_into_a_loop():
+    content = bytearray((RECORDED / "w.h5").read_bytes())
+    first_object = content.index(b"GCOL") + 16
+    content[first_object : first_object + 16] = bytes(16)  # free space of no length
+    Path("in.h5").write_bytes(content)
+    done = process("convert", "in.h5", "--to", "origin")
+    assert done.returncode == 2 and b"damaged" in done.stderr

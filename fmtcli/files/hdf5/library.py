@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from h5py import h5f, h5p
+from h5py import h5f, h5fd, h5o, h5p
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 
 Id = Any  # one of h5py's low-level objects. The high-level ones convert types, follow links and normalise names.
+DAMAGED = "the HDF5 file is damaged or truncated"
 
 
 @contextmanager
@@ -35,8 +36,6 @@ def _access(file: File) -> Id:
     access.set_sieve_buf_size(0)
     access.set_cache(0, 0, 0, 0.0)
     if not file.path:
-        from h5py import h5fd
-
         access.set_fileobj_driver(h5fd.fileobj_driver, file.stream())
     return access
 
@@ -48,6 +47,13 @@ def open_file(file: File) -> Id:
 def create_file(file: File, creation: Id) -> Id:
     assert file.path
     return h5f.create(os.fsencode(file.path), h5f.ACC_TRUNC, creation, _access(file))
+
+
+def copy_without_attributes(old: Id, path: bytes, new: Id, new_path: bytes, link_creation: Id = None) -> None:
+    """The library's own copy of a dataset, which keeps its storage as it is and follows no pointer to another file."""
+    how = h5p.create(h5p.OBJECT_COPY)
+    how.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
+    h5o.copy(old, path, new, new_path, how, link_creation)
 
 
 def decode(name: bytes) -> str:

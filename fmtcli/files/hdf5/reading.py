@@ -3,22 +3,23 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from h5py import h5a, h5d, h5o
+from h5py import h5a, h5d, h5o, h5t
 
+from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Source, Tensor, region_of
 from fmtcli.files.hdf5 import chunks, keras
 from fmtcli.files.hdf5.attributes import attribute_names, text_attribute
-from fmtcli.files.hdf5.library import Id, decode, encode, failures, open_file
+from fmtcli.files.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
+from fmtcli.files.hdf5.rehearsal import rehearse
 from fmtcli.files.hdf5.tree import ROOT, Link, walk
 from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, elements_of
 from fmtcli.layouts.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 
 RECORD_ATTRIBUTE = records.KEY.encode()
-_DAMAGED = "the HDF5 file is damaged or truncated"
 
 
 @dataclass
@@ -53,7 +54,7 @@ def _add_dataset(source: Hdf5Source, file: File, name: str, dataset: Id) -> None
     if not unreadable and creation.get_layout() == h5d.CONTIGUOUS and (stored := dataset.get_storage_size()):
         source.offsets[name] = dataset.get_offset()
         if stored != tensor.nbytes or source.offsets[name] + stored > file.size:
-            raise FmtError(f"{_DAMAGED}: the data does not fit its place")
+            raise FmtError(f"{DAMAGED}: the data does not fit its place")
     if (text := text_attribute(dataset, RECORD_ATTRIBUTE)) is not None:
         tensor = records.attach_text(tensor, text)
     source.tensors.append(tensor)
@@ -74,7 +75,7 @@ def _list(source: Hdf5Source, file: File) -> None:
             continue
         if set(attribute_names(found)) - {RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE}:
             with_attributes.append(name)
-        if isinstance(found, h5d.DatasetID) and found.shape is None:
+        if isinstance(found, h5t.TypeID) or (isinstance(found, h5d.DatasetID) and found.shape is None):
             shapeless.append(name)
         elif isinstance(found, h5d.DatasetID):
             with about(f"tensor '{name}'"):
@@ -83,7 +84,11 @@ def _list(source: Hdf5Source, file: File) -> None:
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
     source.tensors = keras.with_roles(tensors, text_attribute(root, b"model_config") or "")
-    for what, names in (("attributes", with_attributes), ("links", links), ("datasets with no shape", shapeless)):
+    for what, names in (
+        ("attributes", with_attributes),
+        ("links", links),
+        ("named types and datasets with no shape", shapeless),
+    ):
         source.extras += [f"{what} ({some_of(names, 3)})"] if names else []
     if size := source.handle.get_create_plist().get_userblock():
         if size > MAX_HEADER_BYTES:
@@ -98,11 +103,13 @@ def read(file: File) -> Hdf5Source:
         if tensor.name in source.offsets:
             return region_of(file, source.offsets[tensor.name], tensor, big_endian=big_endian)
         spool = File.spool(tensor.nbytes)
-        with about(f"{file.name}: tensor '{tensor.name}'"), failures(_DAMAGED):
+        with about(f"{file.name}: tensor '{tensor.name}'"), failures(DAMAGED):
             chunks.unload(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
         return region_of(spool, 0, tensor, big_endian=big_endian)
 
-    with failures(_DAMAGED):
+    if interrupts.installed:  # a library does not fork its host
+        rehearse(file)
+    with failures(DAMAGED):
         handle = open_file(file)
         source = Hdf5Source(file.name, "hdf5", [], region, close=handle.close, handle=handle)
         try:

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5ds, h5o, h5r, h5s, h5t
 
-from fmtcli.files.hdf5.attributes import set_text, values_of
+from fmtcli.files.hdf5.attributes import set_text, text_attribute, values_of
 from fmtcli.files.hdf5.library import Id, decode
 
 SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")
@@ -63,8 +63,9 @@ class References:
         )
         for axis, before in enumerate(axes):
             for reference in () if before is None else scales[before]:
-                if path := self._path(reference):
-                    h5ds.attach_scale(new, h5o.open(self.new, path), axis)
+                scale = h5o.open(self.new, path) if (path := self._path(reference)) else None
+                if scale and text_attribute(scale, b"CLASS") == "DIMENSION_SCALE":  # the library crashes on others
+                    h5ds.attach_scale(new, scale, axis)
                 else:
                     self.lost += 1
         if axes_before is not None and any(labels):

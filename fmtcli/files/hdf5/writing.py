@@ -14,7 +14,7 @@ from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Tensor, Written, region_of
 from fmtcli.files.hdf5 import chunks
 from fmtcli.files.hdf5.attributes import copy_attributes, make_room, set_text
-from fmtcli.files.hdf5.library import Id, create_file, decode, encode, failures
+from fmtcli.files.hdf5.library import Id, copy_without_attributes, create_file, decode, encode, failures
 from fmtcli.files.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source
 from fmtcli.files.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References
 from fmtcli.files.hdf5.tree import ROOT, Link
@@ -142,12 +142,12 @@ class _Rebuilder:
             links.create_external(link.path, *link.target, creation)
         elif isinstance(old := h5o.open(self.old, link.path), h5g.GroupID):
             h5g.create(self.new, link.path, creation, _like_group(old, h5p.create(h5p.GROUP_CREATE)))
+        elif isinstance(old, h5t.TypeID):
+            old.copy().commit(self.new, link.path, creation)
         elif link.path in self.after and self._is_rewritten(link.path):
             self._rewrite(link, old)
         else:
-            without_attributes = h5p.create(h5p.OBJECT_COPY)
-            without_attributes.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
-            h5o.copy(self.old, link.path, self.new, link.path, without_attributes, creation)
+            copy_without_attributes(self.old, link.path, self.new, link.path, creation)
 
     def _is_rewritten(self, path: bytes) -> bool:
         """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
