@@ -73,7 +73,8 @@ def test_other_orders_and_raw_packed_operands(cli, operands):
     oracle.pack(x, "NCHW", "NC1HWC0", c0=32).tofile("x.bin")
     oracle.pack(w, "NCHW", "FRACTAL_Z", c0=32, groups=2).tofile("w.bin")
     cli(
-        "conv x.bin w.bin --input-layout 5HD --weight-layout FZ:2 --dtype int8 --input-shape 1,6,5,4 --weight-shape 4,3,2,2 --to NCHW -o z.npy"
+        "conv x.bin w.bin --input-layout 5HD --weight-layout FZ:2 --dtype int8 "
+        "--input-shape 1,6,5,4 --weight-shape 4,3,2,2 --to NCHW -o z.npy"
     )
     assert_same(np.load("z.npy"), expected)
 

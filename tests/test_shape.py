@@ -164,9 +164,16 @@ def test_refusals_name_their_cause(cli, line, message):
 
 def test_locate_both_ways(cli):
     line = "locate --origin NCHW --dst FRACTAL_Z 32,20,3,3"
-    assert cli(line, "--index", "3,17,0,0").out.split() == "packed index 9,0,3,1 offset 4657 byte offset 9314".split(
-        " "
-    )
+    assert cli(line, "--index", "3,17,0,0").out.split() == [
+        "packed",
+        "index",
+        "9,0,3,1",
+        "offset",
+        "4657",
+        "byte",
+        "offset",
+        "9314",
+    ]
     assert cli(line, "--offset", "4657").out == "3,17,0,0\n"
     assert cli(line, "--offset", hex(4660)).out == "padding\n"
     assert cli(line, "--json", "--offset", "4660").json == {

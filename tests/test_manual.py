@@ -1,0 +1,108 @@
+"""The README, the manual and the examples say what is true: their commands are run."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import oracle
+import pytest
+from safetensors.numpy import load_file, save_file
+from support import ENVIRONMENT, FILES, ROOT, assert_same, noise
+
+import fmtcli
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}
+RULES = ROOT / "examples" / "rules"
+
+
+def blocks(text, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", text)
+
+
+def shell(line):
+    """What a user sees, with this environment's commands on the path."""
+    environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        line, shell=True, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+@pytest.fixture
+def examples():
+    shutil.copytree(ROOT / "examples", "examples")
+
+
+def test_the_readmes_commands_print_what_it_shows(examples):
+    main_job, tests = blocks(README, "sh")
+    assert tests in (ROOT / ".ci" / "run").read_text()  # which runs it
+    assert shell(main_job.rpartition("&& .venv/bin/")[2]) == blocks(README, "text")[0]
+    _, *sessions = re.split(r"(?m)^\$ ", "".join(blocks(README, "console")))
+    for session in sessions:
+        line, _, expected = session.partition("\n")
+        assert shell(line) == expected
+
+
+@pytest.mark.parametrize("text", [README, PAGES["python.md"]], ids=["README", "python"])
+def test_the_python_in_the_manual_runs(text):
+    (code,) = blocks(text, "python")
+    exec(code, {})
+
+
+@pytest.mark.parametrize("script", ["operator_golden.py", "checkpoint.py", "dump_against_golden.sh", "ci_pipeline.sh"])
+def test_each_example_runs(examples, script):
+    shell(f"{'python' if script.endswith('.py') else 'sh'} examples/{script}")
+    assert len(os.listdir()) > 2
+
+
+@pytest.mark.parametrize(("script", "name"), [("make_weight.py", "w.npy"), ("make_dump.py", "conv2d.dump")])
+def test_the_examples_data_is_what_its_script_makes(examples, script, name):
+    shell(f"python examples/{script} && fmtcli diff {name} examples/{name} --atol 0.01")
+
+
+def test_the_keras_rules_give_pytorchs_shapes(cli):
+    outcome = cli("convert -o out.safetensors", FILES / "keras3.weights.h5", "--rules", RULES / "keras_to_pytorch.toml")
+    shapes = {tensor.shape for tensor in load_file("out.safetensors").values()}
+    same_model = fmtcli.inspect_file(FILES / "torch_bf16.safetensors").tensors
+    assert {tensor.shape for tensor in same_model if len(tensor.shape) > 1} <= shapes and "Keras" not in outcome.err
+
+
+def test_the_rules_for_a_quantised_model(cli):
+    weight, scale = noise((40, 70), "i1"), noise((40, 1), "f4")
+    embedding = noise((50, 70)).view(ml_dtypes.bfloat16)
+    save_file(
+        {"q_proj.weight": weight, "q_proj.weight_scale": scale, "embed_tokens.weight": embedding}, "m.safetensors"
+    )
+    cli("convert m.safetensors -o out.npz --rules", RULES / "quantised_llm.toml")
+    with np.load("out.npz") as out:
+        assert_same(out["q_proj.weight"], oracle.pack(weight.T, "ND", "FRACTAL_NZ", c0=32))
+        assert (out["q_proj.weight_scale"].shape, out["embed_tokens.weight"].shape) == (scale.shape, embedding.shape)
+
+
+def test_the_command_reference_is_current():
+    assert shell(f"python '{ROOT}/docs/make_commands.py'").split() == PAGES["commands.md"].split()
+
+
+def test_every_layout_and_every_field_is_documented():
+    assert all(layout.name in PAGES["layouts.md"] for layout in fmtcli.list_layouts())
+    source = FILES / "c_order.npy"
+    results = [fmtcli.convert_file(source, "o.npy"), fmtcli.inspect_file(source), fmtcli.diff_files(source, source)]
+    results += [
+        *(each.tensors[0] for each in results),
+        fmtcli.locate([1], "ND", "NZ", offset=0),
+        fmtcli.list_layouts()[0],
+    ]
+    assert not [
+        field.name
+        for each in results
+        for field in dataclasses.fields(each)
+        if f"`{field.name}`" not in PAGES["python.md"]
+    ]
