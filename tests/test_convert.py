@@ -121,6 +121,15 @@ def test_replacing_a_file_removes_its_old_sidecar(cli):
     assert sorted(os.listdir()) == ["model.npz", "p.npy", "w.npy"]
 
 
+def test_an_edited_record_and_a_renamed_tensor_are_noticed(cli):
+    cli(PACK, "-o", "p.safetensors")
+    content = Path("p.safetensors").read_bytes()
+    Path("p.safetensors").write_bytes(content.replace(b"DHWCN", b"DWHCN"))
+    cli.refuses("convert p.safetensors --to NCDHW", saying="checksum")
+    Path("p.safetensors").write_bytes(content.replace(b'"w":', b'"v":'))
+    cli.refuses("convert p.safetensors --to NCDHW", saying="under the name 'w'")
+
+
 def test_a_record_of_a_later_version_is_refused(cli):
     cli(PACK, "-o", "p.npy")
     sidecar = Path("p.npy.fmtcli.json")

@@ -130,7 +130,7 @@ def test_records(cli, data, name):
 @given(data=st.data())
 def test_the_text_of_records(cli, name, data):
     content = (RECORDED / name).read_bytes()
-    Path(name).write_bytes(data.draw(damaged(content, range(content.index(b"version"), content.rindex(b"}]}}}")))))
+    Path(name).write_bytes(data.draw(damaged(content, range(content.index(b"version"), content.rindex(b"check") + 20))))
     if succeeds(cli, f"convert {name} --to origin -o out.npy"):
         assert_same(np.load("out.npy").view("u2"), FIRST)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -66,7 +67,17 @@ def entry(tensor: Tensor) -> dict[str, Any]:
         if (first := record.history) and first != History(record.origin, record.origin_shape or ()):
             steps = [_step_entry(step) for step in first.steps]
             fields["first"] = {"layout": first.layout.name, "shape": first.shape, "steps": steps}
-    return fields
+    return fields | {"check": _check(_canonical(fields))}
+
+
+def _canonical(fields: dict[str, Any]) -> str:
+    content = {key: value for key, value in fields.items() if key not in ("version", "check")}
+    return json.dumps(content, sort_keys=True, separators=(",", ":"))
+
+
+def _check(canonical: str) -> str:
+    """One changed digit can make another valid record, such as one with other groups."""
+    return f"{zlib.crc32(canonical.encode()):08x}"
 
 
 def to_json(**fields: Any) -> str:
@@ -98,7 +109,7 @@ def _parse_step(fields: dict[str, Any]) -> Step:
 @lru_cache(maxsize=1024)  # a checkpoint repeats a few records many times
 def _parse_record(text: str) -> Record:
     fields = json.loads(text)
-    unknown = set(fields) - {"version", "dtype", "shape", "layout", "origin", "origin_shape", "first", *PARAMETERS}
+    unknown = set(fields) - {"dtype", "shape", "layout", "origin", "origin_shape", "first", *PARAMETERS}
     if unknown:
         raise FmtError(f"unknown key '{min(unknown)}'")
     origin, origin_shape = parse_origin(fields["origin"]), stored_shape(fields["origin_shape"])
@@ -128,7 +139,9 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
     """The tensor with its entry applied, or with the reason why the entry cannot be trusted."""
     try:
         name, shape = fields["dtype"], stored_shape(fields["shape"])
-        record = _parse_record(json.dumps(fields)) if set(fields) - {"dtype", "shape"} else None
+        if fields["check"] != _check(canonical := _canonical(fields)):
+            raise FmtError("its checksum does not match")
+        record = _parse_record(canonical) if "layout" in fields else None
         described = tensor.described_as(tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name), shape)
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -150,11 +163,27 @@ def attach_text(tensor: Tensor, text: str) -> Tensor:
 
 
 def attach_all(tensors: list[Tensor], text: str | bytes) -> list[Tensor]:
-    """Apply a document. Entries for tensors that have since been removed do no harm."""
+    """Apply a document."""
     try:
         entries = parse(text).get("tensors")
         if not isinstance(entries, dict):
             raise FmtError("its layout record is damaged")
     except FmtError as error:
         return [replace(tensor, record_fault=str(error)) for tensor in tensors]
-    return [attach(tensor, entries[tensor.name]) if tensor.name in entries else tensor for tensor in tensors]
+    # The entry of a tensor that was removed does no harm. That of one that was renamed would leave it unrecorded.
+    orphans = {
+        (str(fields.get("dtype")), str(fields.get("shape"))): name
+        for name in entries.keys() - {tensor.name for tensor in tensors}
+        if isinstance(fields := entries[name], dict)
+    }
+
+    def attached(tensor: Tensor) -> Tensor:
+        if tensor.name in entries:
+            return attach(tensor, entries[tensor.name])
+        if (name := orphans.get((tensor.dtype.name, str(list(tensor.shape))))) is not None:
+            return replace(
+                tensor, record_fault=f"its layout record is stale: one that fits it is under the name '{name}'"
+            )
+        return tensor
+
+    return list(map(attached, tensors))

@@ -80,7 +80,11 @@ def read(path: str) -> Checkpoint:
         checkpoint.stamps[file.name] = stamp(os.fstat(file.descriptor))
         checkpoint.index = safetensors.read_json(file, 0, file.size, "index")
         weight_map = checkpoint.index.get("weight_map")  # type: ignore[assignment]
-        if not isinstance(weight_map, dict) or not isinstance(checkpoint.index.get("metadata") or {}, dict):
+        if (
+            not weight_map
+            or not isinstance(weight_map, dict)
+            or not isinstance(checkpoint.index.get("metadata") or {}, dict)
+        ):
             raise FmtError("its index is damaged: it needs a weight_map from tensors to shards")
         shards = sorted(set(map(str, weight_map.values())))
     for shard in shards:
