@@ -21,6 +21,7 @@ TO_5HD = "shape --origin NCHW --dst NC1HWC0"
         "[1, 3, 224, 224]",
         "(1, 3, 224, 224)",
         "1 3 224 224",
+        '"1","3","224","224"',
         "1\uff0c3\uff0c224\uff0c224",
         "torch.Size([1, 3, 224, 224])",
     ],
@@ -36,7 +37,8 @@ def test_unknown_sizes_and_many_shapes(cli):
 def test_shapes_from_stdin_with_a_byte_order_mark_crlf_and_blank_lines():
     done = process(*TO_5HD.lower().split(), "-q", "-", input=b"\xef\xbb\xbf1,3,8,8\r\n\r\n [2, 17, 4, 4] # two\r\n")
     assert (done.returncode, done.stdout, done.stderr) == (0, b"1,1,8,8,16\n2,2,4,4,16\n", b"")
-    assert b"line 2" in process(*TO_5HD.split(), "-", input=b"1,3,8,8\n1,,3\n").stderr
+    for damaged in (b"1,,3", b"1,3,8,", b"#REF!,3,8,8"):
+        assert b"line 2" in process(*TO_5HD.split(), "-", input=b"1,3,8,8\n" + damaged).stderr
 
 
 @pytest.mark.parametrize("name", ["fz:32", "8196", "ACL_FORMAT_FRACTAL_Z:groups=32", "FORMAT_FRACTAL_Z:32", "FracZ:32"])
@@ -164,16 +166,8 @@ def test_refusals_name_their_cause(cli, line, message):
 
 def test_locate_both_ways(cli):
     line = "locate --origin NCHW --dst FRACTAL_Z 32,20,3,3"
-    assert cli(line, "--index", "3,17,0,0").out.split() == [
-        "packed",
-        "index",
-        "9,0,3,1",
-        "offset",
-        "4657",
-        "byte",
-        "offset",
-        "9314",
-    ]
+    expected = "packed index  9,0,3,1\noffset        4657\nbyte offset   9314\n"
+    assert cli(line, "--index", "3,17,0,0").out == expected
     assert cli(line, "--offset", "4657").out == "3,17,0,0\n"
     assert cli(line, "--offset", hex(4660)).out == "padding\n"
     assert cli(line, "--json", "--offset", "4660").json == {

@@ -1,5 +1,6 @@
 """fmtcli shape"""
 
+import re
 import sys
 from typing import Any
 
@@ -19,7 +20,8 @@ def _typed_shapes() -> list[Shape]:
     shapes = []
     with about("stdin"):
         for number, line in enumerate(read_typed(sys.stdin.buffer).splitlines(), 1):
-            if text := line.partition("#")[0].strip():
+            text = re.split(r"#(?!\S)", line)[0].strip()  # a comment, which a spreadsheet's #REF! is not
+            if text.strip(",;"):
                 with about(f"line {number}"):
                     shapes.append(parse_shape(text, unknown_allowed=True))
         if not shapes:

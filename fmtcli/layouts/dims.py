@@ -8,7 +8,7 @@ from fmtcli.errors import FmtError
 from fmtcli.layouts.parameters import whole_number
 from fmtcli.layouts.sizes import UNKNOWN, Shape, check_extent
 
-_BRACKETED = re.compile(r"(?:torch\.Size|TensorShape)?\((.*)\)|\[(.*)\]|\{(.*)\}|\"(.*)\"|'(.*)'", re.DOTALL)
+_BRACKETED = re.compile(r"(?:torch\.Size|TensorShape)?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)
 _SEPARATOR = re.compile("[,;xX*\N{MULTIPLICATION SIGN}\N{IDEOGRAPHIC COMMA}]")
 _LONGEST_TEXT = 2000
 
@@ -19,9 +19,12 @@ def _words(text: str, what: str) -> list[str]:
     inner = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()  # NFKC: full-width forms
     if not inner:
         raise FmtError(f"the {what} is empty; a scalar's is written ()")
+    inner = bare = re.sub("[\"']", " ", inner).strip()
     while match := _BRACKETED.fullmatch(inner):
         inner = match[match.lastindex or 0].strip()
-    parts = _SEPARATOR.split(inner.removesuffix(",")) if inner else []
+    if inner != bare or inner.count(",") == 1:  # as in (3,); elsewhere a last comma may be a lost size
+        inner = inner.removesuffix(",")
+    parts = _SEPARATOR.split(inner) if inner else []
     words = [word for part in parts for word in part.split() or [""]]
     for word in words:
         if re.fullmatch(r"0\d+", word):  # 1,024 is more likely one number than two
