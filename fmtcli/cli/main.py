@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -35,7 +34,12 @@ class LazyGroup(click.Group):
         return None
 
 
-@click.group(cls=LazyGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    invoke_without_command=True,
+    subcommand_metavar="COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, message="fmtcli %(version)s")
 @click.pass_context
 def cli(ctx: click.Context) -> None:
@@ -88,7 +92,9 @@ def main() -> NoReturn:
         status = run(sys.argv[1:])
     except interrupts.Interrupted as stop:
         status = 128 + stop.signal_number
-        if stop.signal_number == signal.SIGPIPE:
-            os._exit(status)  # Python would try to flush the closed stream again, and complain
+    if status >= ERROR:
+        # All is cleaned up and flushed. On the usual way out, Python would complain of a closed pipe, and some
+        # versions of the HDF5 library would crash on a file that they could not close.
+        os._exit(status)
     gc.freeze()  # nor is a last collection of any use
     sys.exit(status)
