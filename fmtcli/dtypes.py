@@ -107,4 +107,6 @@ def parse_dtype(value: object) -> DType:
         return dtype
     if spelling.lower() == "float":
         raise FmtError("'float' is 32 bits to CANN and 64 bits to NumPy; write float32 or float64")
+    if spelling.lower() in ("fp8", "float8"):
+        raise FmtError(f"'{spelling}' is several types; write float8_e4m3fn or float8_e5m2")
     raise FmtError(f"unknown dtype '{spelling}'{suggestion(spelling.lower(), DTYPES)}")

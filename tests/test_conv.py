@@ -87,6 +87,13 @@ def test_the_packed_weight_is_used_as_stored_zeros_included(cli, operands):
     assert_same(np.load("y.npy")[0, 0] - operands[2][0, 0], operands[0][0, 4, :4, :3].astype("i8"))
 
 
+def test_tile_options_reach_the_result(cli, operands):
+    cli("conv x.npy w.npy --groups 2 -o y.npy --to NZ --m0 8 --c0 4")
+    assert np.load("y.npy").shape == (1, 4, 1, 1, 8, 4)
+    notes = cli("conv x.npy w.npy --groups 2 -o z.npy --c0 4 --to NHWC --dtype uint8").err
+    assert "--c0 is ignored" in notes and "--dtype is ignored" in notes
+
+
 def test_a_number_as_the_kernel(cli):
     volume = np.arange(8).reshape(2, 2, 2)
     np.save("a.npy", volume)
@@ -105,6 +112,8 @@ def test_a_number_as_the_kernel(cli):
         ("x.npy w.npy --groups 2 --padding 100000", "past the limit"),
         ("x.npy w.npy --groups 2 --sparsity 2", "no part in --mode layer"),
         ("x.npy w.npy --groups 2 --cast int8", "overflow"),
+        ("x.npy w.npy --groups 2 --to 5HD:c0=8 --c0 32", "contradicts"),
+        ("x.npy 2", "give --mode"),
         ("x.npy w.npy --weight-layout FZ", "--weight-shape"),
         ("x.npy w.npy --mode valid", "3-D volumes"),
         ("small.npy large.npy", "rank 4 or 5"),

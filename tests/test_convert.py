@@ -184,9 +184,63 @@ def test_bad_input_is_refused_before_anything_is_written(cli, line, message):
     cli.refuses(f"convert {line}", saying=message)
 
 
+def test_the_destinations_groups_say_nothing_of_an_unrecorded_source(cli):
+    np.save("p.npy", oracle.pack(MODEL["dw.weight"], "NCHW", "FRACTAL_Z"))
+    line = "convert p.npy --to FZ:8 --origin NCHW --origin-shape 8,1,3,3 -o out.npy --from"
+    cli.refuses(line, "FZ", saying="FRACTAL_Z:groups=1")
+    cli(line, "FZ:1")
+    assert_same(np.load("out.npy"), oracle.pack(MODEL["dw.weight"], "NCHW", "FRACTAL_Z", groups=8))
+
+
+def test_the_shape_of_raw_plain_bytes_is_never_read_in_a_guessed_order(cli):
+    kernel = MODEL["conv.weight"]
+    kernel.transpose(0, 2, 3, 1).tofile("k.bin")
+    line = f"convert k.bin --from NHWC --to NCHW --dtype {kernel.dtype} --origin-shape 8,3,2,2 -o out.npy"
+    cli.refuses(line, saying="give --shape")
+    cli(line, "--origin", "NCHW")
+    assert_same(np.load("out.npy"), kernel)
+
+
+def test_data_in_the_supposed_padding_gets_a_warning(cli):
+    packed = oracle.pack(counting((2, 9), "f4"), "ND", "FRACTAL_NZ", c0=8)
+    packed.tofile("p.bin")
+    line = "convert p.bin --from NZ --to ND --dtype fp32 --origin-shape 2,9 -q --force"
+    assert "padding is not zero" in cli(line).err and not cli(line, "--c0", "8").err
+    np.save("flat.npy", packed.ravel())
+    cli.refuses("convert flat.npy --from NZ:c0=8 --to ND --origin-shape 2,9", saying="reshape it to 2,1,16,8")
+
+
+def test_an_earlier_checkpoint_never_stays_beside_the_result(cli):
+    cli("convert -o out", FILES / "sharded")
+    cli("convert -o out --force", FILES / "sharded")
+    cli.refuses("convert model.npz -o out/ --force", saying="holds other weights")
+
+
+def test_types_among_many_tensors(cli):
+    def dtypes(line, saying=""):
+        result = cli(f"convert {line} -o out.h5 --force --json").json
+        assert saying in " ".join(result["notes"] + result["warnings"])
+        return [tensor["out_dtype"] for tensor in result["tensors"]]
+
+    matrix = counting((2, 3), "f2")
+    np.savez("unnamed.npz", a=matrix.astype(ml_dtypes.bfloat16), b=matrix)
+    assert dtypes("unnamed.npz --dtype bf16 --from ND --to NZ") == ["bfloat16", "float16"]
+    np.savez("m.npz", a=matrix.view("u2"), b=matrix, c=matrix.astype("c8"))
+    assert dtypes("m.npz --dtype bf16", "are read as bfloat16") == ["bfloat16", "float16", "complex64"]
+    assert dtypes("m.npz --cast fp32") == ["uint16", "float32", "complex64"]
+    assert dtypes("m.npz --cast fp32 --perm 1,0 --exclude c", "'a': --cast turns its uint16")[0] == "float32"
+
+
+def test_no_record_drops_the_records_of_copied_tensors_too(cli):
+    cli("convert model.npz --from NCHW --to FZ -o packed.h5")
+    cli("convert packed.h5 --no-record -o bare.h5")
+    assert {tensor.layout for tensor in fmtcli.inspect_file("bare.h5").tensors} == {None}
+
+
 def test_short_ranks_move_only_with_a_reshape_type(cli):
     np.save("bias.npy", counting((17,)))
     cli.refuses("convert bias.npy --from NCHW --to NC1HWC0", saying="--reshape-type")
+    cli.refuses("convert bias.npy --from ND --to NCHW", saying="--reshape-type")
     cli("convert bias.npy --from NCHW --to NC1HWC0 --reshape-type C -o p.npy")
     assert_same(np.load("p.npy"), oracle.pack(counting((1, 17, 1, 1)), "NCHW", "NC1HWC0"))
     cli("convert p.npy --to origin -o back.npy")
@@ -267,6 +321,14 @@ def test_the_first_rule_that_matches_decides(cli, text):
         assert_same(out["conv.weight"], MODEL["conv.weight"])
 
 
+def test_rules_that_do_less_than_they_seem_to(cli):
+    rule = '[[rule]]\nmatch = "{}"\nfrom = "NCHW"\nto = "FZ"\n'
+    Path("rules.toml").write_text(rule.format("*.weight") + rule.format("dw.*"))
+    np.savez("m.npz", **{name: np.ones(array.shape, "f4") for name, array in MODEL.items()})
+    warnings = cli("convert m.npz --rules rules.toml --cast fp16 -q").err
+    assert "'fc.weight': it does not fit its rule" in warnings and "an earlier rule" in warnings
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -335,6 +397,17 @@ def test_add_to_an_unrecorded_file_and_its_refusals(cli):
     assert np.load("sum.npy").tolist() == [[120], [3]]
     cli.refuses("convert a.npy --perm 1,0 -o sum.npy --add-to", saying="overflow")
     cli.refuses("convert a.npy --perm 1,0 -o absent.npy --add-to", saying="existing file")
+
+
+def test_add_to_matches_names_and_types(cli):
+    np.save("a.npy", counting((2, 3), "f2"))
+    np.save("sum.npy", counting((2, 3)).astype(ml_dtypes.bfloat16))
+    cli.refuses("convert a.npy -o sum.npy --add-to", saying="is not float16")
+    assert "added to" in cli("convert a.npy -o sum.npy --add-to --cast bf16").err
+    assert np.load("sum.npy").view(ml_dtypes.bfloat16).astype(int).tolist() == [[2, 4, 6], [8, 10, 12]]
+    np.savez("a.npz", a=A)
+    np.savez("b.npz", b=A)
+    cli.refuses("convert a.npz -o b.npz --add-to", saying="no tensor 'a'")
 
 
 def test_add_to_leaves_the_other_tensors_alone(cli):

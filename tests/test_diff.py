@@ -68,6 +68,7 @@ def test_mismatches_are_counted_and_located_across_windows(cli):
         (np.float32([1, 2]), np.int8([1, 2]), "", None, 1),
         (np.float32([1, 2]), np.int8([1, 2]), "--atol 0", 0, 0),
         (np.int64([2**62 + 1]), np.int64([2**62]), "--atol 0", 1, 1),
+        (np.int64([2**53 + 1]), np.float64([2**53]), "--atol 0", 1, 1),
         (np.int8([-128]), np.int8([127]), "--atol 254", 1, 1),
         (np.float32([1.001]), np.array([1], ml_dtypes.bfloat16), "--dtype bf16 --rtol 0.01", 0, 0),
         (np.zeros((2, 3)), np.zeros((2, 4)), "", None, 1),
@@ -124,6 +125,7 @@ def test_a_golden_against_one_entry_of_a_dump(cli):
         ),
         (MATRIX, MATRIX.T, "", "as ND, with the last two axes swapped"),
         (MATRIX, MATRIX, "--b-layout NZ", "as ND, not packed at all"),
+        (MATRIX[:, :32], MATRIX[:, :32], "--b-layout NZ", "as ND, not packed at all"),  # which is also NZ with C0=32
         (WEIGHT, WEIGHT, "--a-layout NCHW --b-layout 5HD", "as NCHW, not packed at all"),
         (WEIGHT, WEIGHT.transpose(0, 2, 3, 1), "--a-layout NCHW --b-layout NCHW", "as NHWC"),
         (
@@ -162,3 +164,36 @@ def test_a_reading_that_only_nearly_matches_is_not_named():
     stored.tofile("b.bin")
     (found,) = fmtcli.diff_files("a.npy", "b.bin", b_layout="NZ").tensors
     assert found.mismatches > 3000 and found.hint is None
+
+
+def test_a_transposition_is_undone_only_for_a_side_that_says_nothing(cli):
+    square = counting((32, 32))
+    np.save("w.npy", square)
+    np.save("golden.npy", square.T)
+    cli("convert w.npy --perm 1,0 --from ND --to NZ -o turned.npy")
+    cli("convert w.npy --from ND --to NZ -o straight.npy")
+    assert not cli("diff -q golden.npy turned.npy").err
+    assert "before its conversions" in cli("diff -q w.npy turned.npy").err
+    cli("diff golden.npy turned.npy --a-layout ND")
+    for other in ("w.npy --a-layout ND", "straight.npy"):
+        assert "last two axes swapped" in cli(f"diff {other} turned.npy", status=1).out
+
+
+def test_an_excluded_tensor_is_never_compared(cli):
+    np.savez("a.npz", other=A)
+    np.savez("b.npz", w=A)
+    assert only(cli("diff a.npz b.npz --exclude w --json", status=1))["reason"] == "only in A"
+
+
+def test_a_borrowed_dtype_gets_a_note(cli):
+    np.save("a.npy", MATRIX)
+    np.save("b.npy", MATRIX.astype(ml_dtypes.bfloat16))
+    assert "B is taken to be float16" in cli("diff a.npy b.npy", status=1).err
+
+
+def test_a_wrong_rank_or_origin_shape_is_diagnosed(cli):
+    np.save("a.npy", WEIGHT)
+    np.save("b.npy", oracle.pack(WEIGHT, "NCHW", "NC1HWC0"))
+    line = "diff a.npy b.npy --a-layout NCHW --b-layout"
+    assert "if read as NC1HWC0" in cli(line, "NCHW", status=1).out
+    assert "if read as NC1HWC0 of shape 32,8,2,3" in cli(line, "5HD", "--origin-shape", "32,7,2,3", status=1).out

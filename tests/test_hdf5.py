@@ -99,6 +99,14 @@ def test_keras_kernels_that_are_not_hwio_get_a_warning(cli, name, depthwise, tra
     assert depthwise in warnings and transposed not in warnings
 
 
+def test_depthwise_on_the_wrong_kernels_or_left_off_the_right_ones(cli):
+    line = ("convert --from HWCN --to NCHW -o out.h5 -q --force", FILES / "keras3.weights.h5")
+    assert "'layers/conv2d/vars/0'" in cli(*line, "--depthwise", "keras").err
+    assert not cli(*line, "--depthwise", "keras", "--tensor", "*depthwise*").err
+    Path("rules.toml").write_text('[[rule]]\nmatch = "*depthwise*"\n[[rule]]\nmatch = "*"\nskip = true')
+    assert 'needs depthwise = "keras"' in cli(*line, "--rules", "rules.toml").err
+
+
 def test_optimizer_slots_get_a_warning(cli):
     with h5py.File("m.weights.h5", "w") as file:
         file["layers/conv2d/vars/0"] = file["optimizer/vars/2"] = A

@@ -203,3 +203,9 @@ def test_shape_imports_neither_numpy_nor_h5py():
         subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.splitlines()[-1]
     )
     assert "fmtcli.layouts.table" in modules and not {"numpy", "h5py", "ml_dtypes"} & set(modules)
+
+
+def test_a_picture_takes_the_layout_options(cli):
+    assert "NCHW 32,2,1,2, c0=8, groups=32 is stored as 16,1,16,8" in cli("layouts FZ:32").out
+    assert "c0=32, m0=16" in cli("layouts NZ --dtype int8").out
+    cli.refuses("layouts FZ --groups 100000", saying="fewer groups")

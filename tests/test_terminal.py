@@ -50,22 +50,11 @@ def test_names_survive_json_and_an_ascii_terminal(cli):
 
 
 def test_a_table_fits_80_columns_and_no_color_means_no_colour():
-    line = (
-        "convert",
-        FILES / "keras2_model.h5",
-        "--from",
-        "HWCN",
-        "--to",
-        "FZ",
-        "--tensor",
-        "*/conv/*",
-        "-o",
-        "o.h5",
-        "--force",
-    )
+    line = ("convert", FILES / "keras2_model.h5", "--from=HWCN", "--to=FZ", "--tensor=*/conv/*", "-fo", "o.h5")
     coloured, plain = in_terminal(*line), in_terminal(*line, NO_COLOR="1")
     assert "\x1b[36m" in coloured and "\x1b[36m" not in plain
     assert max(map(len, STYLES.sub("", plain).splitlines())) <= 80
+    assert max(map(len, STYLES.sub("", in_terminal("inspect", "o.h5")).splitlines())) <= 80
 
 
 def test_long_work_shows_a_bar_only_on_a_terminal():

@@ -78,7 +78,7 @@ def inspect_file(
 ) -> InspectResult:
     """What `fmtcli inspect` does. With `check_padding`, the verdict is the result's `padding_is_zero`."""
     return inspection.inspect(
-        os.fspath(input),
+        os.fsdecode(input),
         parse_options(**tensor_options(locals())),
         NameFilter.of(locals()),
         check_padding=check_padding,
@@ -114,4 +114,4 @@ def diff_files(
     threads: int | None = None,
 ) -> DiffResult:
     """What `fmtcli diff` does. A difference is no error: the verdict is the result's `equal`."""
-    return Comparison.of(locals()).run(os.fspath(a), os.fspath(b))
+    return Comparison.of(locals()).run(os.fsdecode(a), os.fsdecode(b))

@@ -35,9 +35,10 @@ def _operand(role: str) -> options.Decorator:
 @options.layout_option("--origin", help="The plain layout in which those two shapes are written.")
 @options.layout_option("--to", "--dst", "dst", help="The result's layout. Default: the input's.")
 @options.tensor
+@options.ignore_record
 @options.writing
 @options.printing
-def command(as_json: bool, quiet: bool, **given: Any) -> None:
+def command(as_json: bool, quiet: bool, ignore_record: bool, **given: Any) -> None:
     """Compute a reference convolution, as a golden output.
 
     `layer` is the 2-D or 3-D convolution of the frameworks, and runs directly on a packed weight. `valid` is the true
@@ -56,7 +57,9 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
 
     outcome.refuse_json_beside_data(as_json, given["input"], given["output"])
     data, weight = (
-        OperandRequest(role, given[role], *(given[f"{role}_{what}"] for what in ("layout", "shape", "tensor")))
+        OperandRequest(
+            role, given[role], given[f"{role}_layout"], given[f"{role}_shape"], given[f"{role}_tensor"], ignore_record
+        )
         for role in _ROLES
     )
     settings = {

@@ -54,7 +54,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
     if as_json:
         terminal.result_json(result)
     else:
-        terminal.result(*terminal.columns(terminal.without_empty_columns([_HEADING, *map(_row, tensors)])))
+        terminal.result_table([_HEADING, *map(_row, tensors)])
         terminal.result(
             *(
                 f"{terminal.printable(each.name)}: padding is not zero in {counted(each.nonzero_padding, 'place')}, "
@@ -67,7 +67,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         known, total = sum(each.layout is not None for each in tensors), sum(each.bytes for each in tensors)
         padding = sum(each.padding_bytes or 0 for each in tensors)
         rows = [(result.container, f"{counted(len(tensors), 'tensor')}, {known or 'none'} with a known layout")]
-        rows.append(("size", wording.size_and_padding(total, padding) if padding else f"{total:,} bytes"))
+        rows.append(("size", wording.size_and_padding(total, padding or None)))
         summary.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return terminal.DIFFERENT if result.padding_is_zero is False else 0

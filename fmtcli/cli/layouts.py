@@ -7,15 +7,14 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
-from fmtcli.dtypes import DTYPES
 from fmtcli.layouts import formulas
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.names import Spec, parse_layout, parse_origin
-from fmtcli.layouts.packing import bind
-from fmtcli.layouts.picture import PADDING, draw
+from fmtcli.layouts.names import Spec, parse_layout
+from fmtcli.layouts.options import Options, parse_options
+from fmtcli.layouts.picture import PADDING, draw, example_packing
 from fmtcli.layouts.sizes import show
 from fmtcli.layouts.table import LAYOUTS, PACKED, PLAIN
-from fmtcli.layouts.tiling import choose_tiles, unused_options
+from fmtcli.layouts.tiling import unused_options
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
@@ -50,37 +49,37 @@ def _listing(width: int) -> list[str]:
     return [*lines, "", "Which pairs convert", *(line for pair in pairs for line in _wrapped(pair, width, "  "))]
 
 
-def _picture(spec: Spec, width: int) -> list[str]:
+def _picture(spec: Spec, given: Options, width: int) -> list[str]:
     layout, example = spec.layout, spec.layout.example
     if example is None:
         return _wrapped(f"There is no picture, as {layout.shape_only}.", width)
-    unused_options(spec.parameters, None, layout)
-    given = spec.parameters.over(example.parameters.only(*(["m0"] if layout.fixed_c0 else example.parameters.given())))
-    parameters = choose_tiles(layout, given, DTYPES["float16"], None).parameters
-    packing = bind(layout, parse_origin(example.origin), example.shape, parameters)
-    packing.require_placement()
+    packing = example_packing(layout, example, spec.parameters.joined(given.parameters, "the layout"), given)
     used = "".join(f", {name}={value}" for name, value in packing.parameters.given().items())
     caption = (
-        f"{example.origin} {show(example.shape)}{used} is stored as {show(packing.shape)}. Its elements are numbered "
-        f"from 1, and '{PADDING}' is padding. Memory runs along each row, then down, then to the next tile."
+        f"{example.origin} {show(packing.origin_shape)}{used} is stored as {show(packing.shape)}. Its elements are "
+        f"numbered from 1, and '{PADDING}' is padding. Memory runs along each row, then down, then to the next tile."
     )
     return [*_wrapped(caption, width), "", *draw(packing, width)]
 
 
-def _page(spec: Spec, width: int) -> list[str]:
+def _page(spec: Spec, given: Options, width: int) -> list[str]:
     layout = spec.layout
     placement = layout.placement
     details = [*_details(layout), *(f"where {line}" for line in placement.definitions)]
     details += [f"element [{formulas.index_formula(layout)}]", *(f"where {line}" for line in placement.index_formulas)]
     lines = _wrapped(f"{_title(layout)}: {layout.use}", width)
-    return [*lines, *(line for detail in details for line in _wrapped(detail, width, "  ")), "", *_picture(spec, width)]
+    lines += (line for detail in details for line in _wrapped(detail, width, "  "))
+    return [*lines, "", *_picture(spec, given, width)]
 
 
 @click.command("layouts")
 @click.argument("layout", required=False, shell_complete=options.completing())
+@options.tensor
 @options.printing
-def command(layout: str | None, as_json: bool, **_: Any) -> None:
+def command(layout: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """List the layouts, or draw one.
+
+    A picture has small tiles, unless options say otherwise.
 
     \b
     Examples:
@@ -89,8 +88,11 @@ def command(layout: str | None, as_json: bool, **_: Any) -> None:
       fmtcli layouts FRACTAL_Z:groups=2
     """
     spec = None if layout is None else parse_layout(layout)
+    chosen = parse_options(**given)
+    notes = unused_options(chosen.parameters, chosen.soc, spec.layout) if spec else ()
     width = min(max(shutil.get_terminal_size().columns, 40), 120)
     if as_json:
         terminal.result_json({"layouts": [formulas.describe(each) for each in ([spec.layout] if spec else LAYOUTS)]})
     else:
-        terminal.result(*(_page(spec, width) if spec else _listing(width)))
+        terminal.result(*(_page(spec, chosen, width) if spec else _listing(width)))
+    terminal.remarks(notes, quiet=quiet)

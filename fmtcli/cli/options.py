@@ -71,10 +71,11 @@ stored = together(
     click.option("--shape", metavar="DIMS", help="The shape as stored, for raw input."),
     click.option("--input-container", metavar="KIND", help="Read the input as this, whatever its content suggests."),
 )
+ignore_record = flag("--ignore-record", help="Believe the options, not the layout records.")
 reading = together(
     click.option("--tensor", multiple=True, metavar="GLOB", help="Only these tensors. May be repeated."),
     click.option("--exclude", multiple=True, metavar="GLOB", help="Not these tensors. May be repeated."),
-    flag("--ignore-record", help="Believe the options, not the layout records."),
+    ignore_record,
     click.option("--threads", type=int, metavar="N", help="Default: the usable cores."),
 )
 perm = click.option("--perm", metavar="P", help="Permute the axes, as in 0,2,3,1 or `reverse`.")

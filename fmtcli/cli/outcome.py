@@ -81,9 +81,11 @@ def _summarise(result: ConvertResult) -> None:
     if len(result.tensors) > 1 and converted and not result.dry_run:
         summary.table(_table(converted))
     rows = _one(result.tensors[0]) if len(result.tensors) == 1 else _totals(result, converted)
-    rows.append(("size", wording.size_and_padding(result.bytes, sum(each.padding_bytes for each in converted))))
+    padding = sum(each.padding_bytes for each in converted) if converted else None
+    rows.append(("size", wording.size_and_padding(result.bytes, padding)))
     name = "stdout" if result.output == STANDARD_STREAM else result.output
-    rows.append(("would write" if result.dry_run else "wrote", name + (", verified" if result.verified else "")))
+    done, planned = ("added to", "would add to") if result.added else ("wrote", "would write")
+    rows.append((planned if result.dry_run else done, name + (", verified" if result.verified else "")))
     summary.facts(rows)
 
 
@@ -92,7 +94,7 @@ def show_result(result: ConvertResult, *, as_json: bool, quiet: bool) -> None:
         terminal.result_json(result, renames=True)
     elif result.dry_run:
         rows = [_HEADING, *(_row(tensor, tensor.name) for tensor in result.tensors)]
-        terminal.result(*terminal.columns(terminal.without_empty_columns(rows)))
+        terminal.result_table(rows)
     if not (quiet or as_json):
         _summarise(result)
     terminal.remarks(result.notes, result.warnings, quiet=quiet)

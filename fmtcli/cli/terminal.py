@@ -81,6 +81,18 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def result_table(rows: Sequence[Sequence[str]]) -> None:
+    """A heading and a row for each name. On a terminal too narrow for them, each name gets a line to itself."""
+    import shutil
+
+    rows = without_empty_columns(rows)
+    lines = columns(rows)
+    if sys.stdout.isatty() and max(map(_width, lines)) > shutil.get_terminal_size().columns:
+        details = columns([("", *row[1:]) for row in rows])
+        lines = [line for row, detail in zip(rows, details) for line in (printable(row[0]), detail)]
+    result(*lines)
+
+
 def size(count: int) -> str:
     """
     >>> size(960), size(27648), size(5 * 2**30)

@@ -10,6 +10,8 @@ def groups(count: int | None, enlarge: int | None, merged: int | None, blocks: i
     return f"{count}; enlarge factor {enlarge}, {counted(merged, 'merged group')}, {counted(blocks, 'channel block')}"
 
 
-def size_and_padding(total: int, padding: int) -> str:
-    waste = f"of which {padding:,} ({terminal.share(padding, total)}) are padding" if padding else "no padding"
-    return f"{total:,} bytes" + (f" ({terminal.size(total)})" if total >= 2**20 else "") + f", {waste}"
+def size_and_padding(total: int, padding: int | None) -> str:
+    size = f"{total:,} bytes" + (f" ({terminal.size(total)})" if total >= 2**20 else "")
+    if padding:
+        return f"{size}, of which {padding:,} ({terminal.share(padding, total)}) are padding"
+    return size if padding is None else f"{size}, no padding"

@@ -80,7 +80,7 @@ def cast(values: Array, target: DType) -> Bytes:
             lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
             if not lost.any():
                 return result.view(np.uint8)
-    raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a wider type")
+    raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a type that holds it")
 
 
 def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:

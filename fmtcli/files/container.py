@@ -15,6 +15,11 @@ from fmtcli.files.records import Record
 from fmtcli.layouts.sizes import Shape
 from fmtcli.limits import MAX_TENSORS
 
+# The roles that a tensor may have.
+DEPTHWISE = 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"'
+TRANSPOSED = "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N"
+OPTIMIZER = "an optimizer slot, not a weight"
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -45,6 +50,9 @@ class Tensor:
     def has_unicode_name(self) -> bool:
         """Whether the name can be written as UTF-8. One taken from a file's name may not."""
         return not any("\ud800" <= character <= "\udfff" for character in self.name)
+
+    def without_record(self) -> Tensor:
+        return replace(self, record=None, record_fault=None)
 
     def described_as(self, dtype: DType, shape: Shape) -> Tensor | None:
         """The tensor as a record describes it, or None if the header disagrees."""

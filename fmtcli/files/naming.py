@@ -71,7 +71,7 @@ def output_container(output: str, path: str, found: str) -> str:
     if same == "sharded" or (found != "dump" and os.path.splitext(output)[1] == os.path.splitext(path)[1]):
         return same
     if os.path.isdir(output):
-        raise FmtError(f"{output} is a folder; name a file in it, or add --container sharded")
+        raise FmtError(f"{output} is a folder; name a file in it, or add --container sharded for a checkpoint")
     raise FmtError(f"cannot tell the container of {output}; end it in {', '.join(BY_EXTENSION)}, or give --container")
 
 

@@ -152,15 +152,15 @@ def shard_template(template: Source, shard: str) -> Source:
     )
 
 
-def index_for(shards: dict[str, list[Tensor]], template: Source) -> tuple[str, bytes] | None:
-    """The name and text of the new index, unless the checkpoint was a single file without one."""
-    name, index = (
-        (template.index_name, template.index) if isinstance(template, Checkpoint) else ("model" + INDEX_SUFFIX, {})
-    )
-    if name is None:
-        return None
+def new_index_name(template: Source) -> str | None:
+    """The name of the new index. A checkpoint that was a single file without one gets none."""
+    return template.index_name if isinstance(template, Checkpoint) else "model" + INDEX_SUFFIX
+
+
+def index_text(shards: dict[str, list[Tensor]], template: Source) -> bytes:
+    index = template.index if isinstance(template, Checkpoint) else {}
     shard_of = {tensor.name: shard for shard, tensors in shards.items() for tensor in tensors}
     in_order = {name: shard_of[name] for name in (*index.get("weight_map", ()), *shard_of) if name in shard_of}
     total = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors)
     index = {**index, "metadata": {**(index.get("metadata") or {}), "total_size": total}, "weight_map": in_order}
-    return name, json.dumps(index, indent=2).encode() + b"\n"
+    return json.dumps(index, indent=2).encode() + b"\n"

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from fmtcli.engine.values import require_values
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, some_of
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.naming import HOLD_ONE_TENSOR
 from fmtcli.jobs.plan import Item, Plan, about_tensor
-from fmtcli.jobs.reading import require_sound_record
+from fmtcli.jobs.reading import require_readable, require_sound_record
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.sizes import show
+from fmtcli.layouts.table import ND
 
 
 def _identity(packing: Packing) -> tuple[object, ...]:
@@ -23,16 +24,16 @@ def _described(packing: Packing) -> str:
     return f"{packing.layout.name} (of {packing.origin.name} {show(packing.origin_shape)}{used})"
 
 
-def _onto(item: Item, there: Tensor, ignore_record: bool) -> tuple[Item, Tensor]:
+def _onto(item: Item, there: Tensor, plan: Plan) -> tuple[Item, Tensor]:
     new = item.after
     require_values(new.dtype, "--add-to")
     if new.dtype.kind == "bool":
         raise FmtError("--add-to cannot add bool values")
-    if ignore_record:
-        there = replace(there, record=None, record_fault=None)
-    require_sound_record(there)
-    if there.unreadable:
-        raise FmtError(there.unreadable)
+    if plan.request.ignore_record:
+        there = there.without_record()
+    require_readable(there)
+    if there.dtype.kind == "opaque" and not (there.headerless or new.needs_dtype_name):
+        raise FmtError(f"its {there.dtype.bits}-bit type has no name, so it is not {new.dtype.name}; give --cast")
     described = there.described_as(new.dtype, new.shape)
     if described is None:
         found = f"{there.nbytes:,} bytes" if there.headerless else f"{there.dtype.name} {show(there.shape)}"
@@ -40,6 +41,12 @@ def _onto(item: Item, there: Tensor, ignore_record: bool) -> tuple[Item, Tensor]
     target = item.conversion.target if item.conversion else new.record.packing() if new.record else None
     if there.record and target and _identity(there.record.packing()) != _identity(target):
         raise FmtError(f"it is {_described(there.record.packing())}, so {_described(target)} cannot be added to it")
+    if there.dtype.kind == "opaque":
+        plan.notes.add(new.name, f"the output's bytes are taken to be {new.dtype.name}")
+    if there.record and not target:
+        plan.notes.add(new.name, f"the input has no record, and is taken to be {there.record.layout.name} already")
+    elif target and target.layout is not ND and not there.record:
+        plan.notes.add(new.name, f"the output has no record, and is taken to be {target.layout.name}")
     unchanged_axes = tuple(range(len(new.shape)))
     after = replace(described, record=there.record or new.record, axes_before=unchanged_axes)
     return item._replace(after=after), described
@@ -53,14 +60,18 @@ def add_to(plan: Plan, existing: Source) -> None:
         raise FmtError(f"rewriting {plan.output} would lose {existing.lost[0]}")
     items = [item for item in plan.items if item.conversion] or plan.items
     there = {tensor.name: tensor for tensor in existing.tensors}
-    by_position = len(items) == len(there) == 1 or plan.container in HOLD_ONE_TENSOR
+    # The tensor of a .npy or raw file has no name of its own to match.
+    by_position = plan.container in HOLD_ONE_TENSOR or (plan.source.container in HOLD_ONE_TENSOR and len(there) == 1)
+    if len(items) < len(plan.items):
+        left = [item.before.name for item in plan.items if not item.conversion]
+        plan.notes.general.append(f"not converted, so not added: {some_of(left, 3)}")
     plan.items = []
     for item in items:
         found = existing.tensors[0] if by_position else there.get(item.after.name)
         if found is None:
             raise FmtError(f"{plan.output} has no tensor '{item.after.name}' to add to")
         with about_tensor(existing, found):
-            aimed, there[found.name] = _onto(item, found, plan.request.ignore_record)
+            aimed, there[found.name] = _onto(item, found, plan)
         plan.items.append(aimed)
     existing.tensors = list(there.values())
     added = {item.after.name for item in plan.items}

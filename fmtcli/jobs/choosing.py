@@ -1,11 +1,12 @@
 """Which tensors of a file a job is for, and with which options."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError, counted, some_of, suggestion
-from fmtcli.files.container import Tensor
+from fmtcli.files.container import DEPTHWISE, Tensor
 from fmtcli.jobs.rules import Rule, matches
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.sizes import show
@@ -47,6 +48,7 @@ def matching(
 ) -> set[str]:
     """The names of the tensors that any pattern matches. One that is some tensor's name is no glob."""
     by_name = {name: tensor.name for tensor in tensors for name in names_of(tensor)} if patterns else {}
+    by_name |= {tensor.name: tensor.name for tensor in tensors}  # a real "/a" comes before the other spelling of "a"
     found: set[str] = set()
     for pattern in patterns:
         if pattern in by_name:
@@ -97,8 +99,12 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
             fits = len(tensor.shape) == 4 if options.dst.layout.names_axes else len(tensor.shape) >= 2
             return None if fits else f"a rank that fits {options.dst.layout.name}"
         return None
-    is_like = options.cast is None or tensor.dtype.is_integer == options.cast.is_integer
-    return None if is_like and tensor.dtype.kind != "bool" else "the same kind of type as --cast"
+    return None if options.cast is None or _is_like(tensor.dtype, options.cast) else "the same kind of type as --cast"
+
+
+def _is_like(dtype: DType, cast: DType) -> bool:
+    kinds = {dtype.kind, cast.kind}
+    return kinds <= {"int", "uint"} or kinds <= {"float", "opaque"} or kinds == {"complex"}
 
 
 def choose(
@@ -108,52 +114,73 @@ def choose(
     chosen: dict[str, Options] = {}
     lacks: dict[str, str] = {}
     by_rule: dict[Rule | None, list[Tensor]] = {}
-    for tensor in names.apply(tensors, warnings):
-        known_as = names_of(tensor)
-        rule = next((rule for rule in rules if any(matches(known_as, each) for each in rule.patterns)), None)
+    uncast = []
+    candidates = names.apply(tensors, warnings)
+    for tensor in candidates:
+        rule = next((rule for rule in rules if _takes(rule, tensor)), None)
         own = rule.options if rule else options if options.changes_tensors or not rules else None
         taken = by_rule.setdefault(rule, [])
         if own is None:
             continue
-        in_full = any(name in known_as for name in (*names.wanted, *(rule.patterns if rule else ())))
         lack = misfit(tensor, own) if own.changes_tensors and len(tensors) > 1 else None
-        if lack and in_full:
-            raise FmtError(f"tensor '{tensor.name}' ({tensor.dtype.name} {show(tensor.shape)}) does not have {lack}")
-        if lack:
-            lacks[tensor.name] = lack
-        else:
+        if lack is None:
             chosen[tensor.name] = own
             taken.append(tensor)
+            continue
+        if any(name in names_of(tensor) for name in (*names.wanted, *(rule.patterns if rule else ()))):
+            raise FmtError(f"tensor '{tensor.name}' ({tensor.dtype.name} {show(tensor.shape)}) does not have {lack}")
+        lacks[tensor.name] = lack
+        if rule and options.cast and tensor.dtype != options.cast and _is_like(tensor.dtype, options.cast):
+            uncast.append(tensor.name)
     if not chosen and (options.changes_tensors or rules or names.wanted):
-        raise FmtError(f"nothing to convert: {_why_none(lacks)}")
-    for rule in rules:
-        if rule not in by_rule:
-            warnings.append(f"{rule} matches nothing")
-        elif rule.options and not by_rule[rule]:
-            warnings.append(f"{rule} converts nothing: the ranks of the tensors that it matches do not fit")
+        raise FmtError(f"nothing to convert: {_why_none(lacks, bool(rules and candidates))}")
+    if uncast:
+        warnings.append(f"{some_of(uncast, 3)}: it does not fit its rule, so it is copied and not cast")
+    warnings += _idle_rule_warnings(rules, by_rule, candidates)
     for rule, taken in by_rule.items():
         if taken:
             warnings += _role_warnings(taken, chosen[taken[0].name], is_aimed=rule is not None)
     return chosen
 
 
-def _why_none(lacks: dict[str, str]) -> str:
+def _takes(rule: Rule, tensor: Tensor) -> bool:
+    known_as = names_of(tensor)
+    return any(matches(known_as, pattern) for pattern in rule.patterns)
+
+
+def _why_none(lacks: dict[str, str], is_by_rules: bool) -> str:
     if not lacks:
-        return "no tensor is chosen; `fmtcli inspect` lists their names"
+        return f"no tensor is chosen{' by the rules' if is_by_rules else ''}; `fmtcli inspect` lists their names"
     lack = Counter(lacks.values()).most_common(1)[0][0]
     return f"none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
 
 
-def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> list[str]:
+def _idle_rule_warnings(
+    rules: Sequence[Rule], by_rule: dict[Rule | None, list[Tensor]], tensors: list[Tensor]
+) -> Iterator[str]:
+    for rule in rules:
+        if rule not in by_rule:
+            is_hidden = any(_takes(rule, tensor) for tensor in tensors)
+            yield f"{rule} matches nothing" + (" that an earlier rule has not taken" if is_hidden else "")
+        elif rule.options and not by_rule[rule]:
+            yield f"{rule} converts nothing: the tensors that no earlier rule has taken do not fit it"
+
+
+def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Iterator[str]:
     """Rank does not identify a layout. A rule has dealt with a special kernel if it takes only that kind."""
     roles: dict[str | None, list[str]] = {}
     for tensor in taken:
         roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)
-    is_dealt_with = len(roles) == 1 and (is_aimed or options.depthwise)
-    if is_dealt_with or not (options.dst or options.perm is not None):
-        return []
-    return [
-        f"{some_of(names, 3)}: this is {role}; give it a rule of its own, or --exclude it"
-        for role, names in roles.items()
-        if role and not (options.depthwise and "depthwise" in role)
-    ]
+    if not (options.dst or options.perm is not None):
+        return
+    reads_as_usual = options.perm is None and options.src is not None and options.src.layout.name.endswith("HWCN")
+    for role, names in roles.items():
+        if role is None:
+            is_mistaken = bool(options.depthwise) and DEPTHWISE in roles
+        elif role == DEPTHWISE and (options.depthwise or reads_as_usual):
+            is_mistaken = not options.depthwise
+        else:
+            is_mistaken = not (is_aimed and len(roles) == 1)
+        if is_mistaken:
+            what = role or "no depthwise kernel"
+            yield f"{some_of(names, 3)}: this is {what}; give it a rule of its own, or --exclude it"

@@ -60,6 +60,17 @@ def _integer_distance(a: Array, b: Array) -> Array:
     return np.abs((high[0] - high[1]) * 2**32 + (low[0] - low[1]))
 
 
+def _distance(a: Array, b: Array) -> Array:
+    """0 between NaNs, and infinite only where a side is not finite."""
+    has_long_integers = any(each.dtype.kind in "iu" and each.itemsize == 8 for each in (a, b))
+    wide = np.result_type(a, b, np.longdouble if has_long_integers else np.float64)
+    a, b = a.astype(wide), b.astype(wide)
+    error: Array = np.minimum(np.abs(a - b), np.finfo(np.float64).max).astype(np.float64, copy=False)
+    error[~(np.isfinite(a) & np.isfinite(b))] = np.inf
+    error[(a == b) | (np.isnan(a) & np.isnan(b))] = 0.0
+    return error
+
+
 class Judge(NamedTuple):
     a_dtype: DType
     b_dtype: DType
@@ -75,12 +86,8 @@ class Judge(NamedTuple):
             a, b = (each.view(f"V{self.a_dtype.itemsize}")[positions].view(np.uint8) for each in (a, b))
         x, y = values.values_of(a, self.a_dtype), values.values_of(b, self.b_dtype)
         with np.errstate(all="ignore"):
-            if self.a_dtype.is_integer and self.b_dtype.is_integer:
-                error = _integer_distance(x, y)
-            else:
-                x, y = (each.astype(np.result_type(x, y, np.float64)) for each in (x, y))
-                error = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0.0, np.abs(x - y))
-                error[np.isnan(error)] = np.inf
+            are_integers = self.a_dtype.is_integer and self.b_dtype.is_integer
+            error = _integer_distance(x, y) if are_integers else _distance(x, y)
             size = np.abs(y.astype(np.result_type(y, np.float64)))
             wrong = np.arange(error.size)
             if self.tolerance:

@@ -146,36 +146,48 @@ def _refuse_other_modes_options(request: ConvRequest) -> None:
             raise FmtError(f"--{name} has no part in --mode {request.mode}; leave it out")
 
 
-def _written(request: ConvRequest, result: Array, data: Operand, inputs: list[Source]) -> ConvertResult:
+def _result_options(request: ConvRequest, operands: list[Operand]) -> dict[str, Any]:
+    """The result has the input's layout and C0, unless the user gives others."""
+    data, packing = operands[0], operands[0].reading.packing
+    options = {name: request.options.get(name) for name in ("cast", "dst", "c0", "m0", "soc")}
+    if options["dst"] is None and not data.is_labelled:
+        return options
+    options["src"] = data.letters if request.mode == "layer" else packing.origin.name
+    options["dst"] = options["dst"] or packing.layout.name
+    dst = parse_options(dst=options["dst"]).dst
+    takes_c0 = dst and "c0" in dst.layout.parameters and not (dst.layout.fixed_c0 or dst.parameters.c0)
+    if takes_c0 and options["c0"] is None and options["soc"] is None:
+        options["c0"] = packing.parameters.c0
+    if not takes_c0 and any(each.reading.c0_source and not each.tensor.record for each in operands):
+        options.update(c0=None, soc=None)  # they describe an operand
+    return options
+
+
+def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> ConvertResult:
     """Hand the result to `convert`, which casts, packs and publishes it."""
     tensor = Tensor("output", DTYPES[result.dtype.name], result.shape)
     spool = File.spool(tensor.nbytes)
     spool.write(result.astype(result.dtype.newbyteorder("<"), copy=False).tobytes(), 0)
-    stamps = {path: stamp for source in inputs for path, stamp in source.stamps.items()}
+    stamps = {path: stamp for operand in operands for path, stamp in operand.source.stamps.items()}
     source = Source("the result", "npy", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
-    packing, given = data.reading.packing, request.options
-    options = {"cast": given.get("cast")}
-    if given.get("dst") or data.is_labelled:
-        options |= {"src": data.letters if request.mode == "layer" else packing.origin.name}
-        options |= {"dst": given.get("dst") or packing.layout.name}
-        dst = parse_options(dst=options["dst"]).dst
-        if dst and "c0" in dst.layout.parameters and not (dst.layout.fixed_c0 or dst.parameters.c0):
-            options |= {
-                "c0": given.get("c0") or (None if given.get("soc") else packing.parameters.c0),
-                "soc": given.get("soc"),
-            }
+    options = _result_options(request, operands)
     container = request.container or naming.output_container(request.output, "result.npy", "npy")
-    return convert_source(Request("-", request.output, options, container, force=request.force), source)
+    written = convert_source(Request("-", request.output, options, container, force=request.force), source)
+    if options["c0"] and "c0" not in request.options:
+        written = replace(written, tensors=(replace(written.tensors[0], c0_source="the input's"),))
+    return written
 
 
 def convolve(request: ConvRequest) -> ConvertResult:
     _refuse_other_modes_options(request)
     is_layer = request.mode == "layer"
     options = parse_options(**request.options)
-    number = None if is_layer else _number(request.weight.path)
+    number = _number(request.weight.path)
+    if is_layer and number is not None:
+        raise FmtError(f"a number such as {number} is a kernel only for volumes; give --mode, or name a file")
     with ExitStack() as stack, np.errstate(all="ignore"):
         wanted = (request.input,) if number is not None else (request.input, request.weight)
-        sources = [stack.enter_context(open_source(each.path)) for each in wanted]
+        sources = [stack.enter_context(open_source(each.path, None, each.ignore_record)) for each in wanted]
         data, *weights = operands = [
             read_operand(source, each, options, is_layer) for source, each in zip(sources, wanted)
         ]
@@ -184,7 +196,9 @@ def convolve(request: ConvRequest) -> ConvertResult:
             if is_layer
             else _volume(request, data, weights[0] if number is None else number)
         )
-        written = _written(request, result, data, sources)
+        written = _written(request, result, operands)
     notes = tuple(note for operand in operands for note in operand.notes)
     warnings = tuple(warning for operand in operands for warning in operand.reading.warnings)
+    if weights and "groups" in weights[0].reading.packing.layout.parameters and np.isnan(result).any():
+        warnings += ("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups",)
     return replace(written, input=request.input.path, notes=notes + written.notes, warnings=warnings + written.warnings)

@@ -9,7 +9,8 @@ from fmtcli.engine.values import check_cast
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Tensor
 from fmtcli.files.records import History, Record
-from fmtcli.jobs.reading import Reading, read_as
+from fmtcli.jobs.reading import Reading, check_plain_rank, read_as
+from fmtcli.layouts.chips import default_c0
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.mapping import Mapping
 from fmtcli.layouts.names import Spec
@@ -106,6 +107,8 @@ def _in_plain_order(tensor: _Logical, layout: Layout, letters: str | None) -> _L
         tensor = tensor._replace(origin=plain_layout("NCHW" if len(letters) == 4 else "HWCN"))
     if layout is tensor.origin:
         return tensor
+    if tensor.origin is ND:
+        check_plain_rank(layout, tensor.shape, tensor.parameters.reshape_type)
     packing = bind(layout, tensor.origin, tensor.shape, tensor.parameters)
     if ND in (layout, tensor.origin) or not tensor.shape:
         notes = () if layout is ND else (f"ND has no named axes, so it becomes {layout.name} with nothing moved",)
@@ -133,6 +136,11 @@ def _source_options(tensor: Tensor, options: Options) -> Options:
     describing = given.only(*TENSOR_PARAMETERS)
     if tensor.record or (options.src and options.src.parameters.groups):  # only then can the sides' groups differ
         describing = replace(describing, groups=options.parameters.groups)
+    elif options.src and "groups" in options.src.layout.parameters and given.groups != options.parameters.groups:
+        raise FmtError(
+            "only the destination's groups are given; give --groups for both sides, "
+            f"or the source's own as in {options.src.layout.name}:groups=1"
+        )
     return replace(options, parameters=describing, soc=None)
 
 
@@ -158,7 +166,10 @@ def _plan(tensor: Tensor, options: Options) -> Conversion:
         conversion = _rearranged(source, out_dtype, options)
     else:
         record = source.record if tensor.record or options.src else None
-        conversion = Conversion(source, (), source.packing, out_dtype, record, source.c0_source)
+        c0 = source.packing.parameters.c0
+        is_unusual = c0 and out_dtype != source.dtype and (options.soc or c0 != default_c0(out_dtype))
+        notes = (f"C0 stays {c0}; give --to as well to pack it anew for {out_dtype.name}",) if is_unusual else ()
+        conversion = Conversion(source, (), source.packing, out_dtype, record, source.c0_source, notes)
     source.packing.require_placement()
     conversion.target.require_placement()
     return conversion

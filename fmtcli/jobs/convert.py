@@ -12,7 +12,7 @@ from fmtcli.files.opening import open_source
 from fmtcli.files.output import Output
 from fmtcli.jobs.plan import Plan, Request, make_plan
 from fmtcli.jobs.report import ConvertResult, report
-from fmtcli.jobs.staging import stage
+from fmtcli.jobs.staging import refuse_leftover_weights, stage
 from fmtcli.jobs.writing import Advance, Writer
 from fmtcli.layouts.steps import connect
 
@@ -37,6 +37,7 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
         size = sum(tensor.nbytes for tensor in writer.outputs(plan.items))
         try:
             output.check(source.stamps, size)
+            refuse_leftover_weights(plan, writer)
         except FmtError as error:
             if not request.dry_run:
                 raise
@@ -46,7 +47,7 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
             writer.syncs = output.sync
             if progress:
                 writer.advance = progress(size * (2 if request.verify else 1))
-            _warn_of_forgotten_groups(plan, writer.threads)
+            _warn_of_data_in_padding(plan, writer.threads)
             stage(plan, writer, output)
             output.publish(writer.check_inputs_unchanged)
     return report(plan)
@@ -63,13 +64,17 @@ def _open_existing(plan: Plan, output: Output, stack: ExitStack) -> Source:
     return existing
 
 
-def _warn_of_forgotten_groups(plan: Plan, threads: int) -> None:
+def _warn_of_data_in_padding(plan: Plan, threads: int) -> None:
+    """Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding."""
     for before, _, conversion in plan.items:
-        if conversion and conversion.source.assumes_ungrouped and conversion.source.packing.padding:
-            packing = conversion.source.packing
-            if nonzero_padding(feed(plan.source.region(before), connect(packing, (), packing)), threads)[0]:
-                plan.warnings.add(
-                    before.name,
-                    "read without groups, its padding is not zero, so weights may have been lost; "
-                    "if it was packed with groups, give --groups",
-                )
+        if conversion is None or before.record or not conversion.source.packing.padding:
+            continue
+        packing = conversion.source.packing
+        if nonzero_padding(feed(plan.source.region(before), connect(packing, (), packing)), threads)[0]:
+            plan.warnings.add(
+                before.name,
+                "read without groups, its padding is not zero, so weights may have been lost; "
+                "if it was packed with groups, give --groups"
+                if conversion.source.assumes_ungrouped
+                else "its padding is not zero, and is not kept; if that is data, check --origin-shape and C0",
+            )

@@ -16,11 +16,13 @@ from fmtcli.jobs.pairing import Side
 from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.layouts.chips import DEFAULT_M0
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.sizes import Shape
+from fmtcli.layouts.sizes import Shape, show
 from fmtcli.layouts.steps import Steps, Transpose, inverse, move, unpacking
 from fmtcli.layouts.table import ND, PACKED, PLAIN
+from fmtcli.layouts.tiling import choose_tiles
 
 _C0S = (16, 32, 8, 4, 2, 64, 128, 256)
 _MOST_GROUPINGS = 64
@@ -112,16 +114,36 @@ def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
 
 @lru_cache(maxsize=64)
 def _candidates(believed: Believed, elements: int) -> list[Candidate]:
-    kinds = (_plain_candidates, _packed_candidates)
-    every = (each for kind in (kinds if believed.layout.is_plain else reversed(kinds)) for each in kind(believed))
+    """Plain orders come first, as a packing whose tile spans a whole axis is only one of them in disguise."""
+    every = itertools.chain(_plain_candidates(believed), _packed_candidates(believed))
     return [each for each in every if math.prod(each.packing.shape) == elements]
 
 
+def _believed(suspect: Side, trusted: Side, steps: Steps | None) -> Believed:
+    layout, options = (suspect.tensor.record or suspect.layout or Spec(ND)).layout, suspect.options
+    if steps is not None:
+        packing = suspect.packing
+        origin = trusted.packing.origin if packing.origin is ND and not steps else packing.origin
+        return Believed(layout, origin, packing.origin_shape, packing.parameters)
+    if suspect.reading:
+        parameters = suspect.packing.parameters
+    else:
+        given = (suspect.layout or Spec(ND)).parameters.over(options.parameters)
+        parameters = choose_tiles(layout, given, suspect.dtype, options.soc).parameters
+    origin = trusted.packing.origin if trusted.packing.origin is not ND else options.origin or ND
+    return Believed(layout, origin, trusted.packing.origin_shape, parameters)
+
+
 def diagnose(
-    suspect: Side, believed: Believed, trusted: Side, steps: Steps, judge: Judge, known_wrong: list[Shape], threads: int
+    suspect: Side, trusted: Side, steps: Steps | None, judge: Judge, known_wrong: list[Shape], threads: int
 ) -> str | None:
-    """`steps` lead from the trusted side's origin to the believed shape, in which `known_wrong` are indices."""
+    """`steps` lead from the trusted side's origin to the suspect's, in which `known_wrong` are indices.
+
+    They are None where the shapes do not fit, and the suspect is then read with the trusted side's shape.
+    """
+    believed, steps = _believed(suspect, trusted, steps), steps or ()
     region, shape = suspect.region, believed.shape
+    stated = suspect.packing.origin_shape if suspect.reading and suspect.is_packed else None
     if not math.prod(shape) or suspect.tensor.nbytes % region.itemsize:
         return None
     flat = region.flattened()
@@ -144,7 +166,8 @@ def diagnose(
         )
         a, b = feeds if suspect.label == "B" else reversed(feeds)
         if compare(a, b, judge, threads).mismatches <= share * math.prod(shape):
-            return f"{suspect.label} equals {trusted.label} if read {candidate.words}"
+            its_shape = "" if stated in (None, shape) or candidate.steps else f" of shape {show(shape)}"
+            return f"{suspect.label} equals {trusted.label} if read {candidate.words}{its_shape}"
         if (comparisons := comparisons + 1) == _MOST_FULL_COMPARISONS:
             break
     return None

@@ -15,9 +15,9 @@ from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import open_source
 from fmtcli.jobs.choosing import NameFilter, misfit
 from fmtcli.jobs.comparing import Judge, Tally, Tolerance, compare, parse_tolerance
-from fmtcli.jobs.diagnosis import Believed, diagnose
+from fmtcli.jobs.diagnosis import diagnose
 from fmtcli.jobs.mismatch_map import MismatchMap
-from fmtcli.jobs.pairing import Side, align, logical_shape, read_both
+from fmtcli.jobs.pairing import Alignment, Side, alignments, logical_shape, read_both
 from fmtcli.jobs.plan import Remarks, about_tensor
 from fmtcli.jobs.sampling import element_at
 from fmtcli.layouts.mapping import identity
@@ -25,8 +25,6 @@ from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.layouts.options import Options, parse_options, tensor_options
 from fmtcli.layouts.sizes import Shape, unravel
 from fmtcli.layouts.steps import Steps, inverse, moved_index, unpacking
-from fmtcli.layouts.table import ND
-from fmtcli.layouts.tiling import choose_tiles
 
 _DIAGNOSED_SHARE = 0.1  # a wrong reading leaves some elements right: with two groups taken for one, half of them
 _MOST_DIAGNOSED = 50  # tensors in a file
@@ -109,19 +107,20 @@ class Comparison:
 
     def _pairs(self, a: Source, b: Source) -> Iterator[tuple[Tensor | None, Tensor | None]]:
         chosen = {tensor.name for tensor in self.names.apply(a.tensors + b.tensors, self.warnings.general)}
-        # A file of one tensor is not filtered, so that --tensor can pick its partner from a file of many.
+        # --tensor spares a file of one tensor, so that it can pick that tensor's partner from a file of many.
+        alone = [source.tensors[0] for source in (a, b) if chosen and len(source.tensors) == 1]
+        spared = NameFilter(excluded=self.names.excluded).apply(alone, [])
         left, right = (
-            {each.name: each for each in source.tensors if each.name in chosen or (chosen and len(source.tensors) == 1)}
-            for source in (a, b)
+            {each.name: each for each in source.tensors if each.name in chosen or each in spared} for source in (a, b)
         )
-        if len(left) == len(right) == 1 and (1 in (len(a.tensors), len(b.tensors))):
+        if len(left) == len(right) == 1 and spared:
             yield next(iter(left.values())), next(iter(right.values()))
         else:
             yield from ((left.get(name), right.get(name)) for name in left | right)
 
     def _side(self, label: str, source: Source, tensor: Tensor, layout: Spec | None, is_alone: bool) -> Side:
         if self.ignore_record:
-            tensor = replace(tensor, record=None, record_fault=None)
+            tensor = tensor.without_record()
         fits = is_alone or not misfit(tensor, replace(self.options, src=layout))
         return Side(label, source, tensor, layout if fits else None)
 
@@ -145,7 +144,11 @@ class Comparison:
         if left.dtype.is_sub_byte or right.dtype.is_sub_byte:
             return self._bytes_alone(name, a, b)
         read_both(a, b, self.options if is_alone or a.layout or b.layout else replace(self.options, origin_shape=None))
+        if self.options.origin_shape is not None and not (a.is_packed or b.is_packed or a.needs_shape or b.needs_shape):
+            self.notes.add(name, "--origin-shape is ignored: both sides have their shapes")
         for side in (a, b):
+            if side.has_unknown_dtype and side.options.dtype and not self.options.dtype:
+                self.notes.add(name, f"{side.label} is taken to be {side.dtype.name} too; --dtype names another type")
             if side.reading:
                 self.notes.add(name, *(f"{side.label}: {note}" for note in side.reading.notes))
                 self.warnings.add(name, *(f"{side.label}: {warning}" for warning in side.reading.warnings))
@@ -167,33 +170,44 @@ class Comparison:
             return TensorDiff(
                 name, False, reason=f"A is {a.dtype.name} and B is {b.dtype.name}; --atol 0 compares their values"
             )
-        for side in (
-            (a, b) if (self.tolerance and "other" not in (a.dtype.kind, b.dtype.kind)) or a.dtype != b.dtype else ()
-        ):
-            with about_tensor(side.source, side.tensor):
-                values.require_values(side.dtype, "a tolerance")
+        if self.tolerance and (a.dtype != b.dtype or a.dtype.kind != "other"):  # text and the like go by their bits
+            for side in (a, b):
+                with about_tensor(side.source, side.tensor):
+                    values.require_values(side.dtype, "a tolerance")
         judge = Judge(a.dtype, b.dtype, self.tolerance)
         if a.misfit or b.misfit:
             suspect, trusted = (b, a) if b.misfit else (a, b)
             hint = self._hint(suspect, trusted, None, judge, []) if trusted.reading else None
             return TensorDiff(name, False, hint=hint, reason=suspect.misfit)
-        aligned = align(a, b)
-        if aligned is None:
-            hint = self._hint(b, a, None, judge, []) or self._hint(a, b, None, judge, [])
-            return TensorDiff(
-                name, False, hint=hint, reason=f"the shapes differ: A is {logical_shape(a)} and B is {logical_shape(b)}"
+        if ways := alignments(a, b):
+            return self._compare(name, a, b, ways, judge)
+        hint = self._hint(b, a, None, judge, []) or self._hint(a, b, None, judge, [])
+        reason = f"the shapes differ: A is {logical_shape(a)} and B is {logical_shape(b)}"
+        return TensorDiff(name, False, hint=hint, reason=reason)
+
+    def _compare(self, name: str, a: Side, b: Side, ways: list[Alignment], judge: Judge) -> TensorDiff:
+        """Of two ways that fit the shapes, the one with fewer mismatches counts."""
+        tried = []
+        for way in ways:
+            where = None
+            if self.maps is not None and math.prod(a.packing.origin_shape) > 1:
+                letters = a.packing.letters or (None if way.steps else b.packing.letters)
+                where = MismatchMap(a.packing.origin_shape, letters, a.packing, b.packing)
+            feeds = feed(a.region, unpacking(a.packing)), feed(b.region, unpacking(b.packing, way.steps))
+            tally = compare(*feeds, judge, stream_threads(self.threads), where)
+            tried.append((tally, way, where))
+            if not tally.mismatches:
+                break
+        tally, way, where = min(tried, key=lambda each: each[0].mismatches)
+        if len(ways) > 1 and way.notes:
+            self.warnings.add(
+                name, f"{way.notes[0]}, though its shape fits as it is too; --a-layout and --b-layout decide"
             )
-        steps, notes = aligned
-        self.notes.add(name, *notes)
-        where = None
-        if self.maps is not None and math.prod(a.packing.origin_shape) > 1:
-            letters = a.packing.letters or (None if steps else b.packing.letters)
-            where = MismatchMap(a.packing.origin_shape, letters, a.packing, b.packing)
-        feeds = feed(a.region, unpacking(a.packing)), feed(b.region, unpacking(b.packing, steps))
-        tally = compare(*feeds, judge, stream_threads(self.threads), where)
+        else:
+            self.notes.add(name, *way.notes)
         if where and self.maps is not None and tally.mismatches:
             self.maps[name] = where
-        return self._result(name, a, b, steps, judge, tally)
+        return self._result(name, a, b, way.steps, judge, tally)
 
     def _result(self, name: str, a: Side, b: Side, steps: Steps, judge: Judge, tally: Tally) -> TensorDiff:
         shape, back = a.packing.origin_shape, inverse(steps, b.packing.origin_shape)
@@ -205,44 +219,28 @@ class Comparison:
             attempts = [(b, a, back, judge, in_b), (a, b, steps, judge, tally.first)]
             for attempt in sorted(attempts, key=lambda attempt: not attempt[0].is_packed):
                 hint = hint or self._hint(*attempt)
-        is_exact = not tally.mismatches and not tally.not_finite and values.has_values(a.dtype)
+        if (
+            not tally.mismatches and not tally.not_finite and values.has_values(a.dtype)
+        ):  # equal bits are not subtracted
+            tally.max_abs_error, tally.max_rel_error = tally.max_abs_error or 0.0, tally.max_rel_error or 0.0
         return TensorDiff(
             name,
             equal,
             tally.mismatches,
             elements,
             tally.first[0] if tally.first else None,
-            tally.max_abs_error or 0.0 if is_exact else tally.max_abs_error,
-            tally.max_rel_error or 0.0 if is_exact else tally.max_rel_error,
+            tally.max_abs_error,
+            tally.max_rel_error,
             tally.not_finite,
             hint,
             first_mismatches=tuple(_mismatch(a, index, b, other) for index, other in zip(tally.first, in_b)),
         )
 
     def _hint(self, suspect: Side, trusted: Side, steps: Steps | None, judge: Judge, wrong: list[Shape]) -> str | None:
-        """`steps` lead from the trusted side's origin to the suspect's, if the two could be aligned."""
         self.diagnosed += 1
         if self.diagnosed > 2 * _MOST_DIAGNOSED:
             return None
-        layout = (suspect.tensor.record or suspect.layout or Spec(ND)).layout
-        if steps is not None:
-            packing = suspect.packing
-            origin = trusted.packing.origin if packing.origin is ND and not steps else packing.origin
-            believed = Believed(layout, origin, packing.origin_shape, packing.parameters)
-        else:
-            given = (
-                suspect.layout.parameters.over(suspect.options.parameters)
-                if suspect.layout
-                else suspect.options.parameters
-            )
-            stated = (
-                suspect.packing.parameters
-                if suspect.reading
-                else choose_tiles(layout, given, suspect.dtype, suspect.options.soc).parameters
-            )
-            origin = trusted.packing.origin if trusted.packing.origin is not ND else suspect.options.origin or ND
-            believed = Believed(layout, origin, trusted.packing.origin_shape, stated)
-        return diagnose(suspect, believed, trusted, steps or (), judge, wrong, stream_threads(self.threads))
+        return diagnose(suspect, trusted, steps, judge, wrong, stream_threads(self.threads))
 
 
 def _shown(element: Bytes, dtype: DType) -> str:

@@ -82,6 +82,25 @@ def _with_padding_checked(
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 
+def _among_others(tensor: Tensor, options: Options) -> Options:
+    """The options describe only the tensors that fit --from. --origin also completes a dump's headers."""
+    if options.src and not misfit(tensor, options):
+        return options
+    return Options(origin=options.origin if tensor.record and not tensor.record.origin else None)
+
+
+def _reading(tensor: Tensor, options: Options, warnings: Remarks, must_succeed: bool) -> Reading | None:
+    """A mere listing goes on past a record that cannot be used."""
+    try:
+        require_sound_record(tensor)
+        return read_as(tensor, options) if tensor.record or options != Options() else None
+    except FmtError as error:
+        if must_succeed:
+            raise
+        warnings.add(tensor.name, tensor.record_fault or str(error))
+        return None
+
+
 def inspect(
     path: str,
     options: Options,
@@ -98,24 +117,11 @@ def inspect(
             tensors = names.apply(source.tensors, warnings.general)
         infos = []
         for stored in tensors:
-            tensor = replace(stored, record=None, record_fault=None) if ignore_record else stored
-            is_described = len(tensors) == 1 or (options.src and not misfit(tensor, options))
-            own = (
-                options
-                if is_described
-                else Options(origin=None if tensor.record and tensor.record.origin else options.origin)
-            )
+            tensor = stored.without_record() if ignore_record else stored
+            own = options if len(tensors) == 1 else _among_others(tensor, options)
             info = _from_header(tensor)
             with about_tensor(source, tensor):
-                try:
-                    require_sound_record(tensor)
-                    reading = read_as(tensor, own) if tensor.record or (is_described and own != Options()) else None
-                except FmtError as error:
-                    if check_padding or own != Options():
-                        raise
-                    reading = None
-                    warnings.add(tensor.name, tensor.record_fault or str(error))
-                if reading:
+                if reading := _reading(tensor, own, warnings, must_succeed=check_padding or own != Options()):
                     info = _from_reading(tensor, reading, is_labelled=bool(tensor.record or own.src))
                     notes.add(tensor.name, *reading.notes)
                     warnings.add(tensor.name, *reading.warnings)

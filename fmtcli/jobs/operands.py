@@ -11,7 +11,7 @@ from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source, Tensor
 from fmtcli.jobs.choosing import NameFilter
 from fmtcli.jobs.plan import about_tensor
-from fmtcli.jobs.reading import Reading, read_as, require_sound_record
+from fmtcli.jobs.reading import Reading, read_as, require_readable
 from fmtcli.layouts.dims import parse_shape
 from fmtcli.layouts.mapping import Mapping, identity
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
@@ -31,6 +31,7 @@ class OperandRequest(NamedTuple):
     layout: object = None
     shape: object = None  # the logical one
     tensor: str | None = None
+    ignore_record: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
         if len(tensors) != 1:
             found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
             raise FmtError(f"it has {found}; name one with --{request.role}-tensor")
-    return tensors[0]
+    return tensors[0].without_record() if request.ignore_record else tensors[0]
 
 
 def _options(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bool) -> Options:
@@ -108,14 +109,14 @@ def _options(tensor: Tensor, request: OperandRequest, given: Options, is_layer: 
 def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:
     tensor = _only_tensor(source, request)
     with about_tensor(source, tensor):
-        require_sound_record(tensor)
-        if tensor.unreadable:
-            raise FmtError(tensor.unreadable)
+        require_readable(tensor)
         reading = read_as(tensor, _options(tensor, request, given, is_layer))
         values.require_values(reading.dtype, "conv")
         if reading.dtype.kind == "complex":
             raise FmtError(f"conv takes real numbers, not {reading.dtype.name}")
         packing, notes = reading.packing, reading.notes
+        if given.dtype not in (None, reading.dtype):
+            notes += (f"--dtype is ignored for the {request.role}, whose file says {reading.dtype.name}",)
         is_labelled = bool(tensor.record or request.layout)
         if is_layer and len(packing.letters or packing.origin_shape) not in _ORDERS:
             raise FmtError(

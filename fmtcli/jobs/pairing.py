@@ -1,5 +1,6 @@
 """Sets two stored tensors side by side: what each one is, and how B's logical axes become A's."""
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,8 +10,7 @@ from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, Tensor
 from fmtcli.jobs.plan import about_tensor
-from fmtcli.jobs.reading import Misfit, Reading, read_as, require_sound_record
-from fmtcli.layouts.layout import Layout
+from fmtcli.jobs.reading import Misfit, Reading, in_order, read_as, require_sound_record
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing
@@ -56,6 +56,10 @@ class Side:
         return described is not None and not described.layout.is_plain
 
     @property
+    def says_nothing(self) -> bool:
+        return not (self.tensor.record or self.layout)
+
+    @property
     def needs_shape(self) -> bool:
         record = self.tensor.record
         return record.origin_shape is None if record else self.is_packed or self.tensor.headerless
@@ -74,36 +78,30 @@ def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
         a.options = Options(dtype=given)  # which reading refuses, with the reason
 
 
-def _read(side: Side, options: Options, other: Side) -> None:
+def _options_for(side: Side, options: Options, other: Side) -> Options:
+    """Those of the command's options that describe this side."""
     own = replace(options, src=side.layout, dtype=side.options.dtype)
     record = side.tensor.record
-    if not side.is_packed:
-        is_ordered_alike = options.origin is None or side.layout is None or options.origin is side.layout.layout
-        shape = options.origin_shape if side.needs_shape or not other.needs_shape else None
-        if side.needs_shape and shape and side.layout and options.origin and not is_ordered_alike:
-            shape = _in_order(shape, options.origin, side.layout.layout)
-        own = replace(own, origin=None if not record or record.origin else options.origin, origin_shape=shape)
-        if not side.needs_shape:
-            own = replace(own, origin_shape=None)
-    elif record and not other.tensor.record and other.is_packed:  # tile sizes are then the other side's
+    lacks_origin = record is not None and record.origin is None
+    if not side.is_packed and not side.needs_shape:
+        own = replace(own, origin=options.origin if lacks_origin else None, origin_shape=None)
+    elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
         own = replace(own, parameters=own.parameters.only(*TENSOR_PARAMETERS))
-    if other.reading and (side.needs_shape or (record and not record.origin)):
+    if other.reading and (side.needs_shape or lacks_origin):
         own = _borrowed(own, side, other.reading)
-    side.options = own
+    return own
+
+
+def _read(side: Side, options: Options, other: Side) -> None:
+    side.options = _options_for(side, options, other)
     with about_tensor(side.source, side.tensor):
         require_sound_record(side.tensor)
-        if side.tensor.unreadable:
-            raise FmtError(side.tensor.unreadable)
+        if side.tensor.headerless and side.options.origin_shape is None:
+            raise FmtError("raw bytes have no shape; give --origin-shape")
         try:
-            side.reading = read_as(side.tensor, own)
+            side.reading = read_as(side.tensor, side.options)
         except Misfit as misfit:
             side.misfit = f"{side.label} does not fit its layout: {misfit}"
-
-
-def _in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
-    if sorted(origin.name) != sorted(wanted.name) or len(shape) != len(origin.takes):
-        return shape
-    return tuple(shape[origin.name.index(letter)] for letter in wanted.name)
 
 
 def _borrowed(options: Options, side: Side, other: Reading) -> Options:
@@ -123,8 +121,8 @@ def _borrowed(options: Options, side: Side, other: Reading) -> Options:
     )
     return replace(
         options,
-        origin=wanted if side.is_packed else None,
-        origin_shape=_in_order(shape, origin, wanted) if options.origin_shape is None else options.origin_shape,
+        origin=wanted if side.is_packed or options.origin_shape is None else options.origin,
+        origin_shape=in_order(shape, origin, wanted) if options.origin_shape is None else options.origin_shape,
         parameters=options.parameters.over(known),
     )
 
@@ -149,16 +147,17 @@ class _Form(NamedTuple):
 
 
 def _forms(side: Side, other: Side) -> list[_Form]:
+    """As it is now and, where that could be meant, as it first was. The likelier comes first."""
     assert side.reading
     packing, first = side.packing, side.reading.history
-    forms = [_Form(packing.letters, packing.origin_shape, ())]
-    if first.steps:
-        letters = first.layout.name if first.layout.names_axes and first.layout.fits_rank(len(first.shape)) else None
-        note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
-        # A plain file that says nothing of itself is most likely what the other side was converted from.
-        is_likely = not other.tensor.record and not other.is_packed and not other.packing.letters
-        forms.insert(0 if is_likely else 1, _Form(letters, first.shape, inverse(first.steps, first.shape), note))
-    return forms
+    now = _Form(packing.letters, packing.origin_shape, ())
+    letters = first.layout.name if first.layout.names_axes and first.layout.fits_rank(len(first.shape)) else None
+    note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
+    before = _Form(letters, first.shape, inverse(first.steps, first.shape), note)
+    if first.steps and other.says_nothing:  # it is most likely what this side was converted from
+        return [before, now]
+    # Without names on the axes, undoing a --perm would hide a transpose that is wrong.
+    return [now, before] if first.steps and letters and other.packing.letters else [now]
 
 
 def _between(b: _Form, a: _Form) -> Steps | None:
@@ -170,14 +169,20 @@ def _between(b: _Form, a: _Form) -> Steps | None:
     return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
 
 
-def align(a: Side, b: Side) -> tuple[Steps, tuple[str, ...]] | None:
-    """The steps from B's origin to A's, with notes, or None if their logical shapes differ."""
-    for a_form in _forms(a, b):
-        for b_form in _forms(b, a):
-            if (steps := _between(b_form, a_form)) is not None:
-                way = b_form.steps + steps + inverse(a_form.steps, a.packing.origin_shape)
-                return simplified(way, b.packing.origin_shape), tuple(filter(None, (a_form.note, b_form.note)))
-    return None
+class Alignment(NamedTuple):
+    steps: Steps  # from B's origin to A's
+    notes: tuple[str, ...]
+
+
+def alignments(a: Side, b: Side) -> list[Alignment]:
+    """The ways in which the logical shapes fit. There can be two only if a side says nothing of its axes."""
+    found: dict[Steps, Alignment] = {}
+    for a_form, b_form in itertools.product(_forms(a, b), _forms(b, a)):
+        if (between := _between(b_form, a_form)) is not None:
+            way = b_form.steps + between + inverse(a_form.steps, a.packing.origin_shape)
+            steps = simplified(way, b.packing.origin_shape)
+            found.setdefault(steps, Alignment(steps, tuple(filter(None, (a_form.note, b_form.note)))))
+    return list(found.values())[: 2 if a.says_nothing or b.says_nothing else 1]
 
 
 def logical_shape(side: Side) -> str:

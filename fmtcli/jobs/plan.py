@@ -5,15 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from fmtcli.dtypes import opaque
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import container_module
 from fmtcli.jobs.choosing import NameFilter, as_patterns, choose, matching
 from fmtcli.jobs.conversion import Conversion, plan_conversion
-from fmtcli.jobs.reading import read_as, require_sound_record
+from fmtcli.jobs.reading import read_as, require_readable, require_sound_record
 from fmtcli.jobs.rules import read_rules
 from fmtcli.layouts.options import Options, parse_options, tensor_options
 
@@ -44,7 +46,7 @@ class Request:
     def of(cls, given: dict[str, Any]) -> "Request":
         """From the arguments of the command, or of `convert_file`."""
         same: dict[str, Any] = {name: given[name] for name in cls.__dataclass_fields__ if name in given}
-        paths = {name: os.fspath(given[name]) for name in ("input", "output", "rules") if given[name] is not None}
+        paths = {name: os.fsdecode(given[name]) for name in ("input", "output", "rules") if given[name] is not None}
         if "" in paths.values():
             raise FmtError("a path is empty; is a shell variable unset?")
         same.update(paths, drop=as_patterns(given["drop"]))
@@ -88,6 +90,12 @@ class Plan:
     notes: Remarks
     warnings: Remarks
 
+    @cached_property
+    def dtype_names_opaque(self) -> bool:
+        """Whether --dtype fits tensors that lack a type. It then leaves those alone that have one."""
+        given = self.options.dtype
+        return given is not None and any(each.dtype == opaque(given.itemsize) for each in self.source.tensors)
+
 
 def about_tensor(source: Source, tensor: Tensor) -> AbstractContextManager[None]:
     return about(
@@ -97,10 +105,8 @@ def about_tensor(source: Source, tensor: Tensor) -> AbstractContextManager[None]
 
 def _converted(tensor: Tensor, options: Options, plan: Plan) -> Item:
     if plan.request.ignore_record:
-        tensor = replace(tensor, record=None, record_fault=None)
-    require_sound_record(tensor)
-    if tensor.unreadable:
-        raise FmtError(tensor.unreadable)
+        tensor = tensor.without_record()
+    require_readable(tensor)
     conversion = plan_conversion(tensor, options)
     source, target = conversion.source, conversion.target
     if source.dtype.is_sub_byte and options.changes_tensors:
@@ -110,6 +116,8 @@ def _converted(tensor: Tensor, options: Options, plan: Plan) -> Item:
         )
     plan.notes.add(tensor.name, *source.notes, *conversion.notes)
     plan.warnings.add(tensor.name, *source.warnings)
+    if source.dtype.is_integer and not conversion.out_dtype.is_integer and len(plan.source.tensors) > 1:
+        plan.warnings.add(tensor.name, f"--cast turns its {source.dtype.name} values into floats; --exclude spares it")
     before = source.applied_to(tensor)
     is_unchanged = not conversion.steps and target.is_as_is and source.packing.is_as_is and not conversion.casts
     after = replace(
@@ -131,7 +139,7 @@ def _copied(tensor: Tensor, plan: Plan) -> Item:
         require_sound_record(tensor)
     if options.dtype and tensor.dtype.kind == "opaque" and tensor.dtype.bits == options.dtype.bits:
         tensor = replace(tensor, dtype=options.dtype)
-    record = tensor.record
+    record = None if plan.request.no_record else tensor.record
     if record and record.history is None:  # a dump's header, which becomes a record only if it is complete
         try:
             record = read_as(tensor, Options(origin=None if record.origin else options.origin)).record
@@ -144,7 +152,12 @@ def _copied(tensor: Tensor, plan: Plan) -> Item:
 def _item(tensor: Tensor, own: Options | None, plan: Plan) -> Item:
     """`own` are the tensor's options, if it is chosen."""
     with about_tensor(plan.source, tensor):
-        is_described = len(plan.source.tensors) == 1 and (tensor.headerless or plan.options != Options())
+        if len(plan.source.tensors) == 1:
+            is_described = tensor.headerless or plan.options != Options()
+        else:
+            if own and own.dtype == plan.options.dtype and plan.dtype_names_opaque and tensor.dtype.kind != "opaque":
+                own = replace(own, dtype=None)
+            is_described = bool(own and own.dtype and own.dtype.bits == tensor.dtype.bits and tensor.dtype.is_integer)
         if own and (own.changes_tensors or is_described):
             return _converted(tensor, own, plan)
         if tensor.dtype.is_sub_byte and plan.options.changes_tensors:
@@ -180,12 +193,13 @@ def _refuse_what_cannot_be_held(plan: Plan) -> None:
         (tensor, cause), names = objections[0], list(dict.fromkeys(tensor.name for tensor, _ in objections))
         others = f" (nor {some_of(names[1:])})" if names[1:] else ""
         mend = "; choose another container" + (", or leave it out with --drop" if len(written) > 1 else "")
+        mend = "" if "--dtype" in cause else mend
         raise FmtError(
             f"{plan.source.name}: cannot write tensor '{tensor.name}'{others} as {plan.container}: {cause}{mend}"
         )
 
 
-def _warn_of_losses(plan: Plan) -> None:
+def _tell_of_losses(plan: Plan) -> None:
     source = plan.source
     is_same_kind = source.container == plan.container or {source.container, plan.container} == {
         "safetensors",
@@ -193,7 +207,8 @@ def _warn_of_losses(plan: Plan) -> None:
     }
     lost = source.lost + ([] if is_same_kind else source.extras)
     lost += [] if plan.container == "sharded" else source.folder_extras
-    plan.warnings.general += [f"the output does not keep {what}" for what in lost]
+    is_extract = len(source.tensors) > 1 and plan.container in naming.HOLD_ONE_TENSOR  # which leaves the rest anyway
+    (plan.notes if is_extract else plan.warnings).general += [f"the output does not keep {what}" for what in lost]
 
 
 def make_plan(request: Request, source: Source) -> Plan:
@@ -205,7 +220,7 @@ def make_plan(request: Request, source: Source) -> Plan:
     with about(source.name):
         dropped = matching(source.tensors, request.drop, "--drop", warnings.general)
         tensors = [tensor for tensor in source.tensors if tensor.name not in dropped]
-        seen = [replace(each, record=None, record_fault=None) for each in tensors] if request.ignore_record else tensors
+        seen = [each.without_record() for each in tensors] if request.ignore_record else tensors
         chosen = choose(seen, request.names, options, rules, warnings.general)
     output, container = _destination(request, source, chosen)
     plan = Plan(request, options, source, output, container, [], Remarks(source.notes), warnings)
@@ -220,6 +235,5 @@ def make_plan(request: Request, source: Source) -> Plan:
         tensors = [tensor for tensor in tensors if tensor.name in chosen]
     plan.items = [_item(tensor, chosen.get(tensor.name), plan) for tensor in tensors]
     _refuse_what_cannot_be_held(plan)
-    if len(source.tensors) == 1 or container not in naming.HOLD_ONE_TENSOR:
-        _warn_of_losses(plan)
+    _tell_of_losses(plan)
     return plan

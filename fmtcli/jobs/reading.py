@@ -49,6 +49,12 @@ def require_sound_record(tensor: Tensor) -> None:
         raise FmtError(f"{tensor.record_fault}; give --ignore-record, and describe the tensor with options")
 
 
+def require_readable(tensor: Tensor) -> None:
+    require_sound_record(tensor)
+    if tensor.unreadable:
+        raise FmtError(tensor.unreadable)
+
+
 def _dtype(tensor: Tensor, given: DType | None) -> tuple[DType, tuple[str, ...]]:
     stored = tensor.dtype
     if given is None and tensor.headerless:
@@ -84,7 +90,9 @@ def read_as(tensor: Tensor, options: Options) -> Reading:
             f"it has {tensor.nbytes:,} bytes, but {dtype.name} {_described(reading.packing)} needs {needed:,}; "
             "check the dtype, the shape and the layout's parameters"
         )
-    return reading._replace(warnings=warnings + reading.warnings)
+    is_renamed = dtype != tensor.dtype and tensor.dtype.is_integer and not tensor.headerless
+    notes = (f"its {tensor.dtype.name} bytes are read as {dtype.name}",) if is_renamed else ()
+    return reading._replace(notes=notes + reading.notes, warnings=warnings + reading.warnings)
 
 
 def _described(packing: Packing) -> str:
@@ -99,19 +107,35 @@ def _fresh(dtype: DType, packing: Packing, given: Parameters) -> Reading:
     return Reading(dtype, packing, history, given.only(*TENSOR_PARAMETERS), notes=packing.notes)
 
 
+def in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
+    """A shape written in one plain order, in another of the same letters. Where they differ, it stays as it is."""
+    if not origin.names_axes or sorted(origin.name) != sorted(wanted.name) or len(shape) != len(origin.takes):
+        return shape
+    return tuple(shape[origin.name.index(letter)] for letter in wanted.name)
+
+
+def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None) -> None:
+    """Data moves by a short rank's default axes only if the user names them, as it is more often a wrong layout."""
+    if layout.names_axes and len(shape) > len(layout.takes):
+        raise Misfit(wrong_rank(layout, shape) + "; check the layout")
+    if layout.names_axes and 0 < len(shape) < len(layout.takes) and not reshape_type:
+        raise Misfit(wrong_rank(layout, shape) + "; check the layout, or name the axes with --reshape-type")
+
+
 def _plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, options: Options) -> Reading:
-    shape = tensor.shape
-    if tensor.headerless:
-        stated = options.origin_shape if options.shape is None else options.shape
-        if stated is None:
-            raise FmtError("raw bytes have no shape; give --shape")
-        shape = stated
-    if options.origin_shape is not None and sorted(options.origin_shape) != sorted(shape):
-        raise Misfit(f"a plain tensor of shape {show(shape)} cannot have the origin shape {show(options.origin_shape)}")
-    if layout.names_axes and 0 < len(shape) < len(layout.takes) and not given.reshape_type:
-        raise FmtError(wrong_rank(layout, shape) + "; check the layout, or name the axes with --reshape-type")
+    # Without --origin, an origin shape may be written in the destination's order, as it is for a packed tensor.
+    orders = [options.origin] if options.origin else [layout, *([options.dst.layout] if options.dst else [])]
+    stated = [in_order(options.origin_shape, order, layout) for order in orders if options.origin_shape is not None]
+    shape = options.shape if tensor.headerless else tensor.shape
+    if shape is None:
+        if len(set(stated)) != 1:
+            raise FmtError("raw bytes have no shape; give --shape, the shape as stored")
+        shape = stated[0]
+    if stated and shape not in stated:
+        raise Misfit(f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; leave that out")
+    check_plain_rank(layout, shape, given.reshape_type)
     reading = _fresh(dtype, as_is(layout, shape, given.reshape_type), given)
-    if options.origin not in (None, layout):
+    if options.origin not in (None, layout) and not stated:
         return reading._replace(notes=("--origin is ignored: a plain tensor's origin is its own layout",))
     return reading
 
@@ -124,6 +148,8 @@ def _packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, opt
     in_shape = layout.tiles_in(stored) if stored and all(stored) else Parameters()
     tiling = choose_tiles(layout, given, dtype, options.soc, in_shape)
     packing = bind(layout, origin, options.origin_shape, tiling.parameters)
+    if stored == (math.prod(packing.shape),) != packing.shape:
+        raise FmtError(f"it is flat; reshape it to {show(packing.shape)}, or save it as raw bytes")
     if stored is not None and packing.shape != stored:
         raise Misfit(
             f"its shape is {show(stored)}, which does not fit {_described(packing)}; check --origin-shape, the axis "
@@ -149,7 +175,7 @@ def _recorded(tensor: Tensor, record: Record, dtype: DType, given: Parameters, o
         if not (layout.is_plain and record.layout.is_plain and ND in (layout, record.layout)):
             raise FmtError(
                 f"its record says that it is {record.layout.name}, not {layout.name}: was it converted already? "
-                "Leave the layout out, or give --ignore-record"
+                "Leave the layout out, --exclude the tensor, or give --ignore-record if the record is wrong"
             )
         if record.layout is ND:  # the user names the axes that the record left unnamed
             named = _plain(tensor, layout, dtype, given.over(record.parameters), options)

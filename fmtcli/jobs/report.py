@@ -38,6 +38,7 @@ class ConvertResult:
     bytes: int  # of all tensors written, headers aside
     dry_run: bool
     verified: bool
+    added: bool  # to what the output held
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
 
@@ -75,6 +76,7 @@ def report(plan: Plan) -> ConvertResult:
         bytes=sum(item.after.nbytes for item in plan.items),
         dry_run=request.dry_run,
         verified=request.verify and not request.dry_run,
+        added=request.add_to,
         notes=plan.notes.lines(with_names),
         warnings=plan.warnings.lines(with_names),
     )

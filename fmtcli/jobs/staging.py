@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 
 from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, sidecar
 from fmtcli.files.container import Tensor
 from fmtcli.files.output import Output
@@ -52,6 +53,20 @@ def _flags_to_read(tensor: Tensor, container: str) -> str:
     return " ".join(f"{flag(name)} {value}" for name, value in given.items())
 
 
+def refuse_leftover_weights(plan: Plan, writer: Writer) -> None:
+    """A loader might take the index or shards of an earlier checkpoint for the result, if they stayed beside it."""
+    if plan.container != "sharded" or not os.path.isdir(plan.output):
+        return
+    from fmtcli.files import sharded
+
+    template = writer.existing or plan.source
+    written = {*sharded.assign(writer.outputs(plan.items), template), sharded.new_index_name(template)}
+    with system_errors(f"list {plan.output}"):
+        names = sorted(set(os.listdir(plan.output)) - written)
+    if left := [name for name in names if name.endswith((".safetensors", naming.INDEX_SUFFIX))]:
+        raise FmtError(f"{plan.output} holds other weights ({some_of(left, 3)}); remove them, or name another folder")
+
+
 def _stage_folder(plan: Plan, writer: Writer, output: Output) -> None:
     from fmtcli.files import sharded
 
@@ -77,5 +92,5 @@ def _stage_folder(plan: Plan, writer: Writer, output: Output) -> None:
             )
             notes += write_checked(for_shard, file, "safetensors", items[shard], keeps, plan.request.verify).notes
     plan.notes.general += notes
-    if index := sharded.index_for(shards, template):
-        output.stage_bytes(*index)
+    if name_of_index := sharded.new_index_name(template):
+        output.stage_bytes(name_of_index, sharded.index_text(shards, template))

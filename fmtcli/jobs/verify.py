@@ -10,7 +10,7 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.engine.stream import differing, nonzero_padding, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed, feed
-from fmtcli.errors import FmtError, VerificationError, some_of
+from fmtcli.errors import FmtError, VerificationError, counted, some_of
 from fmtcli.files.container import Source, Tensor, Written
 from fmtcli.files.opening import container_module
 from fmtcli.jobs.plan import Item
@@ -83,7 +83,8 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     _compare(item, writer, [plain, *(feed(region, unpacking(target)) for region in (*earlier, written))])
     dirty, first = nonzero_padding(feed(written, connect(target, (), target)), writer.threads)
     if dirty:
-        raise VerificationError(f"{dirty:,} places of padding are not zero, the first at offset {first}")
+        whose = " (which --add-to keeps from the existing output)" if earlier else ""
+        raise VerificationError(f"padding{whose} is not zero in {counted(dirty, 'place')}, the first at offset {first}")
     writer.advance(target.padding * written.itemsize)
     if earlier:
         return "the convolution, as --add-to changes the values," if "groups" in target.layout.parameters else None

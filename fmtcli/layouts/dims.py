@@ -30,7 +30,7 @@ def _words(text: str, what: str) -> list[str]:
         if re.fullmatch(r"0\d+", word):  # 1,024 is more likely one number than two
             raise FmtError(f"'{word}' in the {what} '{text}' has a leading zero; write no thousands separators")
         if not re.fullmatch(r"-?\d{1,30}|\?|None", word):
-            raise FmtError(f"cannot read '{text}' as a {what}; write whole numbers with commas, as in 1,3,224,224")
+            raise FmtError(f"cannot read '{text}' as a {what}; write whole numbers with commas between them")
     return words
 
 
@@ -41,6 +41,8 @@ def parse_numbers(value: object, what: str) -> Shape:
     ((1, 3), (-1, 3), ())
     """
     items: Iterable[object]
+    if value is None:
+        raise FmtError(f"the {what} is None; give whole numbers")
     if isinstance(value, str):
         items = (None if word in ("?", "None") else word for word in _words(value, what))
     else:

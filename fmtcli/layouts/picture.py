@@ -3,11 +3,35 @@
 import itertools
 import math
 
-from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import show
+from fmtcli.dtypes import DTYPES
+from fmtcli.errors import FmtError
+from fmtcli.layouts.layout import Example, Layout
+from fmtcli.layouts.names import parse_origin
+from fmtcli.layouts.options import Options
+from fmtcli.layouts.packing import Packing, bind
+from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
+from fmtcli.layouts.sizes import ceil_div, show
+from fmtcli.layouts.tiling import choose_tiles, unused_options
 
 PADDING = "."
 _GAP = "  "
+_MOST_CELLS = 100_000
+
+
+def example_packing(layout: Layout, example: Example, given: Parameters, options: Options) -> Packing:
+    """The layout's example under the user's parameters. A dtype or a chip asks for its real tiles."""
+    unused_options(given, None, layout)
+    usual = example.parameters.only("m0") if layout.fixed_c0 else example.parameters
+    usual = usual.only(*TENSOR_PARAMETERS) if options.dtype or options.soc else usual
+    parameters = choose_tiles(layout, given.over(usual), options.dtype or DTYPES["float16"], options.soc).parameters
+    groups, shape = given.groups or 1, example.shape
+    if groups > 1:  # the examples that take groups have N first
+        shape = (ceil_div(shape[0], groups) * groups, *shape[1:])
+    packing = bind(layout, parse_origin(example.origin), shape, parameters)
+    packing.require_placement()
+    if math.prod(packing.shape) > _MOST_CELLS:
+        raise FmtError(f"the picture would have more than {_MOST_CELLS:,} cells; give fewer groups or smaller tiles")
+    return packing
 
 
 def _tile(title: str, rows: list[list[str]], cell_width: int) -> list[str]:

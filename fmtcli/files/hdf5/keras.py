@@ -4,12 +4,8 @@ import json
 import re
 from dataclasses import replace
 
-from fmtcli.files.container import Tensor
+from fmtcli.files.container import DEPTHWISE, OPTIMIZER, TRANSPOSED, Tensor
 from fmtcli.layouts.sizes import Shape
-
-DEPTHWISE = 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"'
-TRANSPOSED = "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N"
-OPTIMIZER = "an optimizer slot, not a weight"
 
 _BY_PATH = {
     r"(^|/)optimizer(_weights)?/": OPTIMIZER,
