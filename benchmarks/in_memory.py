@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 import peers
 from cases import CASES
-from timing import in_turn, markdown
+from timing import in_turn, markdown, timed
 
 import fmtcli
 
 DTYPES = ("float16", "int8", "float32")
+HOPELESS_SECONDS = 0.4
 
 
 def measure(case, dtype, others, rounds):
@@ -27,9 +28,13 @@ def measure(case, dtype, others, rounds):
         ours = ours if packs else partial(ours, origin_shape=case.shape)
         jobs = {("fmtcli", threads): partial(ours, threads=threads) for threads in (1, 2)}
         jobs |= {name: job for name, peer in others.items() if (job := peer.job(recipe, given, packs))}
+        times = {}
         for name, job in jobs.items():
-            assert job().tobytes() == expected.tobytes(), f"{name} is wrong for {case}"
-        times = in_turn({"copy": packed.copy, **jobs}, rounds * (1 if packed.nbytes > 2**23 else 20))
+            times[name], result = timed(job)
+            assert result.tobytes() == expected.tobytes(), f"{name} is wrong for {case}"
+        # One run is enough for a peer that is a hundred times behind.
+        quick = {name: job for name, job in jobs.items() if name[0] == "fmtcli" or times[name] < HOPELESS_SECONDS}
+        times |= in_turn({"copy": packed.copy, **quick}, rounds * (1 if packed.nbytes > 2**23 else 20))
         yield "pack" if packs else "unpack", times["copy"], {name: times[name] / times["copy"] for name in jobs}
 
 

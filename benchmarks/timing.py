@@ -4,16 +4,20 @@ import statistics
 import time
 
 
+def timed(function):
+    """The seconds that a call takes, and its result: freeing that is not part of the work."""
+    start = time.perf_counter()
+    result = function()
+    return time.perf_counter() - start, result
+
+
 def in_turn(contenders, rounds, between=lambda: None):
     """The median seconds of each named function, after one round that is not counted."""
     times = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, function in contenders.items():
             between()
-            start = time.perf_counter()
-            result = function()
-            times[name].append(time.perf_counter() - start)
-            del result  # freeing it is not part of the work
+            times[name].append(timed(function)[0])
     return {name: statistics.median(each[1:]) for name, each in times.items()}
 
 

@@ -32,6 +32,8 @@ SHORT_AXIS = 4  # NumPy pays for each innermost loop, so one this short is turne
 CACHE_LINE = 64
 CACHE_WAY = 4096  # addresses this far apart compete for one set of the L1 cache...
 CROWDED_SET = 12  # ...which holds 8 to 12 lines; for a few more, the misses cost less than scratch would
+DEAR_ELEMENT = 4  # scratch costs by the byte and a miss by the element, so from this width scratch pays only...
+FEW_SETS = 4  # ...where the walk stays in this few sets, and so crowds the L2 cache too
 
 
 class Axis(NamedTuple):
@@ -103,10 +105,11 @@ def _tile_shape(axes: list[Axis], itemsize: int, budget: int) -> list[int]:
     return [-(-axis.size // -(-axis.size // size)) for axis, size in zip(axes, tile)]
 
 
-def _thrashes(turns: int, stride: int) -> bool:
-    """Whether a walk with this stride puts more lines in one cache set than it holds."""
-    lines = {turn * stride // CACHE_LINE for turn in range(turns)}
-    return max(Counter(line % (CACHE_WAY // CACHE_LINE) for line in lines).values()) > CROWDED_SET
+def _thrashes(turns: int, stride: int, itemsize: int) -> bool:
+    """Whether a walk with this stride crowds the cache's sets enough to repay a pass through scratch memory."""
+    lines = {turn * stride // CACHE_LINE for turn in range(min(turns, 512))}
+    sets = Counter(line % (CACHE_WAY // CACHE_LINE) for line in lines)
+    return max(sets.values()) > CROWDED_SET and (itemsize < DEAR_ELEMENT or len(sets) <= FEW_SETS)
 
 
 def _scratch_strides(axes: list[Axis], tile: list[int], itemsize: int, walked: int) -> Shape:
@@ -126,7 +129,7 @@ def plan_copy(loops: tuple[Axis, ...], itemsize: int) -> CopyPlan:
     walked = len(axes) - (2 if lanes else 1)
     is_straight = abs(axes[-1].source) == itemsize and not lanes
     tile = _tile_shape(axes, itemsize, STRAIGHT_TILE_BYTES if is_straight else TILE_BYTES)
-    staged = not is_straight and itemsize < WIDE_ELEMENT and _thrashes(min(tile[walked], 512), axes[walked].source)
+    staged = not is_straight and itemsize < WIDE_ELEMENT and _thrashes(tile[walked], axes[walked].source, itemsize)
     cuts = ([slice(start, start + size) for start in range(0, axis.size, size)] for axis, size in zip(axes, tile))
     shape, source_strides, target_strides = zip(*axes)
     return CopyPlan(
