@@ -31,6 +31,9 @@ class File:
 
     def __init__(self, descriptor: int, name: str, path: str | None = None) -> None:
         self.descriptor, self.name, self.path = descriptor, name, path
+        # The system admits one writer at a time and lets the others spin. Taking turns by whole windows leaves them
+        # out of step, so that one reads and copies while another writes.
+        self._writing = threading.Lock()
         weakref.finalize(self, os.close, descriptor)
 
     @classmethod
@@ -81,7 +84,7 @@ class File:
                     run, offset = run[got:], offset + got
 
     def write_runs(self, view: memoryview, offsets: list[int], length: int) -> None:
-        with system_errors(f"write {self.name}"):
+        with self._writing, system_errors(f"write {self.name}"):
             for start, offset in zip(range(0, len(view), length), offsets):
                 done = 0
                 while done < length:  # a disk that fills up takes part of a write before it refuses
