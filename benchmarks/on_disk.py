@@ -45,6 +45,12 @@ def clear():
     os.sync()
 
 
+def clear_and_warm():
+    """A virtual machine hands free memory back to its host, and whoever needs it next pays up to 2 s a GiB."""
+    clear()
+    np.ones(2**31, np.uint8)
+
+
 def write_matrix(path, rows):
     matrix = np.lib.format.open_memmap(path, "w+", np.float16, (rows, COLUMNS))
     for start in range(0, rows, 4096):
@@ -69,7 +75,7 @@ def compare(name, path, options, is_right, rounds):
         "dd": ("dd", f"if={path}", f"of={output}", "bs=16M", "conv=fsync"),
         "synced": convert,
     }
-    times = in_turn({key: partial(call, *command) for key, command in commands.items()}, rounds, clear)
+    times = in_turn({key: partial(call, *command) for key, command in commands.items()}, rounds, clear_and_warm)
     clear()
     ratios = (f"{times[ours] / times[theirs]:.2f}" for ours, theirs in (("quick", "cp"), ("synced", "dd")))
     per_gib = times["quick"] / (os.path.getsize(path) / 2**30)
