@@ -10,9 +10,11 @@ from fmtcli.engine.arrays import copies
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.regions import Region
 from fmtcli.engine.threads import Task, run_tasks, thread_count
-from fmtcli.engine.windows import Cutter, Feed, Part, Window
+from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
 from fmtcli.layouts.mapping import Box, identity
+from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.sizes import c_strides, dot
+from fmtcli.layouts.steps import connect
 
 WINDOW_BYTES = 32 * 1024 * 1024  # a large transposition still reads and writes 16 KiB or more in each call
 ALL_WINDOWS_BYTES = 64 * 1024 * 1024  # over all threads and feeds; reading takes as much again
@@ -81,11 +83,9 @@ def load_box(source: Feed, box: Box) -> Bytes:
     return load(Feed(source.region, source.mapping.cropped(box)))
 
 
-def nonzero_padding(elements: Feed, threads: int) -> tuple[int, int | None]:
-    """How many places of padding are not zero, and the offset of the first.
-
-    `elements` maps a stored tensor onto itself, so that loading it gives the same with clean padding.
-    """
+def nonzero_padding(region: Region, packing: Packing, threads: int) -> tuple[int, int | None]:
+    """How many places of padding are not zero, and the offset of the first."""
+    elements = feed(region, connect(packing, (), packing))  # mapped onto itself, it loads with clean padding
     shape, itemsize = elements.mapping.target_shape, elements.region.itemsize
     if elements.mapping.moved == math.prod(shape):
         return 0, None

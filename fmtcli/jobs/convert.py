@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
-from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
@@ -14,7 +13,6 @@ from fmtcli.jobs.plan import Plan, Request, make_plan
 from fmtcli.jobs.report import ConvertResult, report
 from fmtcli.jobs.staging import refuse_leftover_weights, stage
 from fmtcli.jobs.writing import Advance, Writer
-from fmtcli.layouts.steps import connect
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
 
@@ -69,8 +67,7 @@ def _warn_of_data_in_padding(plan: Plan, threads: int) -> None:
     for before, _, conversion in plan.items:
         if conversion is None or before.record or not conversion.source.packing.padding:
             continue
-        packing = conversion.source.packing
-        if nonzero_padding(feed(plan.source.region(before), connect(packing, (), packing)), threads)[0]:
+        if nonzero_padding(plan.source.region(before), conversion.source.packing, threads)[0]:
             plan.warnings.add(
                 before.name,
                 "read without groups, its padding is not zero, so weights may have been lost; "

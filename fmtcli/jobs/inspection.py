@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
-from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import open_source
@@ -12,7 +11,6 @@ from fmtcli.jobs.plan import Remarks, about_tensor
 from fmtcli.jobs.reading import Reading, read_as, require_sound_record
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.sizes import Shape
-from fmtcli.layouts.steps import connect
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def _with_padding_checked(
     if tensor.unreadable or reading.dtype.is_sub_byte:
         raise FmtError(tensor.unreadable or f"the padding of {reading.dtype.name} cannot be checked")
     region = source.region(reading.applied_to(tensor))
-    count, first = nonzero_padding(feed(region, connect(packing, (), packing)), threads)
+    count, first = nonzero_padding(region, packing, threads)
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 

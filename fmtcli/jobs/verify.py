@@ -18,7 +18,7 @@ from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.jobs.writing import Writer, new_elements
 from fmtcli.layouts.mapping import Box, identity
 from fmtcli.layouts.sizes import show, unravel
-from fmtcli.layouts.steps import connect, moved_index, unpacking
+from fmtcli.layouts.steps import moved_index, unpacking
 
 _SAMPLED = 32
 
@@ -81,7 +81,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     target = conversion.target
     plain = feed(source, unpacking(conversion.source.packing, conversion.steps))
     _compare(item, writer, [plain, *(feed(region, unpacking(target)) for region in (*earlier, written))])
-    dirty, first = nonzero_padding(feed(written, connect(target, (), target)), writer.threads)
+    dirty, first = nonzero_padding(written, target, writer.threads)
     if dirty:
         whose = " (which --add-to keeps from the existing output)" if earlier else ""
         raise VerificationError(f"padding{whose} is not zero in {counted(dirty, 'place')}, the first at offset {first}")
