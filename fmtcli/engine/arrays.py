@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fmtcli.engine.kernel import Axis, Bytes, CopyPlan, View, plan_copy, run_copy
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.layouts.mapping import Mapping
-from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides
+from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides, round_up
 
 Array = NDArray[Any]
 
@@ -63,7 +63,7 @@ def _allocate(size: int, zeroed: bool) -> Bytes:
     new = np.zeros if zeroed else np.empty
     if size < 8 * HUGE_PAGE:
         return new(size, np.uint8)
-    memory = new(size + -size % HUGE_PAGE + HUGE_PAGE, np.uint8)
+    memory = new(round_up(size, HUGE_PAGE) + HUGE_PAGE, np.uint8)
     return memory[-memory.ctypes.data % HUGE_PAGE :][:size]
 
 

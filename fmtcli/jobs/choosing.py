@@ -47,7 +47,9 @@ def matching(
     tensors: Sequence[Tensor], patterns: Sequence[str], option: str, warnings: list[str], must_exist: bool = False
 ) -> set[str]:
     """The names of the tensors that any pattern matches. One that is some tensor's name is no glob."""
-    by_name = {name: tensor.name for tensor in tensors for name in names_of(tensor)} if patterns else {}
+    if not patterns:
+        return set()
+    by_name = {name: tensor.name for tensor in tensors for name in names_of(tensor)}
     by_name |= {tensor.name: tensor.name for tensor in tensors}  # a real "/a" comes before the other spelling of "a"
     found: set[str] = set()
     for pattern in patterns:
@@ -168,11 +170,11 @@ def _idle_rule_warnings(
 
 def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Iterator[str]:
     """Rank does not identify a layout. A rule has dealt with a special kernel if it takes only that kind."""
+    if not (options.dst or options.perm is not None):
+        return
     roles: dict[str | None, list[str]] = {}
     for tensor in taken:
         roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)
-    if not (options.dst or options.perm is not None):
-        return
     reads_as_usual = options.perm is None and options.src is not None and options.src.layout.name.endswith("HWCN")
     for role, names in roles.items():
         if role is None:

@@ -219,9 +219,8 @@ class Comparison:
             attempts = [(b, a, back, judge, in_b), (a, b, steps, judge, tally.first)]
             for attempt in sorted(attempts, key=lambda attempt: not attempt[0].is_packed):
                 hint = hint or self._hint(*attempt)
-        if (
-            not tally.mismatches and not tally.not_finite and values.has_values(a.dtype)
-        ):  # equal bits are not subtracted
+        # Equal bits are not subtracted, so they leave no error in the tally.
+        if not tally.mismatches and not tally.not_finite and values.has_values(a.dtype):
             tally.max_abs_error, tally.max_rel_error = tally.max_abs_error or 0.0, tally.max_rel_error or 0.0
         return TensorDiff(
             name,

@@ -10,7 +10,7 @@ from fmtcli.layouts.names import parse_origin
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
-from fmtcli.layouts.sizes import ceil_div, show
+from fmtcli.layouts.sizes import round_up, show
 from fmtcli.layouts.tiling import choose_tiles, unused_options
 
 PADDING = "."
@@ -26,7 +26,7 @@ def example_packing(layout: Layout, example: Example, given: Parameters, options
     parameters = choose_tiles(layout, given.over(usual), options.dtype or DTYPES["float16"], options.soc).parameters
     groups, shape = given.groups or 1, example.shape
     if groups > 1:  # the examples that take groups have N first
-        shape = (ceil_div(shape[0], groups) * groups, *shape[1:])
+        shape = (round_up(shape[0], groups), *shape[1:])
     packing = bind(layout, parse_origin(example.origin), shape, parameters)
     packing.require_placement()
     if math.prod(packing.shape) > _MOST_CELLS:
