@@ -1,8 +1,8 @@
 """Shapes, places and layouts."""
 
 from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
+from fmtcli.layouts.describing import LayoutInfo, describe
 from fmtcli.layouts.dims import parse_numbers, parse_shape
-from fmtcli.layouts.formulas import LayoutInfo, describe
 from fmtcli.layouts.inference import infer
 from fmtcli.layouts.locating import Location, find
 from fmtcli.layouts.options import parse_options, unless_one

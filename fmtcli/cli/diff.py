@@ -7,7 +7,7 @@ import click
 
 from fmtcli.cli import options, summary, terminal
 from fmtcli.errors import counted
-from fmtcli.layouts.sizes import show
+from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
     from fmtcli.jobs.diff import TensorDiff

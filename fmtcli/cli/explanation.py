@@ -1,10 +1,10 @@
 """The words that go with an inferred shape."""
 
 from fmtcli.cli import terminal, wording
-from fmtcli.layouts.formulas import filled_in, padding_causes
+from fmtcli.index.sizes import Shape, show
+from fmtcli.layouts.describing import filled_in, padding_causes
 from fmtcli.layouts.inference import Inference
 from fmtcli.layouts.shape_report import ShapeReport
-from fmtcli.layouts.sizes import Shape, show
 
 
 def facts(

@@ -6,7 +6,7 @@ import click
 
 from fmtcli.cli import options, summary, terminal, wording
 from fmtcli.errors import counted
-from fmtcli.layouts.sizes import show
+from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
     from fmtcli.jobs.inspection import TensorInfo

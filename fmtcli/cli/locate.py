@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
+from fmtcli.index.sizes import show
 from fmtcli.layouts.dims import parse_numbers, parse_shape
 from fmtcli.layouts.inference import infer
 from fmtcli.layouts.locating import find
 from fmtcli.layouts.options import parse_options, tensor_options
-from fmtcli.layouts.sizes import show
 
 
 def offset(text: str) -> int:

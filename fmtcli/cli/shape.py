@@ -8,14 +8,14 @@ import click
 
 from fmtcli.cli import options, summary, terminal
 from fmtcli.errors import FmtError, about
+from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.dims import parse_shape
 from fmtcli.layouts.inference import infer
 from fmtcli.layouts.options import parse_options, tensor_options
-from fmtcli.layouts.sizes import Shape, show
 
 
 def _typed_shapes() -> list[Shape]:
-    from fmtcli.layouts.typed_files import read_typed
+    from fmtcli.text import read_typed
 
     shapes = []
     with about("stdin"):

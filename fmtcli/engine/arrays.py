@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from fmtcli.engine.kernel import Axis, Bytes, CopyPlan, View, plan_copy, run_copy
 from fmtcli.engine.threads import Task, run_tasks
-from fmtcli.layouts.mapping import Mapping
-from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides, round_up
+from fmtcli.index.mapping import Mapping
+from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides, round_up
 
 Array = NDArray[Any]
 

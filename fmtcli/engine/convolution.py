@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fmtcli import interrupts
 from fmtcli.engine.arrays import Array
+from fmtcli.index.sizes import Shape
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import Shape
 
 _EXACT_IN_FLOAT64 = 2**53
 

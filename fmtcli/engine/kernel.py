@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.sizes import Shape
 
 Bytes = NDArray[np.uint8]
 

@@ -20,8 +20,8 @@ import numpy as np
 
 from fmtcli.engine.kernel import Bytes, View
 from fmtcli.errors import FmtError, system_errors
-from fmtcli.layouts.mapping import Box
-from fmtcli.layouts.sizes import Shape, c_strides, dot, refined_strides
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
 _SYNC_PAUSE_SECONDS = 0.05
 

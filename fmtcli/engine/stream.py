@@ -11,10 +11,10 @@ from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.regions import Region
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
-from fmtcli.layouts.mapping import Box, identity
+from fmtcli.index.mapping import Box, identity
+from fmtcli.index.sizes import c_strides, dot
+from fmtcli.index.steps import connect
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import c_strides, dot
-from fmtcli.layouts.steps import connect
 
 WINDOW_BYTES = 32 * 1024 * 1024  # a large transposition still reads and writes 16 KiB or more in each call
 ALL_WINDOWS_BYTES = 64 * 1024 * 1024  # over all threads and feeds; reading takes as much again

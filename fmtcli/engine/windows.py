@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fmtcli.engine.regions import Region
-from fmtcli.layouts.mapping import Box, Mapping
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.mapping import Box, Mapping
+from fmtcli.index.sizes import Shape
 
 # What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
 READ_CALL_BYTES = 16 * 1024

@@ -12,7 +12,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.files.records import Record
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_TENSORS
 
 # The roles that a tensor may have.

@@ -9,10 +9,10 @@ from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, Tensor, check_count, check_size, region_of
 from fmtcli.files.protobuf import Message
 from fmtcli.files.records import Record
+from fmtcli.index.sizes import Shape, check_extent, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, from_number
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.sizes import Shape, check_extent, show
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
 

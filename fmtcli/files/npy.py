@@ -13,7 +13,7 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Fill, Source, Tensor, Written, check_size, region_of
 from fmtcli.files.naming import stem
-from fmtcli.layouts.sizes import stored_shape
+from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_NPY_HEADER_BYTES
 
 MAGIC = b"\x93NUMPY"

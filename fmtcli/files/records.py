@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape, show, stored_shape
+from fmtcli.index.steps import Reshape, Step, Steps, Transpose, shape_after
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import find_layout, parse_origin
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
-from fmtcli.layouts.sizes import Shape, show, stored_shape
-from fmtcli.layouts.steps import Reshape, Step, Steps, Transpose, shape_after
 
 if TYPE_CHECKING:
     from fmtcli.files.container import Tensor

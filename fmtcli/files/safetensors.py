@@ -11,7 +11,7 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Tensor, Written, check_count, check_size, region_of
-from fmtcli.layouts.sizes import show, stored_shape
+from fmtcli.index.sizes import show, stored_shape
 from fmtcli.limits import MAX_HEADER_BYTES
 
 _METADATA = "__metadata__"

@@ -6,10 +6,10 @@ from fmtcli.engine.values import require_values
 from fmtcli.errors import FmtError, some_of
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.naming import HOLD_ONE_TENSOR
+from fmtcli.index.sizes import show
 from fmtcli.jobs.plan import Item, Plan, about_tensor
 from fmtcli.jobs.reading import require_readable, require_sound_record
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import show
 from fmtcli.layouts.table import ND
 
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError, counted, some_of, suggestion
 from fmtcli.files.container import DEPTHWISE, Tensor
+from fmtcli.index.sizes import show
+from fmtcli.index.steps import REVERSE
 from fmtcli.jobs.rules import Rule, matches
 from fmtcli.layouts.options import Options
-from fmtcli.layouts.sizes import show
-from fmtcli.layouts.steps import REVERSE
 
 
 def names_of(tensor: Tensor) -> tuple[str, ...]:

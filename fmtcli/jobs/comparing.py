@@ -15,9 +15,9 @@ from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed
 from fmtcli.errors import FmtError
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape, unravel
 from fmtcli.jobs.mismatch_map import MismatchMap
-from fmtcli.layouts.mapping import Box
-from fmtcli.layouts.sizes import Shape, unravel
 
 FIRST_KEPT = 5
 _WORKING_BYTES = 32  # where every element differs, NumPy holds its values, errors and position at once

@@ -16,13 +16,13 @@ from fmtcli.errors import FmtError
 from fmtcli.files import naming
 from fmtcli.files.container import Source, Tensor, region_of
 from fmtcli.files.opening import open_source
+from fmtcli.index.sizes import Shape, show
 from fmtcli.jobs.convert import convert_source
 from fmtcli.jobs.operands import Operand, OperandRequest, read_operand
 from fmtcli.jobs.plan import Request
 from fmtcli.jobs.report import ConvertResult
 from fmtcli.layouts.dims import parse_numbers
 from fmtcli.layouts.options import parse_options
-from fmtcli.layouts.sizes import Shape, show
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
 
 MODES = ("layer", "valid", "flipped", "inverse")

@@ -11,12 +11,12 @@ from fmtcli.engine.regions import Region
 from fmtcli.engine.stream import load_box
 from fmtcli.engine.windows import feed, grid
 from fmtcli.errors import VerificationError
+from fmtcli.index.mapping import Box, identity
+from fmtcli.index.steps import reorder, unpacking
 from fmtcli.jobs.plan import Item
 from fmtcli.jobs.writing import new_elements
-from fmtcli.layouts.mapping import Box, identity
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.placements import CUBE
-from fmtcli.layouts.steps import reorder, unpacking
 
 _PIECE_ELEMENTS = 2**21  # 16 MiB as float64
 _TOLERANCE = 1e-12  # of the largest possible sum; the two sides add in different orders

@@ -11,6 +11,8 @@ import numpy as np
 
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import Steps, Transpose, inverse, move, unpacking
 from fmtcli.jobs.comparing import Judge, compare
 from fmtcli.jobs.pairing import Side
 from fmtcli.jobs.sampling import element_at, sample_indices
@@ -19,8 +21,6 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.sizes import Shape, show
-from fmtcli.layouts.steps import Steps, Transpose, inverse, move, unpacking
 from fmtcli.layouts.table import ND, PACKED, PLAIN
 from fmtcli.layouts.tiling import choose_tiles
 

@@ -13,6 +13,9 @@ from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import open_source
+from fmtcli.index.mapping import identity
+from fmtcli.index.sizes import Shape, unravel
+from fmtcli.index.steps import Steps, inverse, moved_index, unpacking
 from fmtcli.jobs.choosing import NameFilter, misfit
 from fmtcli.jobs.comparing import Judge, Tally, Tolerance, compare, parse_tolerance
 from fmtcli.jobs.diagnosis import diagnose
@@ -20,11 +23,8 @@ from fmtcli.jobs.mismatch_map import MismatchMap
 from fmtcli.jobs.pairing import Alignment, Side, alignments, logical_shape, read_both
 from fmtcli.jobs.plan import Remarks, about_tensor
 from fmtcli.jobs.sampling import element_at
-from fmtcli.layouts.mapping import identity
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.layouts.options import Options, parse_options, tensor_options
-from fmtcli.layouts.sizes import Shape, unravel
-from fmtcli.layouts.steps import Steps, inverse, moved_index, unpacking
 
 _DIAGNOSED_SHARE = 0.1  # a wrong reading leaves some elements right: with two groups taken for one, half of them
 _MOST_DIAGNOSED = 50  # tensors in a file

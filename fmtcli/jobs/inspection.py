@@ -6,11 +6,11 @@ from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import open_source
+from fmtcli.index.sizes import Shape
 from fmtcli.jobs.choosing import NameFilter, misfit
 from fmtcli.jobs.plan import Remarks, about_tensor
 from fmtcli.jobs.reading import Reading, read_as, require_sound_record
 from fmtcli.layouts.options import Options
-from fmtcli.layouts.sizes import Shape
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from fmtcli.engine.arrays import Array
-from fmtcli.layouts.mapping import Box
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import Shape
 
 _MOST_CELLS = (16, 64)  # down and across
 

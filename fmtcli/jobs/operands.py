@@ -9,17 +9,17 @@ from fmtcli.engine.stream import load
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source, Tensor
+from fmtcli.index.mapping import Mapping, identity
+from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import connect, reorder, unpacking
 from fmtcli.jobs.choosing import NameFilter
 from fmtcli.jobs.plan import about_tensor
 from fmtcli.jobs.reading import Reading, read_as, require_readable
 from fmtcli.layouts.dims import parse_shape
-from fmtcli.layouts.mapping import Mapping, identity
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import bind
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.sizes import Shape, show
-from fmtcli.layouts.steps import connect, reorder, unpacking
 from fmtcli.layouts.table import ND, plain_layout
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}

@@ -9,14 +9,14 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, Tensor
+from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.plan import about_tensor
 from fmtcli.jobs.reading import Misfit, Reading, in_order, read_as, require_sound_record
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
-from fmtcli.layouts.sizes import Shape, show
-from fmtcli.layouts.steps import Steps, inverse, reorder, simplified
 from fmtcli.layouts.table import ND
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fmtcli.index.sizes import Shape
 from fmtcli.jobs.plan import Item, Plan
-from fmtcli.layouts.sizes import Shape
 
 
 @dataclass(frozen=True)

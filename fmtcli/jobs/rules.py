@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
 from fmtcli.layouts.options import OPTION_NAMES, Options, parse_options
-from fmtcli.layouts.typed_files import read_typed
+from fmtcli.text import read_typed
 
 _SYNONYMS = {"from": "src", "to": "dst"}
 _KEYS = ("match", "skip", *_SYNONYMS, *OPTION_NAMES)

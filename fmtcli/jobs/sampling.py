@@ -7,10 +7,10 @@ import numpy as np
 
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.layouts.blocks import Index
-from fmtcli.layouts.mapping import Box
+from fmtcli.index.blocks import Index
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape, unravel
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import Shape, unravel
 
 
 def sample_indices(shape: Shape, count: int) -> Iterator[Shape]:

@@ -8,11 +8,11 @@ from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, sidecar
 from fmtcli.files.container import Tensor
 from fmtcli.files.output import Output
+from fmtcli.index.sizes import show
 from fmtcli.jobs.plan import Plan
 from fmtcli.jobs.verify import write_checked
 from fmtcli.jobs.writing import Writer
 from fmtcli.layouts.parameters import flag
-from fmtcli.layouts.sizes import show
 
 
 def stage(plan: Plan, writer: Writer, output: Output) -> None:

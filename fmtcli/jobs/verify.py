@@ -13,12 +13,12 @@ from fmtcli.engine.windows import Feed, feed
 from fmtcli.errors import FmtError, VerificationError, counted, some_of
 from fmtcli.files.container import Source, Tensor, Written
 from fmtcli.files.opening import container_module
+from fmtcli.index.mapping import Box, identity
+from fmtcli.index.sizes import show, unravel
+from fmtcli.index.steps import moved_index, unpacking
 from fmtcli.jobs.plan import Item
 from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.jobs.writing import Writer, new_elements
-from fmtcli.layouts.mapping import Box, identity
-from fmtcli.layouts.sizes import show, unravel
-from fmtcli.layouts.steps import moved_index, unpacking
 
 _SAMPLED = 32
 

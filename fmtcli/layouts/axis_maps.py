@@ -1,7 +1,7 @@
 """Alignment and axis maps, as CANN's shape engine reports them."""
 
+from fmtcli.index.sizes import Shape
 from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.sizes import Shape
 
 ABSENT = -1
 

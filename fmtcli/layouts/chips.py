@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fmtcli.dtypes import DType, find_dtype
 from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.typed_files import read_typed
+from fmtcli.text import read_typed
 
 _ANY_OTHER = "default"
 _COMMON_C0 = {_ANY_OTHER: 16, "int8": 32, "uint8": 32, "int4": 64, "int2": 128, "uint2": 128, "uint1": 256}

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 from fmtcli.errors import FmtError
+from fmtcli.index.sizes import UNKNOWN, Shape, check_extent
 from fmtcli.layouts.parameters import whole_number
-from fmtcli.layouts.sizes import UNKNOWN, Shape, check_extent
 
 _BRACKETED = re.compile(r"(?:torch\.Size|TensorShape)?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)
 _SEPARATOR = re.compile("[,;xX*\N{MULTIPLICATION SIGN}\N{IDEOGRAPHIC COMMA}]")

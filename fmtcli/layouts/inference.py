@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from fmtcli.dtypes import DTYPES, DType
 from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape
+from fmtcli.index.steps import Steps, permute, shape_after
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.sizes import Shape
-from fmtcli.layouts.steps import Steps, permute, shape_after
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles, unused_options
 

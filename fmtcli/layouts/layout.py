@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from fmtcli.index.sizes import Shape
 from fmtcli.layouts.parameters import TILE_PARAMETERS, Parameters
 from fmtcli.layouts.placements import Placement, Sizes
-from fmtcli.layouts.sizes import Shape
 
 BATCH = "..."  # in a pattern: any number of leading axes, left as they are
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape, product, show, unravel
+from fmtcli.index.steps import connect, move
 from fmtcli.layouts.inference import Inference
-from fmtcli.layouts.sizes import Shape, product, show, unravel
-from fmtcli.layouts.steps import connect, move
 
 
 @dataclass(frozen=True)

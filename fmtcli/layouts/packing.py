@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from fmtcli.errors import FmtError, about
-from fmtcli.layouts.blocks import Index
+from fmtcli.index.blocks import Index
+from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Point, Sizes
-from fmtcli.layouts.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND
 
 

@@ -8,9 +8,9 @@ import math
 from typing import ClassVar
 
 from fmtcli.errors import FmtError
-from fmtcli.layouts.blocks import Coordinate
+from fmtcli.index.blocks import Coordinate
+from fmtcli.index.sizes import UNKNOWN, ceil_div, round_up, times
 from fmtcli.layouts.parameters import Parameters, flag
-from fmtcli.layouts.sizes import UNKNOWN, ceil_div, round_up, times
 
 Sizes = dict[str, int]
 Point = dict[str, Coordinate]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from fmtcli.index.sizes import UNKNOWN, Shape, product, show
+from fmtcli.index.steps import inverse, shape_after
 from fmtcli.layouts.axis_maps import alignment, axis_maps
 from fmtcli.layouts.inference import Inference
-from fmtcli.layouts.sizes import UNKNOWN, Shape, product, show
-from fmtcli.layouts.steps import inverse, shape_after
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import cache
 
+from fmtcli.index.sizes import ceil_div, times
 from fmtcli.layouts.layout import Example, Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import CUBE, FourChannels, Gates, Groups, Lstm, Recurrent
-from fmtcli.layouts.sizes import ceil_div, times
 
 _NUMBERED_ORDERS = {"NCHW": 0, "NHWC": 1, "CHWN": 14, "HWCN": 16, "NDHWC": 27, "NCDHW": 30, "DHWCN": 31, "DHWNC": 36}
 _FRAMEWORK_NAMES = {"NCHW": "OIHW", "NHWC": "OHWI", "HWCN": "HWIO", "NCDHW": "OIDHW", "DHWCN": "DHWIO"}

@@ -12,8 +12,8 @@ from fmtcli.engine.regions import Region
 from fmtcli.engine.windows import grid
 from fmtcli.files.container import Tensor
 from fmtcli.files.hdf5.library import Id, decode
-from fmtcli.layouts.mapping import Box
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape
 
 _SLAB_BYTES = 16 * 1024 * 1024
 _MOST_CHUNKS_IN_SLAB = 4096  # the library spends kilobytes on each

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from fmtcli.files.container import DEPTHWISE, OPTIMIZER, TRANSPOSED, Tensor
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.sizes import Shape
 
 _BY_PATH = {
     r"(^|/)optimizer(_weights)?/": OPTIMIZER,

@@ -16,7 +16,7 @@ from fmtcli.files.hdf5.library import DAMAGED, Id, decode, encode, failures, ope
 from fmtcli.files.hdf5.rehearsal import rehearse
 from fmtcli.files.hdf5.tree import ROOT, Link, walk
 from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, elements_of
-from fmtcli.layouts.sizes import stored_shape
+from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 
 RECORD_ATTRIBUTE = records.KEY.encode()

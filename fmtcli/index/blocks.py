@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_BLOCKS
 
 

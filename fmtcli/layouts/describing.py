@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from fmtcli.index.sizes import UNKNOWN, product, round_up
 from fmtcli.layouts.layout import BATCH, Layout
 from fmtcli.layouts.packing import Packing, size_requirement
-from fmtcli.layouts.sizes import UNKNOWN, product, round_up
 
 
 def _tile(layout: Layout, name: str) -> str:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from fmtcli.layouts.blocks import Block, Index, clip, trace
-from fmtcli.layouts.sizes import Shape
+from fmtcli.index.blocks import Block, Index, clip, trace
+from fmtcli.index.sizes import Shape
 
 
 class Box(NamedTuple):

@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import cast
 
 from fmtcli.errors import FmtError
-from fmtcli.layouts.blocks import Coordinate, Index
+from fmtcli.index.blocks import Coordinate, Index
+from fmtcli.index.mapping import Mapping
+from fmtcli.index.sizes import Shape, c_strides, show
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.mapping import Mapping
 from fmtcli.layouts.packing import Packing, as_is
-from fmtcli.layouts.sizes import Shape, c_strides, show
 from fmtcli.layouts.table import ND, plain_layout
 
 

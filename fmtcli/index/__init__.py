@@ -1,0 +1,1 @@
+"""Integer algebra on indices. It knows no layout, and needs no NumPy."""
