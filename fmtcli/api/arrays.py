@@ -15,8 +15,8 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Tensor
 from fmtcli.files.npy import dtype_of
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.conversion import Conversion, plan_conversion
-from fmtcli.layouts.options import parse_options, unless_one
+from fmtcli.tensors.conversion import Conversion, plan_conversion
+from fmtcli.tensors.options import parse_options, unless_one
 
 
 @lru_cache(maxsize=1024, typed=True)  # parsing and planning take longer than moving a small weight

@@ -9,7 +9,7 @@ from fmtcli.jobs.diff import Comparison, DiffResult
 from fmtcli.jobs.inspection import InspectResult
 from fmtcli.jobs.plan import Request
 from fmtcli.jobs.report import ConvertResult
-from fmtcli.layouts.options import parse_options, tensor_options
+from fmtcli.tensors.options import parse_options, tensor_options
 
 
 def convert_file(

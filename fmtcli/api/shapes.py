@@ -2,12 +2,12 @@
 
 from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
 from fmtcli.layouts.describing import LayoutInfo, describe
-from fmtcli.layouts.dims import parse_numbers, parse_shape
-from fmtcli.layouts.inference import infer
-from fmtcli.layouts.locating import Location, find
-from fmtcli.layouts.options import parse_options, unless_one
 from fmtcli.layouts.parameters import whole_number
 from fmtcli.layouts.table import LAYOUTS
+from fmtcli.tensors.dims import parse_numbers, parse_shape
+from fmtcli.tensors.inference import infer
+from fmtcli.tensors.locating import Location, find
+from fmtcli.tensors.options import parse_options, unless_one
 
 
 def infer_shape(

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options
-from fmtcli.layouts.options import tensor_options
+from fmtcli.tensors.options import tensor_options
 
 _ROLES = ("input", "weight")
 

@@ -3,8 +3,8 @@
 from fmtcli.cli import terminal, wording
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.describing import filled_in, padding_causes
-from fmtcli.layouts.inference import Inference
-from fmtcli.layouts.shape_report import ShapeReport
+from fmtcli.tensors.inference import Inference
+from fmtcli.tensors.shape_report import ShapeReport
 
 
 def facts(

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
+from fmtcli.cli.picture import PADDING, draw, example_packing
 from fmtcli.index.sizes import show
 from fmtcli.layouts import describing as formulas
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout
-from fmtcli.layouts.options import Options, parse_options
-from fmtcli.layouts.picture import PADDING, draw, example_packing
 from fmtcli.layouts.table import LAYOUTS, PACKED, PLAIN
 from fmtcli.layouts.tiling import unused_options
+from fmtcli.tensors.options import Options, parse_options
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> list[str]:

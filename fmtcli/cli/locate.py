@@ -6,10 +6,10 @@ import click
 
 from fmtcli.cli import options, terminal
 from fmtcli.index.sizes import show
-from fmtcli.layouts.dims import parse_numbers, parse_shape
-from fmtcli.layouts.inference import infer
-from fmtcli.layouts.locating import find
-from fmtcli.layouts.options import parse_options, tensor_options
+from fmtcli.tensors.dims import parse_numbers, parse_shape
+from fmtcli.tensors.inference import infer
+from fmtcli.tensors.locating import find
+from fmtcli.tensors.options import parse_options, tensor_options
 
 
 def offset(text: str) -> int:

@@ -9,9 +9,9 @@ import click
 from fmtcli.cli import options, summary, terminal
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
-from fmtcli.layouts.dims import parse_shape
-from fmtcli.layouts.inference import infer
-from fmtcli.layouts.options import parse_options, tensor_options
+from fmtcli.tensors.dims import parse_shape
+from fmtcli.tensors.inference import infer
+from fmtcli.tensors.options import parse_options, tensor_options
 
 
 def _typed_shapes() -> list[Shape]:
@@ -66,7 +66,7 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
         terminal.result(*(show(each.packing.shape) for each in inferences))
         return
     from fmtcli.cli import explanation
-    from fmtcli.layouts.shape_report import report
+    from fmtcli.tensors.shape_report import report
 
     reports = list(map(report, inferences))
     for inference, each in zip(inferences, reports):

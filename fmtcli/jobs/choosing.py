@@ -10,7 +10,7 @@ from fmtcli.files.container import DEPTHWISE, Tensor
 from fmtcli.index.sizes import show
 from fmtcli.index.steps import REVERSE
 from fmtcli.jobs.rules import Rule, matches
-from fmtcli.layouts.options import Options
+from fmtcli.tensors.options import Options
 
 
 def names_of(tensor: Tensor) -> tuple[str, ...]:

@@ -21,9 +21,9 @@ from fmtcli.jobs.convert import convert_source
 from fmtcli.jobs.operands import Operand, OperandRequest, read_operand
 from fmtcli.jobs.plan import Request
 from fmtcli.jobs.report import ConvertResult
-from fmtcli.layouts.dims import parse_numbers
-from fmtcli.layouts.options import parse_options
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
+from fmtcli.tensors.dims import parse_numbers
+from fmtcli.tensors.options import parse_options
 
 MODES = ("layer", "valid", "flipped", "inverse")
 

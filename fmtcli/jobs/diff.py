@@ -24,7 +24,7 @@ from fmtcli.jobs.pairing import Alignment, Side, alignments, logical_shape, read
 from fmtcli.jobs.plan import Remarks, about_tensor
 from fmtcli.jobs.sampling import element_at
 from fmtcli.layouts.names import Spec, parse_layout
-from fmtcli.layouts.options import Options, parse_options, tensor_options
+from fmtcli.tensors.options import Options, parse_options, tensor_options
 
 _DIAGNOSED_SHARE = 0.1  # a wrong reading leaves some elements right: with two groups taken for one, half of them
 _MOST_DIAGNOSED = 50  # tensors in a file

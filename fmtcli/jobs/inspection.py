@@ -9,8 +9,8 @@ from fmtcli.files.opening import open_source
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.choosing import NameFilter, misfit
 from fmtcli.jobs.plan import Remarks, about_tensor
-from fmtcli.jobs.reading import Reading, read_as, require_sound_record
-from fmtcli.layouts.options import Options
+from fmtcli.tensors.identify import Reading, read_as, require_sound_record
+from fmtcli.tensors.options import Options
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import connect, reorder, unpacking
 from fmtcli.jobs.choosing import NameFilter
 from fmtcli.jobs.plan import about_tensor
-from fmtcli.jobs.reading import Reading, read_as, require_readable
-from fmtcli.layouts.dims import parse_shape
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import bind
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
+from fmtcli.tensors.dims import parse_shape
+from fmtcli.tensors.identify import Reading, read_as, require_readable
+from fmtcli.tensors.options import Options
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
 

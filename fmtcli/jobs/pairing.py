@@ -12,12 +12,12 @@ from fmtcli.files.container import Source, Tensor
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.plan import about_tensor
-from fmtcli.jobs.reading import Misfit, Reading, in_order, read_as, require_sound_record
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.identify import Misfit, Reading, in_order, read_as, require_sound_record
+from fmtcli.tensors.options import Options
 
 
 @dataclass

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
-from fmtcli.layouts.options import OPTION_NAMES, Options, parse_options
+from fmtcli.tensors.options import OPTION_NAMES, Options, parse_options
 from fmtcli.text import read_typed
 
 _SYNONYMS = {"from": "src", "to": "dst"}

@@ -9,10 +9,10 @@ from fmtcli.errors import FmtError, suggestion
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import REVERSE
 from fmtcli.layouts.chips import Chip, find_chip
-from fmtcli.layouts.dims import parse_numbers, parse_shape
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
+from fmtcli.tensors.dims import parse_numbers, parse_shape
 
 DEPTHWISE_STYLES = ("torch", "keras")
 

@@ -12,15 +12,15 @@ from fmtcli.files.records import History, Record
 from fmtcli.index.mapping import Mapping
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Reshape, Steps, connect, inverse, permute, reorder, shape_after, simplified
-from fmtcli.jobs.reading import Reading, check_plain_rank, read_as
 from fmtcli.layouts.chips import default_c0
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.layouts.tiling import choose_tiles, unused_options
+from fmtcli.tensors.identify import Reading, check_plain_rank, read_as
+from fmtcli.tensors.options import Options
 
 _DEPTHWISE_ORDERS = {"torch": ("NCHW", "NCDHW"), "keras": ("HWCN", "DHWCN")}
 

@@ -8,10 +8,10 @@ from fmtcli.errors import FmtError
 from fmtcli.index.sizes import round_up, show
 from fmtcli.layouts.layout import Example, Layout
 from fmtcli.layouts.names import parse_origin
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.tiling import choose_tiles, unused_options
+from fmtcli.tensors.options import Options
 
 PADDING = "."
 _GAP = "  "

@@ -7,11 +7,11 @@ from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps, permute, shape_after
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, as_is, bind
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles, unused_options
+from fmtcli.tensors.options import Options
 
 ASSUMED_DTYPE = DTYPES["float16"]
 

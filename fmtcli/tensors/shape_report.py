@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show
 from fmtcli.index.steps import inverse, shape_after
 from fmtcli.layouts.axis_maps import alignment, axis_maps
-from fmtcli.layouts.inference import Inference
+from fmtcli.tensors.inference import Inference
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from fmtcli.files.records import History, Record
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import reorder
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.options import Options
 from fmtcli.layouts.packing import Packing, as_is, bind, wrong_rank
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, PLAIN
 from fmtcli.layouts.tiling import choose_tiles
+from fmtcli.tensors.options import Options
 
 IGNORE_RECORD = "leave the option out, or give --ignore-record"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, product, show, unravel
 from fmtcli.index.steps import connect, move
-from fmtcli.layouts.inference import Inference
+from fmtcli.tensors.inference import Inference
 
 
 @dataclass(frozen=True)
