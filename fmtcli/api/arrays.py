@@ -13,7 +13,7 @@ from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.threads import thread_count
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Tensor
-from fmtcli.files.npy import dtype_of
+from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.sizes import Shape
 from fmtcli.tensors.conversion import Conversion, plan_conversion
 from fmtcli.tensors.options import parse_options, unless_one

@@ -21,7 +21,7 @@ _PIPE_PIECE_BYTES = 1024 * 1024
 
 def container_module(name: str) -> Container:
     """Imported on demand, so that a job pays only for the containers that it uses."""
-    return cast(Container, importlib.import_module(f"fmtcli.files.{name}"))
+    return cast(Container, importlib.import_module(f"fmtcli.files.formats.{name}"))
 
 
 def _spooled(path: str) -> File:
@@ -59,7 +59,7 @@ def open_source(path: str, container: str | None = None, ignore_record: bool = F
     """`-` is stdin. The container is told by content, unless it is given."""
     container = container and naming.parse_container(container, READABLE)
     if container == "sharded" or os.path.isdir(path) or path.endswith(".index.json"):
-        from fmtcli.files import sharded
+        from fmtcli.files.formats import sharded
 
         with about(path):
             source: Source = sharded.read(path)

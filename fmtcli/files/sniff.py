@@ -25,7 +25,7 @@ def _is_hdf5(file: File) -> bool:
 
 
 def _adds_up_as_dump(file: File) -> bool:
-    from fmtcli.files import dump
+    from fmtcli.files.formats import dump
 
     try:
         dump.read(file)

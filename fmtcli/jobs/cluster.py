@@ -6,8 +6,8 @@ from functools import partial
 from fmtcli.engine.regions import File
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
+from fmtcli.files.formats.sharded import Checkpoint
 from fmtcli.files.opening import open_source
-from fmtcli.files.sharded import Checkpoint
 from fmtcli.jobs.plan import Item, Plan, Request
 from fmtcli.jobs.verify import write_checked
 from fmtcli.jobs.writing import Advance, Writer

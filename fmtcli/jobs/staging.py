@@ -57,7 +57,7 @@ def refuse_leftover_weights(plan: Plan, writer: Writer) -> None:
     """A loader might take the index or shards of an earlier checkpoint for the result, if they stayed beside it."""
     if plan.container != "sharded" or not os.path.isdir(plan.output):
         return
-    from fmtcli.files import sharded
+    from fmtcli.files.formats import sharded
 
     template = writer.existing or plan.source
     written = {*sharded.assign(writer.outputs(plan.items), template), sharded.new_index_name(template)}
@@ -68,7 +68,7 @@ def refuse_leftover_weights(plan: Plan, writer: Writer) -> None:
 
 
 def _stage_folder(plan: Plan, writer: Writer, output: Output) -> None:
-    from fmtcli.files import sharded
+    from fmtcli.files.formats import sharded
 
     template = writer.existing or plan.source
     shards = sharded.assign(writer.outputs(plan.items), template)

@@ -12,13 +12,13 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.errors import counted
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Tensor, Written, region_of
-from fmtcli.files.hdf5 import chunks
-from fmtcli.files.hdf5.attributes import copy_attributes, make_room, set_text
-from fmtcli.files.hdf5.library import Id, copy_without_attributes, create_file, decode, encode, failures
-from fmtcli.files.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source
-from fmtcli.files.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References
-from fmtcli.files.hdf5.tree import ROOT, Link
-from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, type_for
+from fmtcli.files.formats.hdf5 import chunks
+from fmtcli.files.formats.hdf5.attributes import copy_attributes, make_room, set_text
+from fmtcli.files.formats.hdf5.library import Id, copy_without_attributes, create_file, decode, encode, failures
+from fmtcli.files.formats.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source
+from fmtcli.files.formats.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References
+from fmtcli.files.formats.hdf5.tree import ROOT, Link
+from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 
 

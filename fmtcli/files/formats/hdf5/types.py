@@ -6,9 +6,9 @@ import numpy as np
 from h5py import h5t
 
 from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
-from fmtcli.files import npy
-from fmtcli.files.hdf5.attributes import text_attribute
-from fmtcli.files.hdf5.library import Id
+from fmtcli.files.formats import npy
+from fmtcli.files.formats.hdf5.attributes import text_attribute
+from fmtcli.files.formats.hdf5.library import Id
 
 DTYPE_ATTRIBUTE = b"dtype"  # where Keras names the type of opaque data
 _BFLOAT16_FIELDS = (15, 7, 8, 0, 7)  # the places and widths of sign, exponent and mantissa

@@ -11,7 +11,7 @@ from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
 from fmtcli.engine.windows import grid
 from fmtcli.files.container import Tensor
-from fmtcli.files.hdf5.library import Id, decode
+from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 

@@ -8,7 +8,7 @@ from h5py import h5, h5g, h5l, h5o, h5p
 
 from fmtcli.errors import FmtError
 from fmtcli.files.container import check_count
-from fmtcli.files.hdf5.library import Id, decode
+from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 
 ROOT = b"/"

@@ -8,8 +8,8 @@ from typing import Any
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
-from fmtcli.files import safetensors
 from fmtcli.files.container import Source, Tensor, check_count, region_of, stamp
+from fmtcli.files.formats import safetensors
 from fmtcli.files.naming import INDEX_SUFFIX
 from fmtcli.files.sniff import refuse_lfs_pointer
 

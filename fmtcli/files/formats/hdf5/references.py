@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 from h5py import h5a, h5ds, h5o, h5r, h5s, h5t
 
-from fmtcli.files.hdf5.attributes import set_text, text_attribute, values_of
-from fmtcli.files.hdf5.library import Id, decode
+from fmtcli.files.formats.hdf5.attributes import set_text, text_attribute, values_of
+from fmtcli.files.formats.hdf5.library import Id, decode
 
 SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")
 LABELS_ATTRIBUTE = b"DIMENSION_LABELS"

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 from h5py import h5, h5a, h5p, h5s, h5t
 
-from fmtcli.files.hdf5.library import Id, decode, encode
+from fmtcli.files.formats.hdf5.library import Id, decode, encode
 
 _LARGEST_IN_HEADER = 60_000  # a larger attribute needs an object that tracks creation order
 _TEXT = h5py.string_dtype()

@@ -13,9 +13,9 @@ from h5py import h5d, h5f, h5g, h5o, h5p
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.hdf5.attributes import copy_attributes, make_room
-from fmtcli.files.hdf5.library import DAMAGED, Id, copy_without_attributes, open_file
-from fmtcli.files.hdf5.tree import ROOT, walk
+from fmtcli.files.formats.hdf5.attributes import copy_attributes, make_room
+from fmtcli.files.formats.hdf5.library import DAMAGED, Id, copy_without_attributes, open_file
+from fmtcli.files.formats.hdf5.tree import ROOT, walk
 
 _SECONDS_FOR_AN_OBJECT = 4  # of processor time, so that a slow disk does not count; a sound one takes a millisecond
 _COPIED_BYTES = 2**20  # larger datasets are nearly all plain data, which the library does not interpret

@@ -10,8 +10,9 @@ from lzma import LZMAError
 from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
-from fmtcli.files import npy, records
+from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Tensor, Written, check_count, check_size, region_of
+from fmtcli.files.formats import npy
 
 _COMMENT_PREFIX = b"fmtcli "
 _PIECE_BYTES = 4 * 1024 * 1024

@@ -10,12 +10,12 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Source, Tensor, region_of
-from fmtcli.files.hdf5 import chunks, keras
-from fmtcli.files.hdf5.attributes import attribute_names, text_attribute
-from fmtcli.files.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
-from fmtcli.files.hdf5.rehearsal import rehearse
-from fmtcli.files.hdf5.tree import ROOT, Link, walk
-from fmtcli.files.hdf5.types import DTYPE_ATTRIBUTE, elements_of
+from fmtcli.files.formats.hdf5 import chunks, keras
+from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
+from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
+from fmtcli.files.formats.hdf5.rehearsal import rehearse
+from fmtcli.files.formats.hdf5.tree import ROOT, Link, walk
+from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 
