@@ -3,12 +3,13 @@
 import os
 
 from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
-from fmtcli.jobs import convert, inspection
-from fmtcli.jobs.choosing import NameFilter
-from fmtcli.jobs.diff import Comparison, DiffResult
+from fmtcli.jobs import inspection
+from fmtcli.jobs.convert import run as convert
+from fmtcli.jobs.convert.choosing import NameFilter
+from fmtcli.jobs.convert.plan import Request
+from fmtcli.jobs.convert.report import ConvertResult
+from fmtcli.jobs.diff.run import Comparison, DiffResult
 from fmtcli.jobs.inspection import InspectResult
-from fmtcli.jobs.plan import Request
-from fmtcli.jobs.report import ConvertResult
 from fmtcli.tensors.options import parse_options, tensor_options
 
 

@@ -52,8 +52,8 @@ def command(as_json: bool, quiet: bool, ignore_record: bool, **given: Any) -> No
       fmtcli conv a.npy b.npy -o r.npy --mode valid --sparsity 2
     """
     from fmtcli.cli import outcome
-    from fmtcli.jobs.conv import ConvRequest, convolve
-    from fmtcli.jobs.operands import OperandRequest
+    from fmtcli.jobs.conv.operands import OperandRequest
+    from fmtcli.jobs.conv.run import ConvRequest, convolve
 
     outcome.refuse_json_beside_data(as_json, given["input"], given["output"])
     data, weight = (

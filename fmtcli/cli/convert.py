@@ -44,8 +44,8 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
         --origin-shape 1,3,224,224 -o x.npy
     """
     from fmtcli.cli import outcome
-    from fmtcli.jobs.convert import convert
-    from fmtcli.jobs.plan import Request
+    from fmtcli.jobs.convert.plan import Request
+    from fmtcli.jobs.convert.run import convert
 
     request = Request.of(given)
     outcome.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)

@@ -10,8 +10,8 @@ from fmtcli.errors import counted
 from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
-    from fmtcli.jobs.diff import TensorDiff
-    from fmtcli.jobs.mismatch_map import MismatchMap
+    from fmtcli.jobs.diff.mismatch_map import MismatchMap
+    from fmtcli.jobs.diff.run import TensorDiff
 
 _MOST_IN_DETAIL = 5  # tensors; the others get a line each
 _LEGEND = ". none wrong   - under 10%   + under 90%   # more"
@@ -73,7 +73,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         --dtype fp16 --atol 1e-3 --rtol 1e-3
       fmtcli diff golden.npy Conv2D.conv1.6.1.1700000000000000 --tensor output0
     """
-    from fmtcli.jobs.diff import Comparison
+    from fmtcli.jobs.diff.run import Comparison
 
     comparison = Comparison.of(given)
     comparison.maps = {} if sys.stderr.isatty() and not (quiet or as_json) else None

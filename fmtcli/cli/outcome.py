@@ -7,7 +7,7 @@ from fmtcli.cli import summary, terminal, wording
 from fmtcli.errors import FmtError, counted
 from fmtcli.files.naming import STANDARD_STREAM, is_stdout, is_stream
 from fmtcli.index.sizes import Shape, show
-from fmtcli.jobs.report import ConvertResult, TensorResult
+from fmtcli.jobs.convert.report import ConvertResult, TensorResult
 
 _MOST_ROWS = 40
 _HEADING = ("tensor", "from", "to", "groups", "size", "padding")

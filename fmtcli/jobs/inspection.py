@@ -7,8 +7,8 @@ from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import open_source
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.choosing import NameFilter, misfit
-from fmtcli.jobs.plan import Remarks, about_tensor
+from fmtcli.jobs.convert.choosing import NameFilter, misfit
+from fmtcli.jobs.convert.plan import Remarks, about_tensor
 from fmtcli.tensors.identify import Reading, read_as, require_sound_record
 from fmtcli.tensors.options import Options
 

@@ -8,9 +8,9 @@ from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.formats.sharded import Checkpoint
 from fmtcli.files.opening import open_source
-from fmtcli.jobs.plan import Item, Plan, Request
-from fmtcli.jobs.verify import write_checked
-from fmtcli.jobs.writing import Advance, Writer
+from fmtcli.jobs.convert.plan import Item, Plan, Request
+from fmtcli.jobs.convert.verify import write_checked
+from fmtcli.jobs.convert.writing import Advance, Writer
 
 _PATIENCE_SECONDS = 15  # for the scheduler to answer
 _WORKER_PATIENCE_SECONDS = 600  # for its first worker, which a batch system may have to start

@@ -11,7 +11,7 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, Tensor
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
-from fmtcli.jobs.plan import about_tensor
+from fmtcli.jobs.convert.plan import about_tensor
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS

@@ -9,9 +9,9 @@ from fmtcli.files import naming, sidecar
 from fmtcli.files.container import Tensor
 from fmtcli.files.output import Output
 from fmtcli.index.sizes import show
-from fmtcli.jobs.plan import Plan
-from fmtcli.jobs.verify import write_checked
-from fmtcli.jobs.writing import Writer
+from fmtcli.jobs.convert.plan import Plan
+from fmtcli.jobs.convert.verify import write_checked
+from fmtcli.jobs.convert.writing import Writer
 from fmtcli.layouts.parameters import flag
 
 
@@ -79,7 +79,7 @@ def _stage_folder(plan: Plan, writer: Writer, output: Output) -> None:
     items = {shard: [planned[each.name] for each in held if each.name in planned] for shard, held in shards.items()}
     paths = {shard: output.stage(shard) for shard in shards}
     if plan.request.scheduler:
-        from fmtcli.jobs.cluster import write_shards
+        from fmtcli.jobs.convert.cluster import write_shards
 
         notes = write_shards(plan, items, paths, writer.advance)
     else:

@@ -9,10 +9,10 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.output import Output
-from fmtcli.jobs.plan import Plan, Request, make_plan
-from fmtcli.jobs.report import ConvertResult, report
-from fmtcli.jobs.staging import refuse_leftover_weights, stage
-from fmtcli.jobs.writing import Advance, Writer
+from fmtcli.jobs.convert.plan import Plan, Request, make_plan
+from fmtcli.jobs.convert.report import ConvertResult, report
+from fmtcli.jobs.convert.staging import refuse_leftover_weights, stage
+from fmtcli.jobs.convert.writing import Advance, Writer
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
 
@@ -52,7 +52,7 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
 
 
 def _open_existing(plan: Plan, output: Output, stack: ExitStack) -> Source:
-    from fmtcli.jobs.adding import add_to
+    from fmtcli.jobs.convert.adding import add_to
 
     if output.is_stream or not os.path.exists(plan.output):
         raise FmtError(f"--add-to needs an existing file, which {output.name} is not; convert once without it first")

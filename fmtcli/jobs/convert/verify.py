@@ -16,9 +16,9 @@ from fmtcli.files.opening import container_module
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
 from fmtcli.index.steps import moved_index, unpacking
-from fmtcli.jobs.plan import Item
+from fmtcli.jobs.convert.plan import Item
+from fmtcli.jobs.convert.writing import Writer, new_elements
 from fmtcli.jobs.sampling import element_at, sample_indices
-from fmtcli.jobs.writing import Writer, new_elements
 
 _SAMPLED = 32
 
@@ -91,7 +91,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     _check_sample(item, source, written)
     if "groups" not in target.layout.parameters or target.is_as_is:
         return None
-    from fmtcli.jobs.cube_check import check_convolution
+    from fmtcli.jobs.convert.cube_check import check_convolution
 
     return check_convolution(item, source, written)
 

@@ -12,8 +12,8 @@ from fmtcli.files.container import Source, Tensor
 from fmtcli.index.mapping import Mapping, identity
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import connect, reorder, unpacking
-from fmtcli.jobs.choosing import NameFilter
-from fmtcli.jobs.plan import about_tensor
+from fmtcli.jobs.convert.choosing import NameFilter
+from fmtcli.jobs.convert.plan import about_tensor
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
 from fmtcli.layouts.packing import bind
 from fmtcli.layouts.parameters import Parameters

@@ -15,7 +15,7 @@ from fmtcli.engine.windows import Feed, feed
 from fmtcli.files.container import Source, Tensor, Written
 from fmtcli.files.opening import container_module
 from fmtcli.index.mapping import Box, identity
-from fmtcli.jobs.plan import Item, about_tensor
+from fmtcli.jobs.convert.plan import Item, about_tensor
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
 _SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL

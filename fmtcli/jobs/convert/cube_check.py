@@ -13,8 +13,8 @@ from fmtcli.engine.windows import feed, grid
 from fmtcli.errors import VerificationError
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.steps import reorder, unpacking
-from fmtcli.jobs.plan import Item
-from fmtcli.jobs.writing import new_elements
+from fmtcli.jobs.convert.plan import Item
+from fmtcli.jobs.convert.writing import new_elements
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.placements import CUBE
 

@@ -9,7 +9,7 @@ from fmtcli.errors import FmtError, counted, some_of, suggestion
 from fmtcli.files.container import DEPTHWISE, Tensor
 from fmtcli.index.sizes import show
 from fmtcli.index.steps import REVERSE
-from fmtcli.jobs.rules import Rule, matches
+from fmtcli.jobs.convert.rules import Rule, matches
 from fmtcli.tensors.options import Options
 
 

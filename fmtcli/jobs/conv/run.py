@@ -17,10 +17,10 @@ from fmtcli.files import naming
 from fmtcli.files.container import Source, Tensor, region_of
 from fmtcli.files.opening import open_source
 from fmtcli.index.sizes import Shape, show
-from fmtcli.jobs.convert import convert_source
-from fmtcli.jobs.operands import Operand, OperandRequest, read_operand
-from fmtcli.jobs.plan import Request
-from fmtcli.jobs.report import ConvertResult
+from fmtcli.jobs.conv.operands import Operand, OperandRequest, read_operand
+from fmtcli.jobs.convert.plan import Request
+from fmtcli.jobs.convert.report import ConvertResult
+from fmtcli.jobs.convert.run import convert_source
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.options import parse_options

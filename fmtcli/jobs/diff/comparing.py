@@ -17,7 +17,7 @@ from fmtcli.engine.windows import Feed
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, unravel
-from fmtcli.jobs.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.mismatch_map import MismatchMap
 
 FIRST_KEPT = 5
 _WORKING_BYTES = 32  # where every element differs, NumPy holds its values, errors and position at once

@@ -7,7 +7,7 @@ from fmtcli.errors import FmtError, some_of
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.naming import HOLD_ONE_TENSOR
 from fmtcli.index.sizes import show
-from fmtcli.jobs.plan import Item, Plan, about_tensor
+from fmtcli.jobs.convert.plan import Item, Plan, about_tensor
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import require_readable, require_sound_record

@@ -13,8 +13,8 @@ from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming
 from fmtcli.files.container import Source, Tensor
 from fmtcli.files.opening import container_module
-from fmtcli.jobs.choosing import NameFilter, as_patterns, choose, matching
-from fmtcli.jobs.rules import read_rules
+from fmtcli.jobs.convert.choosing import NameFilter, as_patterns, choose, matching
+from fmtcli.jobs.convert.rules import read_rules
 from fmtcli.tensors.conversion import Conversion, plan_conversion
 from fmtcli.tensors.identify import read_as, require_readable, require_sound_record
 from fmtcli.tensors.options import Options, parse_options, tensor_options

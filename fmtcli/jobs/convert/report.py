@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.plan import Item, Plan
+from fmtcli.jobs.convert.plan import Item, Plan
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from fmtcli.files.opening import open_source
 from fmtcli.index.mapping import identity
 from fmtcli.index.sizes import Shape, unravel
 from fmtcli.index.steps import Steps, inverse, moved_index, unpacking
-from fmtcli.jobs.choosing import NameFilter, misfit
-from fmtcli.jobs.comparing import Judge, Tally, Tolerance, compare, parse_tolerance
-from fmtcli.jobs.diagnosis import diagnose
-from fmtcli.jobs.mismatch_map import MismatchMap
-from fmtcli.jobs.pairing import Alignment, Side, alignments, logical_shape, read_both
-from fmtcli.jobs.plan import Remarks, about_tensor
+from fmtcli.jobs.convert.choosing import NameFilter, misfit
+from fmtcli.jobs.convert.plan import Remarks, about_tensor
+from fmtcli.jobs.diff.comparing import Judge, Tally, Tolerance, compare, parse_tolerance
+from fmtcli.jobs.diff.diagnosis import diagnose
+from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.pairing import Alignment, Side, alignments, logical_shape, read_both
 from fmtcli.jobs.sampling import element_at
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.tensors.options import Options, parse_options, tensor_options

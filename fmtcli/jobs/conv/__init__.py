@@ -1,0 +1,1 @@
+"""`fmtcli conv`: reference convolutions."""

@@ -1,0 +1,1 @@
+"""`fmtcli diff`: comparing tensors, and explaining why they differ."""
