@@ -7,7 +7,7 @@ import pytest
 from support import FILES, counting
 
 from fmtcli.engine.regions import Region
-from fmtcli.jobs import cube_check
+from fmtcli.jobs.convert import cube_check
 from fmtcli.layouts import steps
 from fmtcli.layouts.placements import Groups
 
