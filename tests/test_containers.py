@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 from support import FILES, A, assert_same, noise, process, raw_safetensors
 
 import fmtcli
+from fmtcli.files.formats import sharded
 
 PACKED = oracle.pack(A, "NCHW", "NC1HWC0")
 TO_5HD = "convert --from NCHW --to NC1HWC0"
@@ -74,6 +75,14 @@ def test_npy_variants_give_the_same_result(cli, name, output):
     assert_same(loaded(output), PACKED)
 
 
+@pytest.mark.parametrize("dtype", ["c8", "c16"])
+def test_big_endian_complex_numbers_keep_their_parts_in_order(cli, dtype):
+    numbers = (A - 2j * A).astype(dtype)
+    np.save("in.npy", numbers.astype(">" + dtype))
+    cli(TO_5HD, "in.npy", "-o", "out.npy")
+    assert_same(np.load("out.npy"), oracle.pack(numbers, "NCHW", "NC1HWC0"))
+
+
 @pytest.mark.parametrize(("name", "width"), [("bf16", 2), ("fp8_e4m3fn", 1), ("fp8_e5m2", 1), ("special_bits", 4)])
 def test_every_bit_is_kept(cli, name, width):
     bits = np.frombuffer((FILES / f"{name}.npy").read_bytes()[-120 * width :], f"u{width}").reshape(A.shape)
@@ -130,6 +139,15 @@ def test_what_a_destination_cannot_hold_is_named(cli):
     assert "does not keep metadata ('format')" in cli("convert -q -o t.npz", FILES / "torch_bf16.safetensors").err
 
 
+def test_a_zip_directory_that_hides_a_member_is_refused(cli):
+    np.savez("in.npz", first=A, second=A)
+    content = bytearray(Path("in.npz").read_bytes())
+    comment_length = content.index(b"PK\1\2") + 32
+    content[comment_length] = 255  # the first entry's comment now covers the second entry
+    Path("in.npz").write_bytes(content)
+    cli.refuses(TO_5HD, "in.npz", saying="damaged")
+
+
 def test_records_too_long_for_a_zip_comment_go_to_a_sidecar(cli):
     np.savez("many.npz", **{f"{'layer.' * 20}{number}": A[0, 0] for number in range(300)})
     cli("convert many.npz --from ND --to NZ -o out.npz")
@@ -153,6 +171,19 @@ def test_safetensors_round_trip(cli, name):
     cli("convert out.safetensors --to origin -o back.safetensors")
     assert raw_safetensors("back.safetensors") == before
     cli("diff out.safetensors", FILES / f"{name}.safetensors")
+
+
+@pytest.mark.parametrize("name", ["b", "bb", "bbb"])  # headers of different lengths
+def test_each_tensor_of_a_safetensors_file_is_aligned_to_its_type(cli, name):
+    arrays = {"a": noise((3,), "u1"), name: noise((3,), "f2"), "c": noise((3,), "f8"), "d": noise((3,), "f4")}
+    np.savez("in.npz", **arrays)
+    cli("convert in.npz -o out.safetensors")
+    content = Path("out.safetensors").read_bytes()
+    start = 8 + int.from_bytes(content[:8], "little")
+    header = json.loads(content[8:start])
+    for key, array in arrays.items():
+        assert (start + header[key]["data_offsets"][0]) % array.itemsize == 0, key
+        assert_same(load_file("out.safetensors")[key], array)
 
 
 def test_odd_names_are_neither_lost_nor_changed(cli):
@@ -201,6 +232,19 @@ def test_a_checkpoint_keeps_its_assignment_and_its_companions(cli, checkpoint, p
         assert_same(after, oracle.pack(before, "NCHW", "FRACTAL_Z") if before.ndim == 4 else before)
         total += after.nbytes
     assert new["metadata"]["total_size"] == total
+
+
+def test_one_file_is_cut_into_shards_of_a_limited_size(cli, monkeypatch):
+    monkeypatch.setattr(sharded, "_SHARD_BYTES", 100)  # the real limit is gigabytes
+    sizes = {"a": 150, "b": 60, "c": 40, "d": 1, "e": 99, "f": 1}
+    arrays = {name: noise((size,), "u1", name.encode()) for name, size in sizes.items()}
+    np.savez("in.npz", **arrays)
+    cli("convert in.npz -o out/")
+    weight_map = json.loads(Path("out/model.safetensors.index.json").read_text())["weight_map"]
+    numbers = {"a": 1, "b": 2, "c": 2, "d": 3, "e": 3, "f": 4}
+    assert weight_map == {name: f"model-{number:05}-of-00004.safetensors" for name, number in numbers.items()}
+    for name, shard in weight_map.items():
+        assert_same(load_file(f"out/{shard}")[name], arrays[name])
 
 
 def test_a_checkpoint_to_one_file_and_back(cli, checkpoint):

@@ -145,6 +145,18 @@ def test_version_1_records_still_open(cli, name):
     assert_same(np.load("first.npy").view("u2"), counting((1, 2, 3, 2), "u2"))
 
 
+def test_a_version_1_sidecar_still_fits_a_file_whose_digest_is_sampled(cli):
+    """Past 1 MiB the digest covers samples. The data is too large to store, so it is made again from its seed."""
+    stored = noise((33, 65, 16, 16))
+    stored.tofile("large.bin")
+    shutil.copy(DATA / "records-v1" / "large.bin.fmtcli.json", ".")
+    cli("convert large.bin --to origin -o first.npy")
+    assert_same(np.load("first.npy"), stored.transpose(1, 2, 0, 3).reshape(1040, 528))
+    stored[-1, -1, -1, -1] ^= 1
+    stored.tofile("large.bin")
+    cli.refuses("convert large.bin --to origin -o second.npy", saying="stale")
+
+
 def test_version_1_rules_are_still_accepted(cli):
     assert actions(cli("convert model.npz --json --rules", DATA / "records-v1" / "rules.toml")) == {
         "dw.weight",
@@ -321,6 +333,14 @@ def test_the_first_rule_that_matches_decides(cli, text):
         assert_same(out["conv.weight"], MODEL["conv.weight"])
 
 
+def test_a_rule_overrides_the_commands_options_and_inherits_the_others(cli):
+    Path("rules.toml").write_text('[[rule]]\nmatch = "fc.weight"\nc0 = 4\n[[rule]]\nmatch = "conv.*"\nto = "ZZ"\n')
+    cli("convert model.npz --rules rules.toml --from ND --to NZ --c0 8 -o out.npz")
+    with np.load("out.npz") as out:
+        assert_same(out["fc.weight"], oracle.pack(MODEL["fc.weight"], "ND", "FRACTAL_NZ", c0=4))
+        assert_same(out["conv.weight"], oracle.pack(MODEL["conv.weight"], "ND", "FRACTAL_ZZ", c0=8))
+
+
 def test_rules_that_do_less_than_they_seem_to(cli):
     rule = '[[rule]]\nmatch = "{}"\nfrom = "NCHW"\nto = "FZ"\n'
     Path("rules.toml").write_text(rule.format("*.weight") + rule.format("dw.*"))
@@ -397,6 +417,21 @@ def test_add_to_an_unrecorded_file_and_its_refusals(cli):
     assert np.load("sum.npy").tolist() == [[120], [3]]
     cli.refuses("convert a.npy --perm 1,0 -o sum.npy --add-to", saying="overflow")
     cli.refuses("convert a.npy --perm 1,0 -o absent.npy --add-to", saying="existing file")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_add_to_refuses_a_float_sum_that_overflows(cli, dtype, sign):
+    for path in ("a.npy", "sum.npy"):
+        np.save(path, np.array([1, sign * np.finfo(dtype).max], dtype))
+    cli.refuses("convert a.npy -o sum.npy --add-to", saying=f"would overflow {dtype}")
+
+
+def test_add_to_keeps_an_infinity_that_was_already_there(cli):
+    np.save("a.npy", np.float16([np.inf, 1, 2]))
+    np.save("sum.npy", np.float16([1, -np.inf, 3]))
+    cli("convert a.npy -o sum.npy --add-to")
+    assert_same(np.load("sum.npy"), np.float16([np.inf, -np.inf, 5]))
 
 
 def test_add_to_matches_names_and_types(cli):

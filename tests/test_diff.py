@@ -83,6 +83,22 @@ def test_bits_and_values(cli, a, b, options, mismatches, status):
     cli(f"diff a.npy b.npy {options}", status=status)
 
 
+@pytest.mark.parametrize(("a", "b", "status"), [(2, 4, 0), (4, 2, 1)])
+def test_rtol_scales_by_the_second_file_as_in_numpy(cli, a, b, status):
+    assert np.isclose(a, b, rtol=0.5, atol=0) == (status == 0)
+    np.save("a.npy", np.float32([a]))
+    np.save("b.npy", np.float32([b]))
+    cli("diff a.npy b.npy --rtol 0.5", status=status)
+
+
+@pytest.mark.parametrize("options", ["", "--atol 0"])
+def test_the_largest_errors_are_measured_against_the_second_file(cli, options):
+    np.save("a.npy", np.float32([7, -1, 110]))
+    np.save("b.npy", np.float32([7, -4, 100]))
+    found = only(cli(f"diff a.npy b.npy --json {options}", status=1))
+    assert (found["max_abs_error"], found["max_rel_error"]) == (10, 0.75)
+
+
 def test_tensors_pair_up_by_name(cli):
     np.savez("a.npz", same=A, changed=A, left=A)
     np.savez("b.npz", right=A, changed=A + 1, same=A)

@@ -224,3 +224,23 @@ def test_two_sums_that_race_lose_nothing_silently(paused):
     assert process(*line).returncode == 0
     status, errors = finish()
     assert status == 2 and "sum.npy changed" in errors and (np.load("sum.npy") == 1).all()
+
+
+@pytest.mark.parametrize("output", ["out.npy", "out.h5", "out.safetensors", "out/"])
+def test_each_file_is_synced_before_it_gets_its_name_and_the_folder_afterwards(cli, monkeypatch, output):
+    np.save("in.npy", MATRIX)
+    was_published = {}  # for each inode, at the time of its sync
+    fsync = os.fsync
+
+    def watched(descriptor):
+        was_published[os.fstat(descriptor).st_ino] = os.path.exists(output)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", watched)
+    cli("convert in.npy", *TO_NZ, "-o", output)
+    written = [path for path in Path().rglob("*") if path.is_file() and path.name != "in.npy"]
+    assert {was_published.get(path.stat().st_ino) for path in written} == {False}
+    assert was_published[os.stat(".").st_ino]
+    was_published.clear()
+    cli("convert in.npy", *TO_NZ, "-o", output, "--force", "--no-sync")
+    assert not was_published

@@ -61,6 +61,15 @@ def test_c0_by_dtype_and_chip(cli, options, shape, size):
     assert (report["out_shape"], report["bytes"]) == (shape, size)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "on_950", "on_910b"),
+    [("float8_e4m3fn", 32, 16), ("hifloat8", 32, 16), ("float4_e2m1", 64, 16), ("int32", 8, 16), ("int8", 32, 32)],
+)
+def test_ascend950_has_c0s_of_its_own(dtype, on_950, on_910b):
+    for soc, c0 in (("Ascend950PR", on_950), ("Ascend910B3", on_910b)):
+        assert fmtcli.infer_shape((16, 64), "ND", "NZ", dtype=dtype, soc=soc) == (64 // c0, 1, 16, c0)
+
+
 @pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
 @pytest.mark.parametrize("end", [b"\n", b"\r\n\r\n"])
 def test_a_platform_file(cli, start, end):
@@ -179,6 +188,13 @@ def test_locate_both_ways(cli):
     cli.refuses(line, "--index", "3,20,0,0", saying="outside the shape")
     cli.refuses(line, "--offset", "9216", saying="outside the packed tensor")
     cli.refuses(line, saying="--index or --offset")
+
+
+@pytest.mark.parametrize(("dtype", "byte_offset"), [("uint1", 1), ("int2", 3), ("int4", 6), ("int8", 13), ("fp32", 52)])
+def test_the_byte_offset_is_that_of_the_byte_that_holds_the_element(dtype, byte_offset):
+    for place in ({"index": (0, 13)}, {"offset": 13}):
+        found = fmtcli.locate((2, 20), "ND", "NZ", dtype=dtype, **place)
+        assert (found.offset, found.byte_offset) == (13, byte_offset)
 
 
 @pytest.mark.parametrize("layout", fmtcli.list_layouts(), ids=lambda layout: layout.name)

@@ -49,6 +49,12 @@ def test_names_survive_json_and_an_ascii_terminal(cli):
     assert done.returncode == 0 and b"\\u" in done.stdout
 
 
+def test_a_chinese_character_is_two_columns_wide(cli):
+    np.savez("m.npz", **{"卷积层权重": counting((2,)), "ten_letter": counting((2,))})
+    chinese, latin = (line for line in cli("inspect m.npz").out.splitlines() if "float16" in line)
+    assert chinese == latin.replace("ten_letter", "卷积层权重")
+
+
 def test_a_table_fits_80_columns_and_no_color_means_no_colour():
     line = ("convert", FILES / "keras2_model.h5", "--from=HWCN", "--to=FZ", "--tensor=*/conv/*", "-fo", "o.h5")
     coloured, plain = in_terminal(*line), in_terminal(*line, NO_COLOR="1")

@@ -1,6 +1,8 @@
 """--verify catches a packing that is corrupted on purpose, and publishes nothing."""
 
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,6 +46,32 @@ def test_a_wrong_formula_that_unpacks_cleanly_is_caught_by_the_convolution(cli, 
         cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 -o bad.npy")
     steps.connect.cache_clear()
     assert "540 of 720" in cli("diff w.npy bad.npy", status=1).out
+
+
+# The real command, but each tile is transposed when whole blocks are placed, and not when one element is.
+WRONG_BLOCKS = """
+from fmtcli.cli.main import main
+from fmtcli.layouts.packing import Packing
+
+place = Packing.place
+
+def misplace(packing, index):
+    found = list(place(packing, index))
+    if packing.layout.name == "FRACTAL_NZ" and not all(isinstance(at, int) for at in index):
+        found[-2], found[-1] = found[-1], found[-2]
+    return found
+
+Packing.place = misplace
+main()
+"""
+
+
+def test_a_mistake_that_packing_and_unpacking_share_is_caught_by_the_sample():
+    np.save("w.npy", counting((32, 48)))
+    line = [sys.executable, "-c", WRONG_BLOCKS, "convert", "w.npy", "--from", "ND", "--to", "NZ", "--verify"]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 1 and "is not where the layout's formula puts it" in done.stderr, done.stderr
+    assert os.listdir() == ["w.npy"]
 
 
 @pytest.mark.parametrize(
