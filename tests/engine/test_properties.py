@@ -8,47 +8,14 @@ import oracle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from strategies import C0S, MOVABLE, cases
 from support import assert_same, noise
 
 import fmtcli
 from fmtcli.engine import arrays, kernel, stream, windows
 
-MOVABLE = [layout.name for layout in fmtcli.list_layouts() if layout.converts]
 DTYPES = st.sampled_from(["u1", "f2", "f4", "f8", "c16", "V3"])
-C0S = st.sampled_from([16, 16, 32, 8, 4, 3, 1])
 FOUR_AXES = ["NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_Z_3D_TRANSPOSE", "FRACTAL_Z_WINO", "C1HWNCoC0"]
-
-
-@st.composite
-def cases(draw, layout):
-    """An origin, a logical shape and parameters that the layout takes."""
-
-    def size(most):
-        return draw(st.integers(1, most))
-
-    parameters = (
-        {"c0": draw(C0S)} if "c0" in next(e for e in fmtcli.list_layouts() if e.name == layout).parameters else {}
-    )
-    if layout in ("NC1HWC0_C04", "FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM") or "_C0_" in layout:
-        parameters = {}
-    if "RNN" in layout:
-        inputs, hidden, state = size(20), size(20), size(20)
-        if layout == "ND_RNN_BIAS":
-            return "ND", (size(2), hidden * size(4)), parameters | {"hidden_size": hidden}
-        rows = draw(st.sampled_from([inputs + state, inputs, state]))
-        return "ND", (rows, hidden * size(3)), {"input_size": inputs, "hidden_size": hidden, "state_size": state}
-    if layout == "ND" or "_NZ" in layout or "_ZZ" in layout:
-        shape = draw(st.lists(st.integers(1, 3), max_size=2)) + [size(35), size(35)][: 2 if "ZZ" in layout else size(2)]
-        return "ND", tuple(shape), parameters | ({"m0": draw(st.sampled_from([16, 1, 5]))} if "_NZ" in layout else {})
-    sizes = {"N": size(20), "C": size(20), "D": size(2), "H": size(3), "W": size(3)}
-    if layout in ("FRACTAL_Z", "FRACTAL_Z_3D"):
-        parameters["groups"] = draw(st.sampled_from([1, 2, 3, 5, 17]))
-        sizes |= {"N": parameters["groups"] * size(40 // parameters["groups"]), "C": size(9)}
-    if layout == "FRACTAL_ZN_LSTM":
-        sizes |= {"N": 4 * sizes["N"], "C": sizes["N"] + size(20), "H": 1, "W": 1}
-    sizes["C"] = {"C1HWC0": 1, "FRACTAL_Z_C04": size(4)}.get(layout, sizes["C"])
-    origin = "".join(draw(st.permutations("NCDHW" if "D" in layout else "NCHW")))
-    return origin, tuple(sizes[letter] for letter in origin), parameters
 
 
 def forget_plans():
@@ -107,24 +74,6 @@ def test_files_match_the_oracle_through_tiny_windows(layout, data, window, is_fo
         )
         fmtcli.convert_file("dirty.npy", "back.bin", layout, origin, origin_shape=shape, **parameters, **quickly)
         assert Path("back.bin").read_bytes() == array.tobytes()
-
-
-@pytest.mark.parametrize("layout", MOVABLE)
-@settings(max_examples=10)
-@given(data=st.data())
-def test_shape_locate_and_convert_agree(layout, data):
-    origin, shape, parameters = data.draw(cases(layout))
-    numbered = np.arange(1, np.prod(shape) + 1, dtype="u2").reshape(shape)
-    packed = fmtcli.convert(numbered, origin, layout, **parameters)
-    assert fmtcli.infer_shape(shape, origin, layout, **parameters) == packed.shape
-    for offset in data.draw(st.lists(st.integers(0, packed.size - 1), min_size=5, max_size=5)):
-        found = fmtcli.locate(shape, origin, layout, offset=offset, **parameters)
-        assert (
-            packed.flat[offset] == packed[found.packed_index] == (0 if found.index is None else numbered[found.index])
-        )
-        index = np.unravel_index(offset % numbered.size, shape)
-        place = fmtcli.locate(shape, origin, layout, index=index, **parameters)
-        assert (packed.flat[place.offset], place.byte_offset) == (numbered[index], 2 * place.offset)
 
 
 @settings(max_examples=150)

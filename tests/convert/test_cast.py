@@ -1,0 +1,53 @@
+"""convert --cast and --dtype."""
+
+import ml_dtypes
+import numpy as np
+import oracle
+import pytest
+from support import assert_same, counting
+
+import fmtcli
+
+
+def test_types_among_many_tensors(cli):
+    def dtypes(line, saying=""):
+        result = cli(f"convert {line} -o out.h5 --force --json").json
+        assert saying in " ".join(result["notes"] + result["warnings"])
+        return [tensor["out_dtype"] for tensor in result["tensors"]]
+
+    matrix = counting((2, 3), "f2")
+    np.savez("unnamed.npz", a=matrix.astype(ml_dtypes.bfloat16), b=matrix)
+    assert dtypes("unnamed.npz --dtype bf16 --from ND --to NZ") == ["bfloat16", "float16"]
+    np.savez("m.npz", a=matrix.view("u2"), b=matrix, c=matrix.astype("c8"))
+    assert dtypes("m.npz --dtype bf16", "are read as bfloat16") == ["bfloat16", "float16", "complex64"]
+    assert dtypes("m.npz --cast fp32") == ["uint16", "float32", "complex64"]
+    assert dtypes("m.npz --cast fp32 --perm 1,0 --exclude c", "'a': --cast turns its uint16")[0] == "float32"
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        (np.float32([1 + 2**-11, 1 + 3 * 2**-11, np.inf, 65519]), "fp16", np.float16([1, 1 + 2**-9, np.inf, 65504])),
+        (np.float64([1 + 2**-8, 1 + 2**-8 + 2**-40]), "bf16", np.array([1, 1 + 2**-7], ml_dtypes.bfloat16)),
+        (np.float32([0.5, 1.5, 2.5, -127.5]), "int8", np.int8([0, 2, 2, -128])),
+    ],
+)
+def test_cast_rounds_once_to_nearest_even(cli, values, dtype, expected):
+    np.save("v.npy", values)
+    cli(f"convert v.npy --cast {dtype} -o out.npy")
+    assert np.load("out.npy").tobytes() == expected.tobytes()
+    assert fmtcli.inspect_file("out.npy").tensors[0].dtype == expected.dtype.name
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"), [(65520.0, "fp16"), (127.5, "int8"), (np.nan, "int32"), (-1, "uint8"), (500.0, "e4m3fn")]
+)
+def test_cast_refuses_overflow(cli, value, dtype):
+    np.save("v.npy", np.array([0, value]))
+    cli.refuses(f"convert v.npy --cast {dtype}", saying="overflow")
+
+
+def test_c0_follows_the_cast(cli):
+    np.save("v.npy", counting((2, 33), "f4"))
+    cli("convert v.npy --from ND --to NZ --cast int8 -o out.npy --verify")
+    assert_same(np.load("out.npy"), oracle.pack(counting((2, 33), "i1"), "ND", "FRACTAL_NZ", c0=32))
