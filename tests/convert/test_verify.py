@@ -9,8 +9,8 @@ import pytest
 from support import FILES, counting
 
 from fmtcli.engine.regions import Region
+from fmtcli.index import steps
 from fmtcli.jobs.convert import cube_check
-from fmtcli.layouts import steps
 from fmtcli.layouts.placements import Groups
 
 PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
