@@ -9,8 +9,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from fmtcli.engine.kernel import Axis, Bytes, CopyPlan, View, plan_copy, run_copy
+from fmtcli.engine.kernel import Bytes, CopyPlan, View, plan_copy
 from fmtcli.engine.threads import Task, run_tasks
+from fmtcli.engine.tiles import Axis
 from fmtcli.index.mapping import Mapping
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides, round_up
 
@@ -41,9 +42,9 @@ def copies(mapping: Mapping, itemsize: int, source: View, target: View, shares: 
     """The mapping as calls of the kernel, at most `shares` for each block."""
     for plan, from_offset, to_offset in _plans(mapping, itemsize, source.strides, target.strides):
         sides = (source.memory, source.offset + from_offset, target.memory, target.offset + to_offset)
-        share = -(-len(plan.tiles) // shares)
-        for start in range(0, len(plan.tiles), share):
-            yield partial(run_copy, plan, *sides, slice(start, start + share))
+        share = -(-plan.pieces // shares)
+        for first in range(0, plan.pieces, share):
+            yield partial(plan.run, *sides, first, min(first + share, plan.pieces))
 
 
 def view_of(array: Array, fine_shape: Shape) -> View:

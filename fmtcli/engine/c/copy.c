@@ -1,0 +1,193 @@
+/* The strided copy. Python orders the loops for the cache; this only runs them, with vectors where it can. */
+
+#include "native.h"
+
+#define VECTOR_BYTES 16 /* what every x86-64 and every aarch64 has */
+#define CACHE_LINE 64
+#define AHEAD_BYTES 2048   /* this much is moved in the time that memory takes to answer */
+#define FETCHED_BYTES 512  /* of a wide element; the processor fetches the rest by itself */
+#define BUFFER_BYTES 8192
+
+typedef uint8_t Vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint16_t Vector16 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t Vector32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t Vector64 __attribute__((vector_size(VECTOR_BYTES)));
+
+#if defined(__clang__)
+#define SHUFFLE(Type, a, b, ...) (Vector) __builtin_shufflevector((Type)a, (Type)b, __VA_ARGS__)
+#else
+#define SHUFFLE(Type, a, b, ...) (Vector) __builtin_shuffle((Type)a, (Type)b, (Type){__VA_ARGS__})
+#endif
+
+/* The elements of a and b by turns, which fill two vectors. */
+INLINE void interleave(Vector a, Vector b, int size, Vector *out) {
+    if (size == 1) {
+        out[0] = SHUFFLE(Vector, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+        out[1] = SHUFFLE(Vector, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    } else if (size == 2) {
+        out[0] = SHUFFLE(Vector16, a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+        out[1] = SHUFFLE(Vector16, a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+    } else if (size == 4) {
+        out[0] = SHUFFLE(Vector32, a, b, 0, 4, 1, 5);
+        out[1] = SHUFFLE(Vector32, a, b, 2, 6, 3, 7);
+    } else {
+        out[0] = SHUFFLE(Vector64, a, b, 0, 2);
+        out[1] = SHUFFLE(Vector64, a, b, 1, 3);
+    }
+}
+
+/* A square of n vectors of n elements is transposed by log2(n) rounds of interleaving its two halves. */
+INLINE void transpose_square(Vector *square, int size) {
+    const int side = VECTOR_BYTES / size;
+    UNROLLED for (int round = 0; round < __builtin_ctz(side); round++) {
+        Vector mixed[VECTOR_BYTES];
+        UNROLLED for (int i = 0; i < side / 2; i++) interleave(square[i], square[i + side / 2], size, mixed + 2 * i);
+        UNROLLED for (int i = 0; i < side; i++) square[i] = mixed[i];
+    }
+}
+
+typedef struct {
+    ptrdiff_t count, source, target;
+} Side;
+
+/* In a transposition, a row lies together in the source, and a column in the target. */
+typedef struct {
+    Side columns, rows;
+    ptrdiff_t source_ahead, target_ahead; /* from here to the plane that is fetched while this one moves */
+} Plane;
+
+/* A fetch cannot fault, so its address need not be within bounds. */
+INLINE void fetch(const char *place, ptrdiff_t ahead) { __builtin_prefetch((const void *)((uintptr_t)place + ahead)); }
+
+INLINE void move_elements(Plane plane, const char *source, char *target, ptrdiff_t size) {
+    bool by_rows = size < VECTOR_BYTES && plane.rows.count < plane.columns.count; /* the longer loop goes inside */
+    Side outer = by_rows ? plane.rows : plane.columns, inner = by_rows ? plane.columns : plane.rows;
+    for (ptrdiff_t i = 0; i < outer.count; i++) {
+        const char *from = source + i * outer.source;
+        char *to = target + i * outer.target;
+        _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < inner.count; j++) {
+            for (ptrdiff_t at = 0; size >= VECTOR_BYTES && at < least(size, FETCHED_BYTES); at += CACHE_LINE) {
+                fetch(from + j * inner.source, plane.source_ahead + at);
+                fetch(to + j * inner.target, plane.target_ahead + at);
+            }
+            memcpy(to + j * inner.target, from + j * inner.source, size);
+        }
+    }
+}
+
+/* Reads a whole vector from each of `rows` rows, and writes a whole vector to each of `columns` columns. */
+INLINE void move_square(Plane plane, const char *from, char *to, int size, ptrdiff_t rows, ptrdiff_t columns) {
+    const int side = VECTOR_BYTES / size;
+    Vector square[VECTOR_BYTES];
+    UNROLLED for (int i = 0; i < side; i++) {
+        square[i] = (Vector){0};
+        if (i < rows) {
+            fetch(from + i * plane.rows.source, plane.source_ahead);
+            memcpy(&square[i], from + i * plane.rows.source, VECTOR_BYTES);
+        }
+    }
+    transpose_square(square, size);
+    UNROLLED for (int i = 0; i < side; i++) {
+        if (i < columns) {
+            fetch(to + i * plane.columns.target, plane.target_ahead);
+            memcpy(to + i * plane.columns.target, &square[i], VECTOR_BYTES);
+        }
+    }
+}
+
+/* The last square on each side overlaps the one before it, so ragged edges need no code. */
+INLINE void move_squares(Plane plane, const char *source, char *target, int size, ptrdiff_t rows, ptrdiff_t columns) {
+    const int side = VECTOR_BYTES / size;
+    for (ptrdiff_t i = 0; i < plane.columns.count; i += side) {
+        ptrdiff_t column = least(i, plane.columns.count - columns);
+        for (ptrdiff_t j = 0; j < plane.rows.count; j += side) {
+            ptrdiff_t row = least(j, plane.rows.count - rows);
+            const char *from = source + row * plane.rows.source + column * size;
+            move_square(plane, from, target + column * plane.columns.target + row * size, size, rows, columns);
+        }
+    }
+}
+
+/* For elements narrower than a vector. */
+INLINE void move_narrow(Plane plane, const char *source, const char *source_end, char *target, int size) {
+    const int side = VECTOR_BYTES / size;
+    const ptrdiff_t columns = plane.columns.count, rows = plane.rows.count;
+    const bool transposes = plane.columns.source == size && plane.rows.target == size;
+    const char *highest_row = plane.rows.source > 0 ? source + (rows - 1) * plane.rows.source : source;
+    const bool is_target_dense = plane.columns.target == rows * size;
+
+    if (transposes && rows >= side && columns >= side) {
+        move_squares(plane, source, target, size, side, side);
+    } else if (transposes && rows >= side && source_end - highest_row >= VECTOR_BYTES) {
+        /* Short rows, such as a 3x3 kernel's 9 bytes: what is read past their ends is dropped. */
+        move_squares(plane, source, target, size, side, columns);
+    } else if (transposes && columns >= side && is_target_dense && columns * rows * size <= BUFFER_BYTES) {
+        /* Short columns: each overwrites what the one before spilled, and the buffer takes what the last spills. */
+        char buffer[BUFFER_BYTES + VECTOR_BYTES];
+        plane.target_ahead += (uintptr_t)target - (uintptr_t)buffer;
+        move_squares(plane, source, buffer, size, rows, side);
+        memcpy(target, buffer, columns * rows * size);
+    } else {
+        move_elements(plane, source, target, size);
+    }
+}
+
+static void move_plane(const Plane *plane, const char *source, const char *source_end, char *target, ptrdiff_t size) {
+    switch (size) {
+    case 1: move_narrow(*plane, source, source_end, target, 1); break;
+    case 2: move_narrow(*plane, source, source_end, target, 2); break;
+    case 4: move_narrow(*plane, source, source_end, target, 4); break;
+    case 8: move_narrow(*plane, source, source_end, target, 8); break;
+    case 16: move_elements(*plane, source, target, 16); break;
+    case 32: move_elements(*plane, source, target, 32); break;
+    case 64: move_elements(*plane, source, target, 64); break;
+    default: move_elements(*plane, source, target, size);
+    }
+}
+
+/* Where one plane lies. */
+typedef struct {
+    ptrdiff_t indices[MAX_LOOPS];
+    ptrdiff_t source, target;
+} Cursor;
+
+static void seek(Cursor *cursor, const Nest *nest, ptrdiff_t plane) {
+    cursor->source = cursor->target = 0;
+    for (int level = nest->depth - 3; level >= 0; level--) {
+        const Loop *loop = &nest->loops[level];
+        ptrdiff_t turns = turns_of(loop), turn = plane % turns;
+        cursor->indices[level] = turn == turns - 1 ? loop->last : turn * loop->step;
+        cursor->source += cursor->indices[level] * loop->source;
+        cursor->target += cursor->indices[level] * loop->target;
+        plane /= turns;
+    }
+}
+
+/* As an odometer turns. After the last plane comes the first. */
+INLINE void advance(Cursor *cursor, const Nest *nest) {
+    for (int level = nest->depth - 3; level >= 0; level--) {
+        const Loop *loop = &nest->loops[level];
+        ptrdiff_t index = cursor->indices[level];
+        ptrdiff_t move = index < loop->last ? least(loop->step, loop->last - index) : -index;
+        cursor->indices[level] += move;
+        cursor->source += move * loop->source;
+        cursor->target += move * loop->target;
+        if (move > 0) return;
+    }
+}
+
+void copy_planes(const Nest *nest, const char *source, const char *source_end, char *target, ptrdiff_t first,
+                 ptrdiff_t stop) {
+    const Loop columns = nest->loops[nest->depth - 2], rows = nest->loops[nest->depth - 1];
+    Plane plane = {{columns.last + 1, columns.source, columns.target}, {rows.last + 1, rows.source, rows.target}, 0, 0};
+    Cursor here, ahead;
+    seek(&here, nest, first);
+    seek(&ahead, nest, first + 1 + (AHEAD_BYTES - 1) / plane.columns.count / plane.rows.count / nest->itemsize);
+    for (ptrdiff_t number = first; number < stop; number++) {
+        plane.source_ahead = ahead.source - here.source;
+        plane.target_ahead = ahead.target - here.target;
+        move_plane(&plane, source + here.source, source_end, target + here.target, nest->itemsize);
+        advance(&here, nest);
+        advance(&ahead, nest);
+    }
+}

@@ -1,0 +1,41 @@
+/* What the loops share. They know nothing of Python, and trust module.c to have checked their bounds. */
+
+#ifndef FMTCLI_NATIVE_H
+#define FMTCLI_NATIVE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+/* For a body that is compiled once for each constant that its callers pass. */
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+#define MAX_LOOPS 192 /* three for each of NumPy's 64 axes */
+
+/* Visits the indices 0, step, 2 * step and so on, and ends on `last` even if that is less than a step further. */
+typedef struct {
+    ptrdiff_t last, step;
+    ptrdiff_t source, target; /* the bytes from one index to the next, on each side */
+} Loop;
+
+/* Nested loops, outermost first. The last two have steps of 1 and make a plane, which is the unit of work. */
+typedef struct {
+    Loop loops[MAX_LOOPS];
+    int depth;
+    ptrdiff_t itemsize;
+} Nest;
+
+INLINE ptrdiff_t least(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+INLINE ptrdiff_t turns_of(const Loop *loop) { return loop->last ? (loop->last - 1) / loop->step + 2 : 1; }
+
+void copy_planes(const Nest *nest, const char *source, const char *source_end, char *target, ptrdiff_t first,
+                 ptrdiff_t stop);
+
+#endif
