@@ -8,6 +8,7 @@ from fmtcli.errors import FmtError, suggestion
 
 # "opaque" is a width with no name, such as bfloat16 saved by NumPy. "other" is text, a date or a structure.
 Kind = Literal["float", "int", "uint", "bool", "complex", "opaque", "other"]
+_IN_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,17 @@ class DType:
     @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint", "bool")
+
+    @property
+    def has_values(self) -> bool:
+        """Whether fmtcli can compute with it. Any type can be moved."""
+        return self.name in _IN_ML_DTYPES or (self.numpy_code is not None and self.kind != "other")
+
+    def require_values(self, purpose: str) -> None:
+        if self.kind == "opaque":
+            raise FmtError(f"{purpose} needs values, but the file does not name its {self.bits}-bit type; give --dtype")
+        if not self.has_values:
+            raise FmtError(f"{purpose} needs values, and fmtcli has no arithmetic for {self.name}")
 
     def nbytes(self, elements: int) -> int:
         return -(-elements * self.bits // 8)

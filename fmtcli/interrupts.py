@@ -17,7 +17,6 @@ class Interrupted(BaseException):
         self.signal_number = signal_number
 
 
-installed = False  # whether the process is the command line's own
 _received: int | None = None
 _postponing = False
 
@@ -32,8 +31,6 @@ def _handle(signal_number: int, _frame: FrameType | None) -> None:
 
 def install() -> None:
     """Take over the signals that end a process. Only the command line does: a library leaves them to its host."""
-    global installed
-    installed = True
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _handle)

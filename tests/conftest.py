@@ -29,10 +29,11 @@ class Shell:
 
     def __init__(self, capture):
         self.capture = capture
+        self.owns_process = False
 
     def attempt(self, line, *more):
         self.capture.readouterr()
-        return Outcome(run([*shlex.split(line), *map(str, more)]), *self.capture.readouterr())
+        return Outcome(run([*shlex.split(line), *map(str, more)], self.owns_process), *self.capture.readouterr())
 
     def __call__(self, line, *more, status=0):
         outcome = self.attempt(line, *more)

@@ -7,29 +7,46 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
+from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, unless_default
+from fmtcli.api.edge import speaks_python, warn
 from fmtcli.dtypes import find_dtype
+from fmtcli.engine import values
 from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.threads import thread_count
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Tensor
 from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.sizes import Shape
-from fmtcli.tensors.conversion import Conversion, plan_conversion
-from fmtcli.tensors.options import parse_options, unless_one
+from fmtcli.tensors.conversion import Conversion, plan_data
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 
 
 @lru_cache(maxsize=1024, typed=True)  # parsing and planning take longer than moving a small weight
-def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> Conversion:
-    options = parse_options(**given)
+def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[Conversion, tuple[str, ...]]:
+    """The conversion, and its warnings."""
+    options = Options.parse(**given)
     if not options.changes_tensors:
         raise FmtError("name the destination layout with dst, or give perm")
     if numpy_type.hasobject:
         raise FmtError("the array holds Python objects; give one of numbers")
     dtype = find_dtype(numpy_type.name) or dtype_of(numpy_type)  # by name first, for the types of ml_dtypes
-    return plan_conversion(Tensor("", dtype, shape), options)
+    conversion = plan_data(Tensor("", dtype, shape), options)
+    relabelling = conversion.source.warnings if options.dtype else ()  # which is what `dtype` is for
+    remarks = (remark for remark in conversion.warnings if remark not in relabelling)
+    return conversion, (*options.ignored(conversion.used), *remarks)
 
 
+def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], list[str]]:
+    """A C-order array with its values cast, and the warnings."""
+    target = conversion.out_dtype
+    memory = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
+    stored = values.values_of(memory, conversion.source.dtype)
+    result = values.cast(stored, target).view(values.numpy_type(target)).reshape(array.shape)
+    rounded = values.count_rounded(stored, target)
+    return result, [values.rounding_warning(rounded, "the array")] if rounded else []
+
+
+@speaks_python
 def convert(
     array: ArrayLike,
     src: LayoutLike,
@@ -44,13 +61,14 @@ def convert(
     soc: PathLike | None = None,
     perm: ShapeLike | None = None,
     depthwise: str | None = None,
+    cast: object = None,
     reshape_type: str | None = None,
     input_size: int | None = None,
     hidden_size: int | None = None,
     state_size: int | None = None,
     threads: int | None = None,
 ) -> NDArray[Any]:
-    """A new C-order array in layout `dst`, with the same dtype and the same bits. Padding is zero.
+    """A new C-order array in layout `dst`, with the same dtype and bits unless `cast` is given. Padding is zero.
 
     An array carries no record, so a packed `src` needs its logical shape in `origin_shape`, and its `groups`. That
     shape is in the axis order of `origin`, which is `dst` unless given. `dtype` names what the bytes are, for C0.
@@ -62,9 +80,32 @@ def convert(
     >>> convert(packed, "FRACTAL_Z", "HWCN", origin_shape=(3, 3, 8, 32), groups=4).shape
     (3, 3, 8, 32)
     """
-    given = {name: value for name, value in locals().items() if value is not None}
-    given["groups"] = unless_one(groups)
-    data, cores = np.asarray(given.pop("array", None)), thread_count(given.pop("threads", None))
+    given = {
+        "src": src,
+        "dst": dst,
+        "origin": origin,
+        "origin_shape": origin_shape,
+        "dtype": dtype,
+        "soc": soc,
+        "perm": perm,
+        "depthwise": depthwise,
+        "cast": cast,
+        "groups": unless_default(groups),
+        "c0": c0,
+        "m0": m0,
+        "reshape_type": reshape_type,
+        "input_size": input_size,
+        "hidden_size": hidden_size,
+        "state_size": state_size,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    data = np.asarray(array)
     is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
-    conversion = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
-    return rearrange(data, conversion.mapping, conversion.target.shape, cores)
+    conversion, remarks = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
+    result = rearrange(data, conversion.mapping, conversion.target.shape, thread_count(threads))
+    if cast is not None and conversion.out_dtype != conversion.source.dtype:
+        result, rounding = _cast(result, conversion)
+        remarks = (*remarks, *rounding)
+    if remarks:
+        warn(remarks)
+    return result

@@ -3,16 +3,21 @@
 import os
 
 from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
+from fmtcli.api.edge import speaks_python
+from fmtcli.files.opening import Access
 from fmtcli.jobs import inspection
-from fmtcli.jobs.convert import run as convert
-from fmtcli.jobs.convert.choosing import NameFilter
-from fmtcli.jobs.convert.plan import Request
 from fmtcli.jobs.convert.report import ConvertResult
+from fmtcli.jobs.convert.request import Request
+from fmtcli.jobs.convert.run import convert
+from fmtcli.jobs.diff.comparing import parse_tolerance
 from fmtcli.jobs.diff.run import Comparison, DiffResult
 from fmtcli.jobs.inspection import InspectResult
-from fmtcli.tensors.options import parse_options, tensor_options
+from fmtcli.jobs.names import NameFilter, as_patterns
+from fmtcli.layouts.names import parse_layout
+from fmtcli.tensors.options import Options
 
 
+@speaks_python
 def convert_file(
     input: PathLike,
     output: PathLike | None = None,
@@ -51,9 +56,47 @@ def convert_file(
     scheduler: str | None = None,
 ) -> ConvertResult:
     """What `fmtcli convert` does. Nothing is printed: notes and warnings are in the result, and errors are raised."""
-    return convert.convert(Request.of(locals()))
+    options = Options.parse(
+        src=src,
+        dst=dst,
+        origin=origin,
+        origin_shape=origin_shape,
+        shape=shape,
+        dtype=dtype,
+        soc=soc,
+        perm=perm,
+        depthwise=depthwise,
+        cast=cast,
+        groups=groups,
+        c0=c0,
+        m0=m0,
+        reshape_type=reshape_type,
+        input_size=input_size,
+        hidden_size=hidden_size,
+        state_size=state_size,
+    )
+    request = Request(
+        os.fsdecode(input),
+        None if output is None else os.fsdecode(output),
+        options,
+        Access(input_container, ignore_record),
+        names=NameFilter.of(tensor, exclude),
+        drop=as_patterns(drop),
+        rules=None if rules is None else os.fsdecode(rules),
+        container=container,
+        no_record=no_record,
+        force=force,
+        add_to=add_to,
+        verify=verify,
+        dry_run=dry_run,
+        no_sync=no_sync,
+        threads=threads,
+        scheduler=scheduler,
+    )
+    return convert(request)
 
 
+@speaks_python
 def inspect_file(
     input: PathLike,
     *,
@@ -78,17 +121,26 @@ def inspect_file(
     threads: int | None = None,
 ) -> InspectResult:
     """What `fmtcli inspect` does. With `check_padding`, the verdict is the result's `padding_is_zero`."""
-    return inspection.inspect(
-        os.fsdecode(input),
-        parse_options(**tensor_options(locals())),
-        NameFilter.of(locals()),
-        check_padding=check_padding,
-        input_container=input_container,
-        ignore_record=ignore_record,
-        threads=threads,
+    options = Options.parse(
+        src=src,
+        origin=origin,
+        origin_shape=origin_shape,
+        shape=shape,
+        dtype=dtype,
+        soc=soc,
+        groups=groups,
+        c0=c0,
+        m0=m0,
+        reshape_type=reshape_type,
+        input_size=input_size,
+        hidden_size=hidden_size,
+        state_size=state_size,
     )
+    names, access = NameFilter.of(tensor, exclude), Access(input_container, ignore_record)
+    return inspection.inspect(os.fsdecode(input), options, names, access, check_padding, threads)
 
 
+@speaks_python
 def diff_files(
     a: PathLike,
     b: PathLike,
@@ -115,4 +167,26 @@ def diff_files(
     threads: int | None = None,
 ) -> DiffResult:
     """What `fmtcli diff` does. A difference is no error: the verdict is the result's `equal`."""
-    return Comparison.of(locals()).run(os.fsdecode(a), os.fsdecode(b))
+    options = Options.parse(
+        origin=origin,
+        origin_shape=origin_shape,
+        dtype=dtype,
+        soc=soc,
+        groups=groups,
+        c0=c0,
+        m0=m0,
+        reshape_type=reshape_type,
+        input_size=input_size,
+        hidden_size=hidden_size,
+        state_size=state_size,
+    )
+    comparison = Comparison(
+        options,
+        None if a_layout is None else parse_layout(a_layout),
+        None if b_layout is None else parse_layout(b_layout),
+        parse_tolerance(atol, rtol, max_mismatch),
+        NameFilter.of(tensor, exclude),
+        Access(ignore_record=ignore_record),
+        threads,
+    )
+    return comparison.run(os.fsdecode(a), os.fsdecode(b))

@@ -1,15 +1,17 @@
 """Shapes, places and layouts."""
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike
+from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, unless_default
+from fmtcli.api.edge import speaks_python, warn
 from fmtcli.layouts.describing import LayoutInfo, describe
-from fmtcli.layouts.parameters import whole_number
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.inference import infer
 from fmtcli.tensors.locating import Location, find
-from fmtcli.tensors.options import parse_options, unless_one
+from fmtcli.tensors.options import Options
+from fmtcli.text import whole_number
 
 
+@speaks_python
 def infer_shape(
     shape: ShapeLike,
     origin: LayoutLike,
@@ -33,10 +35,26 @@ def infer_shape(
     >>> infer_shape((-1, 33), "ND", "FRACTAL_NZ", dtype="int8")
     (2, -1, 16, 32)
     """
-    given = dict(locals(), groups=unless_one(groups))
-    return infer(parse_shape(given.pop("shape"), unknown_allowed=True), parse_options(**given)).packing.shape
+    options = Options.parse(
+        origin=origin,
+        dst=dst,
+        dtype=dtype,
+        soc=soc,
+        perm=perm,
+        groups=unless_default(groups),
+        c0=c0,
+        m0=m0,
+        reshape_type=reshape_type,
+        input_size=input_size,
+        hidden_size=hidden_size,
+        state_size=state_size,
+    )
+    conversion = infer(parse_shape(shape, unknown_allowed=True), options)
+    warn((*options.ignored(conversion.used), *conversion.warnings))
+    return conversion.target.shape
 
 
+@speaks_python
 def locate(
     shape: ShapeLike,
     origin: LayoutLike,
@@ -62,10 +80,24 @@ def locate(
     >>> locate((1, 20, 2, 2), "NCHW", "NC1HWC0", offset=70).index is None  # padding
     True
     """
-    given = dict(locals(), groups=unless_one(groups))
-    del given["shape"], given["index"], given["offset"]
+    options = Options.parse(
+        origin=origin,
+        dst=dst,
+        dtype=dtype,
+        soc=soc,
+        perm=perm,
+        groups=unless_default(groups),
+        c0=c0,
+        m0=m0,
+        reshape_type=reshape_type,
+        input_size=input_size,
+        hidden_size=hidden_size,
+        state_size=state_size,
+    )
+    conversion = infer(parse_shape(shape), options)
+    warn((*options.ignored(conversion.used), *conversion.warnings))
     return find(
-        infer(parse_shape(shape), parse_options(**given)),
+        conversion,
         None if index is None else parse_numbers(index, "index"),
         None if offset is None else whole_number("the offset", offset, least=0),
     )

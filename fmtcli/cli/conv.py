@@ -5,7 +5,6 @@ from typing import Any
 import click
 
 from fmtcli.cli import options
-from fmtcli.tensors.options import tensor_options
 
 _ROLES = ("input", "weight")
 
@@ -38,7 +37,7 @@ def _operand(role: str) -> options.Decorator:
 @options.ignore_record
 @options.writing
 @options.printing
-def command(as_json: bool, quiet: bool, ignore_record: bool, **given: Any) -> None:
+def command(as_json: bool, quiet: bool, **given: Any) -> None:
     """Compute a reference convolution, as a golden output.
 
     `layer` is the 2-D or 3-D convolution of the frameworks, and runs directly on a packed weight. `valid` is the true
@@ -58,12 +57,17 @@ def command(as_json: bool, quiet: bool, ignore_record: bool, **given: Any) -> No
     outcome.refuse_json_beside_data(as_json, given["input"], given["output"])
     data, weight = (
         OperandRequest(
-            role, given[role], given[f"{role}_layout"], given[f"{role}_shape"], given[f"{role}_tensor"], ignore_record
+            role,
+            given[role],
+            given[f"{role}_layout"],
+            given[f"{role}_shape"],
+            given[f"{role}_tensor"],
+            options.access(given),
         )
         for role in _ROLES
     )
     settings = {
         name: given[name] for name in ("output", "stride", "padding", "dilation", "sparsity", "container", "force")
     }
-    request = ConvRequest(data, weight, mode=given["mode"].lower(), options=tensor_options(given), **settings)
+    request = ConvRequest(data, weight, mode=given["mode"].lower(), options=options.about_tensors(given), **settings)
     outcome.show_result(convolve(request), as_json=as_json, quiet=quiet)

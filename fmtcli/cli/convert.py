@@ -6,6 +6,20 @@ import click
 
 from fmtcli.cli import options, summary
 
+_SETTINGS = (
+    "container",
+    "drop",
+    "rules",
+    "no_record",
+    "force",
+    "add_to",
+    "verify",
+    "dry_run",
+    "threads",
+    "no_sync",
+    "scheduler",
+)
+
 
 @click.command("convert")
 @click.argument("input", type=click.Path(readable=False, allow_dash=True))
@@ -15,8 +29,7 @@ from fmtcli.cli import options, summary
 )
 @options.stored
 @options.tensor
-@options.perm
-@click.option("--depthwise", metavar="torch|keras", help="Take a depthwise kernel, [N,1,H,W] or [H,W,C,M].")
+@options.steps
 @options.writing
 @click.option("--rules", type=click.Path(readable=False), help="A TOML file that gives tensors their own options.")
 @options.reading
@@ -44,10 +57,18 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
         --origin-shape 1,3,224,224 -o x.npy
     """
     from fmtcli.cli import outcome
-    from fmtcli.jobs.convert.plan import Request
+    from fmtcli.jobs.convert.request import Request
     from fmtcli.jobs.convert.run import convert
+    from fmtcli.jobs.names import NameFilter
 
-    request = Request.of(given)
+    request = Request(
+        given["input"],
+        given["output"],
+        options.about_tensors(given),
+        options.access(given),
+        names=NameFilter(given["tensor"], given["exclude"]),
+        **{name: given[name] for name in _SETTINGS},
+    )
     outcome.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
     with summary.progress_bar(wanted=not quiet) as progress:
         result = convert(request, progress)

@@ -8,6 +8,7 @@ import click
 from fmtcli.cli import options, summary, terminal
 from fmtcli.errors import counted
 from fmtcli.index.sizes import show
+from fmtcli.layouts.names import parse_layout
 
 if TYPE_CHECKING:
     from fmtcli.jobs.diff.mismatch_map import MismatchMap
@@ -73,9 +74,19 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         --dtype fp16 --atol 1e-3 --rtol 1e-3
       fmtcli diff golden.npy Conv2D.conv1.6.1.1700000000000000 --tensor output0
     """
+    from fmtcli.jobs.diff.comparing import parse_tolerance
     from fmtcli.jobs.diff.run import Comparison
+    from fmtcli.jobs.names import NameFilter
 
-    comparison = Comparison.of(given)
+    comparison = Comparison(
+        options.about_tensors(given),
+        None if given["a_layout"] is None else parse_layout(given["a_layout"]),
+        None if given["b_layout"] is None else parse_layout(given["b_layout"]),
+        parse_tolerance(given["atol"], given["rtol"], given["max_mismatch"]),
+        NameFilter(given["tensor"], given["exclude"]),
+        options.access(given),
+        given["threads"],
+    )
     comparison.maps = {} if sys.stderr.isatty() and not (quiet or as_json) else None
     result = comparison.run(given["a"], given["b"])
     different = [tensor for tensor in result.tensors if not tensor.equal]

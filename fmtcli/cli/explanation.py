@@ -3,25 +3,25 @@
 from fmtcli.cli import terminal, wording
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.describing import filled_in, padding_causes
-from fmtcli.tensors.inference import Inference
-from fmtcli.tensors.shape_report import ShapeReport
+from fmtcli.tensors.conversion import Conversion
+from fmtcli.tensors.shape_report import ShapeReport, with_named_axes
 
 
 def facts(
-    inference: Inference, report: ShapeReport, assumes_dtype: bool, common_only: bool = False
+    conversion: Conversion, report: ShapeReport, assumes_dtype: bool, common_only: bool = False
 ) -> list[tuple[str, str]]:
     """`common_only` leaves out what differs from one shape to the next."""
     rows = [("dtype", report.dtype + (" (assumed; --dtype changes it)" if assumes_dtype else ""))]
     if report.c0:
-        rows.append(("C0", f"{report.c0}, {inference.c0_source}"))
+        rows.append(("C0", f"{report.c0}, {conversion.c0_source}"))
     if common_only:
         return rows
-    packing = inference.packing
+    packing = conversion.target
     if (report.groups or 1) > 1:
         rows.append(
             (
                 "groups",
-                wording.groups(report.groups, report.enlarge, packing.figures.get("G"), packing.extents.get("c1")),
+                wording.groups(report.groups, report.enlarge, packing.quantities.get("G"), packing.extents.get("c1")),
             )
         )
     if report.bytes is not None:
@@ -33,12 +33,13 @@ def _axis_map(axes: tuple[Shape, ...]) -> str:
     return " ".join(f"[{show(each)}]" for each in axes)
 
 
-def lines(inference: Inference, report: ShapeReport) -> list[str]:
+def lines(conversion: Conversion, report: ShapeReport) -> list[str]:
     """For --explain."""
+    packing = with_named_axes(conversion)
     sections = {
         "expanded": [show(report.expanded)] if report.expanded != report.shape else [],
-        "formula": filled_in(inference.packing),
-        "padding": [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(inference.packing)]
+        "formula": filled_in(packing),
+        "padding": [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(packing)]
         or ["unknown" if report.padding_bytes is None else "none"],
         "aligned": ["not a multiple for each axis" if report.aligned is None else show(report.aligned)],
         "src_to_dst": [_axis_map(report.src_to_dst)],

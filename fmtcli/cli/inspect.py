@@ -47,9 +47,11 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
       fmtcli inspect w.FRACTAL_Z_3D.npy --check-padding
       fmtcli inspect x.npy --from NZ --origin-shape 100,60 --check-padding
     """
-    from fmtcli.api.files import inspect_file
+    from fmtcli.jobs.inspection import inspect
+    from fmtcli.jobs.names import NameFilter
 
-    result = inspect_file(**given)
+    parsed, names = options.about_tensors(given), NameFilter(given["tensor"], given["exclude"])
+    result = inspect(given["input"], parsed, names, options.access(given), given["check_padding"], given["threads"])
     tensors = result.tensors
     if as_json:
         terminal.result_json(result)

@@ -13,8 +13,9 @@ from fmtcli.layouts import describing as formulas
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.layouts.table import LAYOUTS, PACKED, PLAIN
-from fmtcli.layouts.tiling import unused_options
-from fmtcli.tensors.options import Options, parse_options
+from fmtcli.layouts.tiling import refuse_unused_groups
+from fmtcli.tensors.options import Options
+from fmtcli.text import flag
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
@@ -88,8 +89,13 @@ def command(layout: str | None, as_json: bool, quiet: bool, **given: Any) -> Non
       fmtcli layouts FRACTAL_Z:groups=2
     """
     spec = None if layout is None else parse_layout(layout)
-    chosen = parse_options(**given)
-    notes = unused_options(chosen.parameters, chosen.soc, spec.layout) if spec else ()
+    chosen = options.about_tensors(given)
+    if spec:
+        refuse_unused_groups(chosen.parameters.over(spec.parameters), spec.layout)
+        sizing = ("soc", "dtype") if "c0" in spec.layout.parameters else ()
+        notes = chosen.ignored({*spec.layout.parameters, *sizing})
+    else:
+        notes = tuple(f"{flag(name)} is ignored: name a layout to draw" for name in chosen.names)
     width = min(max(shutil.get_terminal_size().columns, 40), 120)
     if as_json:
         terminal.result_json({"layouts": [formulas.describe(each) for each in ([spec.layout] if spec else LAYOUTS)]})

@@ -9,7 +9,6 @@ from fmtcli.index.sizes import show
 from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.inference import infer
 from fmtcli.tensors.locating import find
-from fmtcli.tensors.options import parse_options, tensor_options
 
 
 def offset(text: str) -> int:
@@ -31,9 +30,9 @@ def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: 
       fmtcli locate --origin NCHW --dst FRACTAL_Z 32,20,3,3 --index 3,17,0,0
       fmtcli locate --origin ND --dst NZ 100,60 --offset 0x700
     """
-    parsed = parse_options(**tensor_options(given))
-    inference = infer(parse_shape(dims), parsed)
-    location = find(inference, None if index is None else parse_numbers(index, "index"), at)
+    parsed = options.about_tensors(given)
+    conversion = infer(parse_shape(dims), parsed)
+    location = find(conversion, None if index is None else parse_numbers(index, "index"), at)
     place = [
         ("packed index", show(location.packed_index)),
         ("offset", str(location.offset)),
@@ -45,9 +44,10 @@ def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: 
         terminal.result(*terminal.columns(place))
     else:
         terminal.result("padding" if location.index is None else show(location.index))
-    packing = inference.packing
-    context = f"{packing.layout.name} {show(packing.shape)} of {inference.dtype.name}"
+    packing = conversion.target
+    context = f"{packing.layout.name} {show(packing.shape)} of {conversion.out_dtype.name}"
     context += " (assumed)" if parsed.dtype is None else ""
     context += f", C0 = {packing.parameters.c0}" if packing.parameters.c0 else ""
     context += f"; packed index {place[0][1]}" if index is None else ""
-    terminal.remarks((*([] if as_json else [f"in {context}"]), *inference.notes), quiet=quiet)
+    notes = [] if as_json else [f"in {context}"]
+    terminal.remarks((*notes, *parsed.ignored(conversion.used), *conversion.notes), conversion.warnings, quiet=quiet)

@@ -58,10 +58,10 @@ def cli(ctx: click.Context) -> None:
         terminal.result(ctx.get_help())
 
 
-def run(arguments: list[str]) -> int:
-    """Run one command line, and return its exit status."""
+def run(arguments: list[str], owns_process: bool = False) -> int:
+    """Run one command line, and return its exit status. Commands find `owns_process` as their context's object."""
     try:
-        status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False)
+        status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False, obj=owns_process)
         return status or 0
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
@@ -89,7 +89,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports and plans make many objects that all stay; collecting among them is wasted
     interrupts.install()
     try:
-        status = run(sys.argv[1:])
+        status = run(sys.argv[1:], owns_process=True)
     except interrupts.Interrupted as stop:
         status = 128 + stop.signal_number
     if status >= ERROR:

@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from fmtcli import text
 from fmtcli.layouts.table import LAYOUTS
+from fmtcli.tensors.options import OPTIONS, Options
+from fmtcli.tensors.transforms import TRANSFORMS, Transform
+
+if TYPE_CHECKING:
+    from fmtcli.files.opening import Access
 
 Decorator = Callable[[Any], Any]
 
@@ -46,6 +52,21 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
+def _step(transform: type[Transform]) -> Decorator:
+    return click.option(text.flag(transform.option), metavar=transform.metavar, help=transform.help)
+
+
+def about_tensors(given: dict[str, Any]) -> Options:
+    """Those of a command's arguments that describe tensors or change them."""
+    return Options.parse(**{name: value for name, value in given.items() if name in OPTIONS})
+
+
+def access(given: dict[str, Any]) -> "Access":
+    from fmtcli.files.opening import Access
+
+    return Access(given.get("input_container"), given["ignore_record"], may_fork=bool(click.get_current_context().obj))
+
+
 tensor = together(
     click.option("--groups", metavar="N", help="The convolution's groups."),
     click.option("--c0", metavar="N", help="The tile's width. Default: 32 for 1-byte types, else 16."),
@@ -78,15 +99,15 @@ reading = together(
     ignore_record,
     click.option("--threads", type=int, metavar="N", help="Default: the usable cores."),
 )
-perm = click.option("--perm", metavar="P", help="Permute the axes, as in 0,2,3,1 or `reverse`.")
+steps = together(*(_step(transform) for transform in TRANSFORMS if transform.moves))
 inferring = together(
     layout_option("--origin", "--from", "origin", help="The plain layout in which DIMS is written."),
     layout_option("--dst", "--to", "dst", help="The layout wanted."),
-    perm,
+    steps,
     tensor,
 )
 writing = together(
-    click.option("--cast", metavar="DTYPE", help="Change the values' type. Rounds to nearest even; refuses overflow."),
+    *(_step(transform) for transform in TRANSFORMS if not transform.moves),
     click.option(
         "--container", metavar="KIND", help="npy, npz, h5, safetensors, raw or sharded. Default: by the output's name."
     ),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fmtcli.cli import summary, terminal, wording
 from fmtcli.errors import FmtError, counted
-from fmtcli.files.naming import STANDARD_STREAM, is_stdout, is_stream
+from fmtcli.files.paths import STANDARD_STREAM, is_stdout, is_stream
 from fmtcli.index.sizes import Shape, show
 from fmtcli.jobs.convert.report import ConvertResult, TensorResult
 

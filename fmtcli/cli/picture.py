@@ -10,7 +10,7 @@ from fmtcli.layouts.layout import Example, Layout
 from fmtcli.layouts.names import parse_origin
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
-from fmtcli.layouts.tiling import choose_tiles, unused_options
+from fmtcli.layouts.tiling import choose_tiles
 from fmtcli.tensors.options import Options
 
 PADDING = "."
@@ -20,7 +20,6 @@ _MOST_CELLS = 100_000
 
 def example_packing(layout: Layout, example: Example, given: Parameters, options: Options) -> Packing:
     """The layout's example under the user's parameters. A dtype or a chip asks for its real tiles."""
-    unused_options(given, None, layout)
     usual = example.parameters.only("m0") if layout.fixed_c0 else example.parameters
     usual = usual.only(*TENSOR_PARAMETERS) if options.dtype or options.soc else usual
     parameters = choose_tiles(layout, given.over(usual), options.dtype or DTYPES["float16"], options.soc).parameters

@@ -11,12 +11,12 @@ from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
 from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.inference import infer
-from fmtcli.tensors.options import parse_options, tensor_options
+from fmtcli.text import read_typed
+
+_OPTIONAL = ("ge_shape", "warnings")  # JSON has these keys only where they have a value
 
 
 def _typed_shapes() -> list[Shape]:
-    from fmtcli.text import read_typed
-
     shapes = []
     with about("stdin"):
         for number, line in enumerate(read_typed(sys.stdin.buffer).splitlines(), 1):
@@ -60,25 +60,23 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
       fmtcli shape --origin HWCN --dst FRACTAL_Z:32 --explain 3,3,4,128
       fmtcli shape --origin NCHW --perm 0,2,3,1 1,3,224,224
     """
-    parsed = parse_options(**tensor_options(given))
-    inferences = [infer(shape, parsed) for shape in _shapes(dims)]
+    parsed = options.about_tensors(given)
+    conversions = [infer(shape, parsed) for shape in _shapes(dims)]
     if quiet and not (as_json or explain):
-        terminal.result(*(show(each.packing.shape) for each in inferences))
+        terminal.result(*(show(each.target.shape) for each in conversions))
+        terminal.remarks((), (warning for each in conversions for warning in each.warnings), quiet=True)
         return
     from fmtcli.cli import explanation
     from fmtcli.tensors.shape_report import report
 
-    reports = list(map(report, inferences))
-    for inference, each in zip(inferences, reports):
+    reports = [report(conversion, parsed) for conversion in conversions]
+    for conversion, each in zip(conversions, reports):
         if as_json:
-            terminal.result_json({key: value for key, value in vars(each).items() if key != "ge_shape" or value})
+            terminal.result_json({key: value for key, value in vars(each).items() if key not in _OPTIONAL or value})
         else:
-            terminal.result(show(each.out_shape), *(explanation.lines(inference, each) if explain else ()))
-    if not as_json:
-        if not quiet and len(reports) == 1:
-            summary.facts(explanation.facts(inferences[0], reports[0], assumes_dtype=parsed.dtype is None))
-        elif not quiet:
-            summary.facts(
-                explanation.facts(inferences[0], reports[0], assumes_dtype=parsed.dtype is None, common_only=True)
-            )
-        terminal.remarks((note for each in reports for note in each.notes), quiet=quiet)
+            terminal.result(show(each.out_shape), *(explanation.lines(conversion, each) if explain else ()))
+    if not (quiet or as_json):
+        assumes_dtype = parsed.dtype is None
+        summary.facts(explanation.facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
+    notes = () if as_json else (note for each in reports for note in each.notes)
+    terminal.remarks(notes, (warning for each in reports for warning in each.warnings), quiet=quiet)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fmtcli.engine.kernel import Bytes, CopyPlan, View, plan_copy
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.tiles import Axis
-from fmtcli.index.mapping import Mapping
+from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides, round_up
 
 Array = NDArray[Any]
@@ -23,7 +23,7 @@ HUGE_PAGE = 2 * 1024 * 1024
 
 
 @lru_cache(maxsize=256)
-def _plans(mapping: Mapping, itemsize: int, source: Shape, target: Shape) -> list[tuple[CopyPlan, int, int]]:
+def _plans(mapping: IndexMap, itemsize: int, source: Shape, target: Shape) -> list[tuple[CopyPlan, int, int]]:
     """For each block under these strides, the kernel's plan and the offset on each side."""
     rank = len(mapping.source_shape)
     return [
@@ -38,7 +38,7 @@ def _plans(mapping: Mapping, itemsize: int, source: Shape, target: Shape) -> lis
     ]
 
 
-def copies(mapping: Mapping, itemsize: int, source: View, target: View, shares: int = 1) -> Iterator[Task]:
+def copies(mapping: IndexMap, itemsize: int, source: View, target: View, shares: int = 1) -> Iterator[Task]:
     """The mapping as calls of the kernel, at most `shares` for each block."""
     for plan, from_offset, to_offset in _plans(mapping, itemsize, source.strides, target.strides):
         sides = (source.memory, source.offset + from_offset, target.memory, target.offset + to_offset)
@@ -68,7 +68,7 @@ def _allocate(size: int, zeroed: bool) -> Bytes:
     return memory[-memory.ctypes.data % HUGE_PAGE :][:size]
 
 
-def rearrange(array: Array, mapping: Mapping, shape: Shape, threads: int) -> Array:
+def rearrange(array: Array, mapping: IndexMap, shape: Shape, threads: int) -> Array:
     """A new C-order array of `shape`, with zero bytes wherever the mapping puts nothing."""
     itemsize = array.itemsize
     memory = _allocate(math.prod(shape) * itemsize, zeroed=not mapping.fills_target)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 
 from fmtcli import interrupts
 from fmtcli.engine.kernel import release_buffers
-from fmtcli.layouts.parameters import whole_number
 from fmtcli.limits import MAX_THREADS
+from fmtcli.text import whole_number
 
 Task = Callable[[], object]
 

@@ -7,21 +7,9 @@ import numpy as np
 from fmtcli.dtypes import DType
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, counted
 
-_IN_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 WORKING_BYTES = 16  # what the operations here hold for each element, for sizing windows
-
-
-def has_values(dtype: DType) -> bool:
-    return dtype.name in _IN_ML_DTYPES or (dtype.numpy_code is not None and dtype.kind != "other")
-
-
-def require_values(dtype: DType, purpose: str) -> None:
-    if dtype.kind == "opaque":
-        raise FmtError(f"{purpose} needs values, but the file does not name its {dtype.bits}-bit type; give --dtype")
-    if not has_values(dtype):
-        raise FmtError(f"{purpose} needs values, and fmtcli has no arithmetic for {dtype.name}")
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
@@ -37,13 +25,6 @@ def values_of(memory: Bytes, dtype: DType) -> Array:
     values = memory.view(numpy_type(dtype))
     with np.errstate(invalid="ignore"):
         return values if dtype.numpy_code else values.astype(np.float32)
-
-
-def check_cast(source: DType, target: DType) -> None:
-    require_values(source, "--cast")
-    require_values(target, "--cast")
-    if target.kind == "bool" or (source.kind == "complex") != (target.kind == "complex"):
-        raise FmtError(f"--cast does not turn {source.name} into {target.name}")
 
 
 def _round_to_odd(values: Array) -> Array:
@@ -83,6 +64,13 @@ def cast(values: Array, target: DType) -> Bytes:
     raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a type that holds it")
 
 
+def count_rounded(values: Array, target: DType) -> int:
+    """How many values a cast to whole numbers changes. A cast between floats is expected to round."""
+    if not target.is_integer or values.dtype.kind != "f":
+        return 0
+    return int(np.count_nonzero(np.rint(values) != values))
+
+
 def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     """The sum in the same type, refused where it overflows."""
     a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))
@@ -92,3 +80,10 @@ def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     if lost.any():
         raise FmtError(f"the sum {a[lost.argmax()]} + {b[lost.argmax()]} would overflow {dtype.name}")
     return total.view(np.uint8)  # type: ignore[no-any-return]
+
+
+def rounding_warning(count: int, where: str) -> str:
+    return (
+        f"--cast rounded {counted(count, 'value')} of {where} to whole numbers; "
+        "a cast does not quantise, so weights must be scaled before it"
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fmtcli.engine.regions import Region
-from fmtcli.index.mapping import Box, Mapping
+from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape
 
 # What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
@@ -21,17 +21,17 @@ class Feed(NamedTuple):
     """A stored tensor, and how its elements reach the target."""
 
     region: Region
-    mapping: Mapping
+    mapping: IndexMap
 
 
-def feed(region: Region, mapping: Mapping) -> Feed:
+def feed(region: Region, mapping: IndexMap) -> Feed:
     return Feed(region.refined(mapping.source_shape), mapping)
 
 
 class Part(NamedTuple):
     """One feed's share of a window."""
 
-    mapping: Mapping
+    mapping: IndexMap
     box: Box | None  # what to read; None where the window is all padding
 
 

@@ -1,67 +1,17 @@
-"""The protocol that every container follows."""
+"""What a container is: a row that says what it can do, and the protocols of its module."""
 
 from __future__ import annotations
 
-import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
-from fmtcli.dtypes import DType
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
-from fmtcli.files.records import Record
-from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_TENSORS
-
-# The roles that a tensor may have.
-DEPTHWISE = 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"'
-TRANSPOSED = "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N"
-OPTIMIZER = "an optimizer slot, not a weight"
-
-
-@dataclass(frozen=True)
-class Tensor:
-    """What a header says of one tensor."""
-
-    name: str
-    dtype: DType
-    shape: Shape
-    record: Record | None = None
-    record_fault: str | None = None  # why the record that it has cannot be trusted
-    unreadable: str | None = None  # why its data cannot be read
-    headerless: bool = False  # raw bytes, listed as one axis of bytes until something describes them
-    aliases: tuple[str, ...] = ()  # other names of the same data
-    role: str | None = None  # where the file shows that its axes are not what its rank suggests
-    # Set on a tensor to be written that differs from the one it came from: for each axis, the same axis there.
-    axes_before: tuple[int | None, ...] | None = None
-
-    @property
-    def nbytes(self) -> int:
-        return self.dtype.nbytes(math.prod(self.shape))
-
-    @property
-    def needs_dtype_name(self) -> bool:
-        """Whether NumPy's containers, and HDF5, would keep only the width of its type."""
-        return not self.dtype.numpy_code and self.dtype.kind != "opaque"
-
-    @property
-    def has_unicode_name(self) -> bool:
-        """Whether the name can be written as UTF-8. One taken from a file's name may not."""
-        return not any("\ud800" <= character <= "\udfff" for character in self.name)
-
-    def without_record(self) -> Tensor:
-        return replace(self, record=None, record_fault=None)
-
-    def described_as(self, dtype: DType, shape: Shape) -> Tensor | None:
-        """The tensor as a record describes it, or None if the header disagrees."""
-        described = replace(self, dtype=dtype, shape=shape, headerless=False)
-        if self.headerless:
-            return described if described.nbytes == self.nbytes else None
-        same_type = dtype == self.dtype or (self.dtype.kind == "opaque" and dtype.bits == self.dtype.bits)
-        return described if same_type and shape == self.shape else None
-
+from fmtcli.tensors.tensor import Tensor
 
 Stamp = tuple[int, int, int]
 
@@ -75,7 +25,7 @@ class Source:
     """An open input. Only its headers have been read."""
 
     name: str
-    container: str
+    container: Container = field(init=False)  # set by `Container.read`
     tensors: list[Tensor]
     region: Callable[[Tensor], Region]  # may first spool the data, so ask only when it is needed
     notes: list[str] = field(default_factory=list)
@@ -95,6 +45,11 @@ class Source:
 def check_count(count: int) -> None:
     if count > MAX_TENSORS:
         raise FmtError(f"it holds more than the limit of {MAX_TENSORS:,} tensors")
+
+
+def refuse_lfs_pointer(file: File) -> None:
+    if file.read(0, 64).startswith(b"version https://git-lfs"):
+        raise FmtError("this is a Git LFS pointer, not the weights; fetch them with `git lfs pull`")
 
 
 def check_size(found: int, expected: int) -> None:
@@ -122,16 +77,60 @@ class Written:
     keeps_records: bool = True  # else they need a sidecar
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    rounded: Counter[str] = field(default_factory=Counter)  # how many values of each tensor a cast made whole
 
 
-class Container(Protocol):
-    """A module that reads and writes one kind of file."""
+class Unfit(NamedTuple):
+    """A tensor that a container cannot hold."""
+
+    tensor: Tensor
+    cause: str
+    advice: str | None = None  # if there is better than to choose another container
+
+
+class ReadingModule(Protocol):
+    def recognises(self, file: File) -> bool:
+        """Whether the content is of this kind. It is asked of every input, so it reads little and never raises."""
 
     def read(self, file: File) -> Source:
         """Read the headers, and check them against the size of the file."""
 
-    def objections(self, tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
-        """The tensors that it cannot hold, each with the reason."""
 
-    def write(self, file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
-        """Lay out the file and have it filled. All else in `template` is kept, if that is the same container."""
+class WritingModule(Protocol):
+    def cannot_hold(self, tensors: list[Tensor], original: Source) -> Iterable[Unfit]: ...
+
+    def write(self, file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+        """Lay out the file and have it filled. All else in `original` is kept, if that is the same container."""
+
+
+@dataclass(frozen=True)
+class Container:
+    """A row of `files/table.py`."""
+
+    name: str
+    extensions: tuple[str, ...]
+    reader: ReadingModule
+    writer: WritingModule | None = None
+    converts_to: Container | None = None  # the default output of a container that is only read
+    holds_one_tensor: bool = False  # which is named after its file
+    is_folder: bool = False  # the reader and the writer are then those of the files in it
+    is_headerless: bool = False  # so any file can be read as this
+    has_signature: bool = True  # else a file that only its name puts here is given to the reader, to say what is wrong
+    has_sidecar: bool = False  # for records that it has no room for
+    copies_unread_data: bool = False  # to its own kind, such as a dataset whose compression is unknown
+    trial_read: Callable[[File], None] | None = None  # in a child process, where a damaged file can crash the reader
+
+    def read(self, file: File) -> Source:
+        source = self.reader.read(file)
+        source.container = self
+        return source
+
+    @property
+    def default_output(self) -> Container:
+        return self.converts_to or self
+
+    @property
+    def writing(self) -> WritingModule:
+        if self.writer is None:
+            raise FmtError(f"fmtcli reads {self.name} files, but does not write them")
+        return self.writer

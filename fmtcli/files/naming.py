@@ -3,82 +3,61 @@
 import os
 
 from fmtcli.errors import FmtError, suggestion
+from fmtcli.files.container import Container
+from fmtcli.files.paths import INDEX_SUFFIX, is_stdout, is_stream, split_extension
+from fmtcli.files.table import CONTAINERS, SAFETENSORS, SHARDED, WRITABLE
 
-STANDARD_STREAM = "-"
-INDEX_SUFFIX = ".safetensors.index.json"
-BY_EXTENSION = {
-    ".npy": "npy",
-    ".npz": "npz",
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
-    ".safetensors": "safetensors",
-    ".bin": "raw",
-    ".raw": "raw",
-}
-WRITABLE = ("npy", "npz", "hdf5", "safetensors", "raw", "sharded")
-HOLD_ONE_TENSOR = ("npy", "raw")
+_OTHER_WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".om", ".keras", ".msgpack", ".pb", ".tflite")
 
 
-def split_extension(path: str) -> tuple[str, str]:
-    """
-    >>> split_extension("a/model.weights.h5"), split_extension("w.v2.npy")
-    (('a/model', '.weights.h5'), ('w.v2', '.npy'))
-    """
-    keras = ".weights.h5"
-    return (path[: -len(keras)], path[-len(keras) :]) if path.lower().endswith(keras) else os.path.splitext(path)
+def _with_extension(extension: str) -> Container | None:
+    return next((container for container in CONTAINERS if extension.lower() in container.extensions), None)
 
 
-def stem(path: str) -> str:
-    return split_extension(os.path.basename(path))[0]
+def by_extension(path: str) -> Container | None:
+    return _with_extension(os.path.splitext(path)[1])
 
 
-def by_extension(path: str) -> str | None:
-    return BY_EXTENSION.get(os.path.splitext(path)[1].lower())
-
-
-def parse_container(word: str, known: tuple[str, ...] = WRITABLE) -> str:
+def parse_container(word: str, known: tuple[Container, ...] = WRITABLE) -> Container:
     bare = word.strip().lower().removeprefix(".")
-    container = BY_EXTENSION.get("." + bare, bare)
-    if container not in known:
-        raise FmtError(f"unknown container '{word}'{suggestion(bare, known)}; give one of {', '.join(known)}")
-    return container
+    for container in known:
+        if bare == container.name or f".{bare}" in container.extensions:
+            return container
+    names = [container.name for container in known]
+    raise FmtError(f"unknown container '{word}'{suggestion(bare, names)}; give one of {', '.join(names)}")
 
 
-def default_output(path: str, found: str, container: str, word: str) -> str:
+def default_output(path: str, found: Container, container: Container, word: str) -> str:
     """The input's name with a word inserted. `found` is the input's container, and `container` the output's."""
-    if found == "sharded":
-        folder = path if os.path.isdir(path) else os.path.dirname(path)
-        base = os.path.normpath(folder)
-        base, extension = os.path.abspath(base) if os.path.basename(base) in (".", "..") else base, ""
-    elif found == "dump":
-        base, extension = path, ""
-    else:
+    base, extension = path, ""
+    if found.is_folder:
+        base = os.path.normpath(path if os.path.isdir(path) else os.path.dirname(path))
+        if os.path.basename(base) in (".", ".."):
+            base = os.path.abspath(base)
+    elif found.extensions:  # else the dots in its name are no extension, as in a dump's
         base, extension = split_extension(path)
     if container != found or by_extension("name" + extension) not in (None, container):
-        extension = next((suffix for suffix, name in BY_EXTENSION.items() if name == container), "")
+        extension = container.extensions[0] if container.extensions else ""
     return f"{base}.{word}{extension}"
 
 
-def output_container(output: str, path: str, found: str) -> str:
+def output_container(output: str, path: str, found: Container) -> Container:
     """The container that an output's name asks for, given the input's path and container."""
-    same = "npz" if found == "dump" else found
+    same, named = found.default_output, by_extension(output)
+    extension, is_folder = os.path.splitext(output)[1], os.path.isdir(output)
     if output.endswith((os.sep, INDEX_SUFFIX)):
-        return "sharded"
-    if by_extension(output) and not os.path.isdir(output):
-        return BY_EXTENSION[os.path.splitext(output)[1].lower()]
+        return SHARDED
+    if named and named.writer and not is_folder:
+        return named
     if is_stream(output) or is_stdout(output):
-        return "safetensors" if same == "sharded" else same
-    if same == "sharded" or (found != "dump" and os.path.splitext(output)[1] == os.path.splitext(path)[1]):
+        return SAFETENSORS if same.is_folder else same
+    if found.writer and not found.is_folder and extension == os.path.splitext(path)[1]:
         return same
-    if os.path.isdir(output):
+    extensions = ", ".join(each for container in WRITABLE for each in container.extensions)
+    if not is_folder and (named or extension.lower() in _OTHER_WEIGHT_FILES):
+        raise FmtError(f"fmtcli does not write {extension} files; end the name in {extensions}, or in / for a folder")
+    if same.is_folder:
+        return same
+    if is_folder:
         raise FmtError(f"{output} is a folder; name a file in it, or add --container sharded for a checkpoint")
-    raise FmtError(f"cannot tell the container of {output}; end it in {', '.join(BY_EXTENSION)}, or give --container")
-
-
-def is_stream(path: str) -> bool:
-    """Whether a path is a pipe or a device, which can be neither read by position nor replaced."""
-    return path == STANDARD_STREAM or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path))
-
-
-def is_stdout(path: str) -> bool:
-    return path in (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1")
+    raise FmtError(f"cannot tell the container of {output}; end it in {extensions}, or give --container")

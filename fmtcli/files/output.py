@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fmtcli import interrupts
 from fmtcli.engine.regions import File, check_room
 from fmtcli.errors import FmtError, system_errors
-from fmtcli.files.naming import is_stdout, is_stream
+from fmtcli.files.paths import is_stdout, is_stream
 from fmtcli.files.sidecar import SUFFIX
 
 
@@ -97,7 +97,7 @@ class Output:
         with system_errors(f"write {self.name}"):
             if self.is_stream:
                 last_check()
-                self._pour()
+                self._copy_to_stream()
                 return
             for member in self._members if self.sync else ():
                 with _opened(self._staged(member)) as descriptor:
@@ -114,7 +114,7 @@ class Output:
                     with suppress(OSError):  # nor can all of them sync a folder
                         os.fsync(folder)
 
-    def _pour(self) -> None:
+    def _copy_to_stream(self) -> None:
         with open(self._staged(self._members[0]), "rb") as staged, ExitStack() as stack:
             stream = sys.stdout.buffer if is_stdout(self.path) else stack.enter_context(open(self.path, "wb"))
             shutil.copyfileobj(staged, stream)

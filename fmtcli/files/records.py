@@ -6,51 +6,24 @@ import json
 import re
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show, stored_shape
-from fmtcli.index.steps import Reshape, Step, Steps, Transpose, shape_after
-from fmtcli.layouts.layout import Layout
+from fmtcli.index.steps import Reshape, Step, Transpose, shape_after
 from fmtcli.layouts.names import find_layout, parse_origin
-from fmtcli.layouts.packing import Packing, as_is, bind
+from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
-
-if TYPE_CHECKING:
-    from fmtcli.files.container import Tensor
+from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSION = 1
 KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
 _STEPS: dict[str, type[Step]] = {"transpose": Transpose, "reshape": Reshape}
 _MOST_STEPS = 200
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
-
-
-@dataclass(frozen=True)
-class History:
-    """The plain tensor that conversions began with, and the steps from it to today's origin."""
-
-    layout: Layout
-    shape: Shape
-    steps: Steps = ()
-
-
-@dataclass(frozen=True)
-class Record:
-    layout: Layout
-    parameters: Parameters
-    origin: Layout | None  # only a dump can lack these two
-    origin_shape: Shape | None
-    history: History | None = None
-
-    def packing(self) -> Packing:
-        assert self.origin is not None and self.origin_shape is not None
-        if self.layout is self.origin:
-            return as_is(self.layout, self.origin_shape, self.parameters.reshape_type)
-        return bind(self.layout, self.origin, self.origin_shape, self.parameters)
 
 
 def _step_entry(step: Step) -> dict[str, Shape]:
@@ -60,11 +33,10 @@ def _step_entry(step: Step) -> dict[str, Shape]:
 def entry(tensor: Tensor) -> dict[str, Any]:
     """What is stored about one tensor. Without a record, that is only a dtype that the container cannot name."""
     fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
-    if record := tensor.record:
-        assert record.origin is not None
+    if record := tensor.own_record:
         fields |= {"layout": record.layout.name, **record.parameters.given()}
         fields |= {"origin": record.origin.name, "origin_shape": record.origin_shape}
-        if (first := record.history) and first != History(record.origin, record.origin_shape or ()):
+        if (first := record.history) != History(record.origin, record.origin_shape):
             steps = [_step_entry(step) for step in first.steps]
             fields["first"] = {"layout": first.layout.name, "shape": first.shape, "steps": steps}
     return fields | {"check": _check(_canonical(fields))}
@@ -121,11 +93,12 @@ def _parse_record(text: str) -> Record:
         if len(steps) > _MOST_STEPS or shape_after(steps, history.shape) != origin_shape:
             raise FmtError("its steps do not lead to its origin shape")
     parameters = Parameters.parse({name: fields.get(name) for name in PARAMETERS})
-    record = Record(find_layout(fields["layout"]), parameters, origin, origin_shape, history)
-    missing = [name for name in record.layout.parameters if name not in fields and name != "state_size"]
+    layout = find_layout(fields["layout"])
+    missing = [name for name in layout.parameters if name not in fields and name != "state_size"]
     if missing:
         raise KeyError(missing[0])
-    if record.packing().shape != stored_shape(fields["shape"]):
+    record = Record.of(packing_of(layout, origin, origin_shape, parameters), parameters, history)
+    if record.packing.shape != stored_shape(fields["shape"]):
         raise FmtError("its origin shape does not give its stored shape")
     return record
 

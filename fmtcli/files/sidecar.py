@@ -6,8 +6,8 @@ from dataclasses import replace
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files import records
-from fmtcli.files.container import Tensor
 from fmtcli.limits import MAX_HEADER_BYTES
+from fmtcli.tensors.tensor import Tensor
 
 SUFFIX = ".fmtcli.json"
 # Part of the stored format: a change to these would make every existing sidecar stale.

@@ -32,7 +32,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Mapping:
+class IndexMap:
     """Each block's coordinates are the source's followed by the target's. What no block reaches is padding."""
 
     source_shape: Shape
@@ -42,7 +42,7 @@ class Mapping:
     @classmethod
     def of(
         cls, shape: Shape, source_shape: Shape, target_shape: Shape, formula: Callable[[Index], tuple[Index, Index]]
-    ) -> Mapping:
+    ) -> IndexMap:
         """The mapping whose `formula` gives each logical index within `shape` its source and target index."""
 
         def both(index: Index) -> Index:
@@ -76,19 +76,19 @@ class Mapping:
             for vector in (origin, *(loop.step for loop in loops))
         )
 
-    def within(self, box: Box) -> Mapping:
+    def within(self, box: Box) -> IndexMap:
         """The part that lands in a box of the target."""
         blocks = self.blocks
         for axis, (start, extent, size) in enumerate(zip(box.start, box.shape, self.target_shape)):
             if extent < size:
                 blocks = clip(blocks, len(self.source_shape) + axis, start, start + extent)
-        return self if blocks is self.blocks else Mapping(self.source_shape, self.target_shape, blocks)
+        return self if blocks is self.blocks else IndexMap(self.source_shape, self.target_shape, blocks)
 
-    def cropped(self, box: Box) -> Mapping:
+    def cropped(self, box: Box) -> IndexMap:
         """With one box of the target as the whole target."""
         corner = (0,) * len(self.source_shape) + box.start
         moved = (Block(tuple(map(int.__sub__, origin, corner)), loops) for origin, loops in self.within(box).blocks)
-        return Mapping(self.source_shape, box.shape, tuple(moved))
+        return IndexMap(self.source_shape, box.shape, tuple(moved))
 
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""
@@ -104,5 +104,5 @@ class Mapping:
 
 
 @lru_cache(maxsize=1024)
-def identity(shape: Shape) -> Mapping:
-    return Mapping.of(shape, shape, shape, lambda index: (index, index))
+def identity(shape: Shape) -> IndexMap:
+    return IndexMap.of(shape, shape, shape, lambda index: (index, index))

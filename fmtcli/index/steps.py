@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import cast
 
 from fmtcli.errors import FmtError
 from fmtcli.index.blocks import Coordinate, Index
-from fmtcli.index.mapping import Mapping
-from fmtcli.index.sizes import Shape, c_strides, show
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.packing import Packing, as_is
-from fmtcli.layouts.table import ND, plain_layout
+from fmtcli.index.sizes import Shape, c_strides, product, show
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Reshape:
     shape: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
-        if math.prod(shape) != math.prod(self.shape):
+        if product(shape) != product(self.shape):
             raise FmtError(f"{show(shape)} cannot be reshaped to {show(self.shape)}")
         return self.shape
 
@@ -92,7 +86,8 @@ def simplified(steps: Steps, shape: Shape) -> Steps:
             previous = kept.pop()
             if isinstance(previous, Transpose) and isinstance(step, Transpose):
                 step = Transpose(step.shape_after(previous.perm))
-        if step not in (Transpose(tuple(range(len(before := shape_after(kept, shape))))), Reshape(before)):
+        before = shape_after(kept, shape)
+        if step not in (Transpose(tuple(range(len(before)))), Reshape(before)):
             kept.append(step)
     return tuple(kept)
 
@@ -106,65 +101,3 @@ def reorder(letters: str, shape: Shape, wanted: str) -> Steps:
     size = dict(zip(letters, shape))
     perm = sorted(range(len(letters)), key=lambda axis: wanted.find(letters[axis]))
     return simplified((Transpose(tuple(perm)), Reshape(tuple(size.get(letter, 1) for letter in wanted))), shape)
-
-
-@lru_cache(maxsize=4096)
-def connect(source: Packing, steps: Steps, target: Packing) -> Mapping:
-    """From one stored form straight to another: unpack, rearrange and pack as a single copy."""
-    source.require_placement()
-    target.require_placement()
-    shape = source.origin_shape
-    return Mapping.of(
-        shape,
-        source.fine_shape,
-        target.fine_shape,
-        lambda index: (source.place(index), target.place(move(steps, index, shape))),
-    )
-
-
-def unpacking(source: Packing, steps: Steps = ()) -> Mapping:
-    """From a stored form to its logical tensor, after `steps`."""
-    return connect(source, steps, as_is(ND, shape_after(steps, source.origin_shape)))
-
-
-@dataclass(frozen=True)
-class Permuted:
-    """The result of `--perm`."""
-
-    step: Transpose
-    origin: Layout
-    reshape_type: str | None
-    notes: tuple[str, ...] = ()
-
-
-REVERSE: Shape = ()
-_CHANNEL_MOVES = ((0, 2, 3, 1), (0, 3, 1, 2))  # NCHW to NHWC, and back
-
-
-def permute(perm: Shape, origin: Layout, shape: Shape, reshape_type: str | None = None) -> Permuted:
-    """Check a user's permutation, and carry the layout's letters through it."""
-    rank = len(shape)
-    perm = tuple(reversed(range(rank))) if perm == REVERSE else perm
-    for position, axis in enumerate(perm):
-        if not 0 <= axis < len(perm):
-            raise FmtError(f"axis {axis} of --perm {show(perm)} is out of range; axes count from 0 to {len(perm) - 1}")
-        if axis in perm[:position]:
-            raise FmtError(f"axis {axis} is repeated in --perm {show(perm)}; give each axis once")
-    if rank == 3 and perm in _CHANNEL_MOVES and len(origin.takes) in (0, 4):
-        label = origin if origin is ND else plain_layout("".join(origin.name[axis] for axis in perm))
-        note = f"--perm {show(perm)} is applied to a rank-3 tensor as 0,2,1, as in MindSpore"
-        return Permuted(Transpose((0, 2, 1)), label, None, (note,))
-    if len(perm) != rank:
-        raise FmtError(f"--perm {show(perm)} has {len(perm)} axes, but shape {show(shape)} has rank {rank}")
-    if origin is ND or not shape:
-        return Permuted(Transpose(perm), origin, None)
-    present = origin.name if rank == len(origin.takes) else reshape_type
-    if not present:
-        raise FmtError(
-            f"{origin.name} has {len(origin.takes)} axes, but shape {show(shape)} has rank {rank}; "
-            "say which are present with --reshape-type, or use ND"
-        )
-    permuted = "".join(present[axis] for axis in perm)
-    fill = iter(permuted)  # absent axes keep their places
-    label = plain_layout("".join(next(fill) if letter in present else letter for letter in origin.name))
-    return Permuted(Transpose(perm), label, permuted if rank < len(origin.takes) else None)

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError, about
-from fmtcli.files.container import Source, Tensor
-from fmtcli.files.opening import open_source
+from fmtcli.files.opening import Access, open_source
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.convert.choosing import NameFilter, misfit
-from fmtcli.jobs.convert.plan import Remarks, about_tensor
-from fmtcli.tensors.identify import Reading, read_as, require_sound_record
+from fmtcli.jobs.fitting import misfit, named_by
+from fmtcli.jobs.names import NameFilter
+from fmtcli.jobs.opened import Opened
+from fmtcli.jobs.remarks import Remarks, about_tensor
+from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,10 @@ def _from_header(tensor: Tensor) -> TensorInfo:
     return info
 
 
-def _from_reading(tensor: Tensor, reading: Reading, is_labelled: bool) -> TensorInfo:
+def _from_reading(tensor: Tensor, reading: Reading) -> TensorInfo:
     packing = reading.packing
     info = TensorInfo(tensor.name, reading.dtype.name, packing.shape, tensor.nbytes)
-    if not is_labelled:
+    if not reading.is_labelled:
         return info
     return replace(
         info,
@@ -67,71 +69,67 @@ def _from_reading(tensor: Tensor, reading: Reading, is_labelled: bool) -> Tensor
     )
 
 
-def _with_padding_checked(
-    info: TensorInfo, source: Source, tensor: Tensor, reading: Reading, threads: int
-) -> TensorInfo:
-    packing = reading.packing
-    if not packing.padding:
+def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> TensorInfo:
+    dtype = opened.reading.dtype
+    if not opened.packing.padding:
         return replace(info, nonzero_padding=0)
-    if tensor.unreadable or reading.dtype.is_sub_byte:
-        raise FmtError(tensor.unreadable or f"the padding of {reading.dtype.name} cannot be checked")
-    region = source.region(reading.applied_to(tensor))
-    count, first = nonzero_padding(region, packing, threads)
+    if opened.tensor.unreadable or dtype.is_sub_byte:
+        raise FmtError(opened.tensor.unreadable or f"the padding of {dtype.name} cannot be checked")
+    count, first = nonzero_padding(opened.region, opened.packing, threads)
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 
-def _among_others(tensor: Tensor, options: Options) -> Options:
+def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Claim:
     """The options describe only the tensors that fit --from. --origin also completes a dump's headers."""
+    dtype = options.dtype if is_typed else None
     if options.src and not misfit(tensor, options):
-        return options
-    return Options(origin=options.origin if tensor.record and not tensor.record.origin else None)
+        return options.claim._replace(dtype=dtype)
+    return Claim(origin=options.origin if tensor.record and not tensor.record.origin else None, dtype=dtype)
 
 
-def _reading(tensor: Tensor, options: Options, warnings: Remarks, must_succeed: bool) -> Reading | None:
+def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool) -> Reading | None:
     """A mere listing goes on past a record that cannot be used."""
     try:
-        require_sound_record(tensor)
-        return read_as(tensor, options) if tensor.record or options != Options() else None
+        tensor.require_sound_record()
+        return identify(tensor, claim) if tensor.record or claim != Claim() else None
     except FmtError as error:
-        if must_succeed:
+        if must_succeed or claim != Claim():
             raise
         warnings.add(tensor.name, tensor.record_fault or str(error))
         return None
 
 
 def inspect(
-    path: str,
-    options: Options,
-    names: NameFilter,
-    *,
-    check_padding: bool,
-    input_container: str | None,
-    ignore_record: bool,
-    threads: int | None,
+    path: str, options: Options, names: NameFilter, access: Access, check_padding: bool, threads: int | None
 ) -> InspectResult:
-    with open_source(path, input_container, ignore_record) as source:
+    with open_source(path, access) as source:
         notes, warnings = Remarks(source.notes), Remarks()
         with about(source.name):
             tensors = names.apply(source.tensors, warnings.general)
-        infos = []
-        for stored in tensors:
-            tensor = stored.without_record() if ignore_record else stored
-            own = options if len(tensors) == 1 else _among_others(tensor, options)
+        if access.ignore_record:
+            tensors = [tensor.without_record() for tensor in tensors]
+        typed = named_by(options.dtype, tensors) if options.dtype else set()
+        infos, used = [], set[str]()
+        for tensor in tensors:
+            claim = options.claim if len(tensors) == 1 else _claim_among_others(tensor, options, tensor.name in typed)
             info = _from_header(tensor)
             with about_tensor(source, tensor):
-                if reading := _reading(tensor, own, warnings, must_succeed=check_padding or own != Options()):
-                    info = _from_reading(tensor, reading, is_labelled=bool(tensor.record or own.src))
+                if reading := _reading(tensor, claim, warnings, must_succeed=check_padding):
+                    info = _from_reading(tensor, reading)
+                    used |= reading.used
                     notes.add(tensor.name, *reading.notes)
                     warnings.add(tensor.name, *reading.warnings)
-                if reading and info.layout and check_padding:
-                    info = _with_padding_checked(info, source, tensor, reading, stream_threads(threads))
+                if reading and reading.is_labelled and check_padding:
+                    info = _with_padding_checked(info, Opened(source, tensor, reading), stream_threads(threads))
             if tensor.unreadable:
                 notes.add(tensor.name, tensor.unreadable)
             infos.append(info)
+        warnings.general += options.ignored(used)
         if check_padding and not any(info.layout for info in infos):
             raise FmtError(
                 f"{source.name} has no layout record, so its padding is unknown; give --from and --origin-shape"
             )
         is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
         many = len(source.tensors) > 1
-        return InspectResult(path, source.container, tuple(infos), is_zero, notes.lines(many), warnings.lines(many))
+        container = source.container.name
+        return InspectResult(path, container, tuple(infos), is_zero, notes.lines(many), warnings.lines(many))

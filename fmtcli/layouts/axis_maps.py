@@ -9,7 +9,7 @@ ABSENT = -1
 def alignment(packing: Packing) -> Shape | None:
     """The tile that splits each logical axis; None where padding is not a matter of rounding each axis up."""
     layout = packing.layout
-    is_column = not layout.names_axes and 0 < len(packing.axes) < len(layout.takes)
+    is_column = not layout.names_axes and 0 < len(packing.axes) < len(layout.logical_axes)
     if is_column or not layout.placement.pads_evenly(packing.parameters):
         return None
     return tuple(packing.tiles.get(name, 1) for name in packing.axes)
@@ -20,7 +20,7 @@ def _held(packing: Packing, fused: tuple[str, ...]) -> Shape:
     names: list[str] = []
     for coordinate in fused:
         whole = coordinate if coordinate in packing.axes else coordinate[0]
-        names += packing.layout.placement.holds.get(whole, [whole])
+        names += packing.layout.placement.made_of.get(whole, [whole])
     return tuple(packing.axes.index(name) if name in packing.axes else ABSENT for name in dict.fromkeys(names))
 
 

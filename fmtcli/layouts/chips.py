@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType, find_dtype
@@ -25,6 +26,10 @@ DEFAULT_M0 = 16
 class Chip(NamedTuple):
     name: str
     entries: tuple[tuple[str, Parameters], ...]  # by dtype name
+    convolves_float32_in_8: bool = False  # against its own table
+
+    def lists(self, dtype: DType) -> bool:
+        return dtype.name in dict(self.entries)
 
     def tiles(self, dtype: DType) -> Parameters:
         if dtype.kind == "opaque":
@@ -35,7 +40,9 @@ class Chip(NamedTuple):
 
 def default_c0(dtype: DType) -> int:
     """As many elements as fill 32 bytes, but at least 16. Six-bit types count as bytes."""
-    return 256 // dtype.bits if dtype.bits in (1, 2, 4) else 32 if dtype.bits <= 8 else 16
+    if dtype.bits in (1, 2, 4):
+        return 256 // dtype.bits
+    return 32 if dtype.bits <= 8 else 16
 
 
 def find_chip(value: object) -> Chip:
@@ -45,7 +52,7 @@ def find_chip(value: object) -> Chip:
         for pattern, c0_by_dtype in _CHIPS.items():
             if re.fullmatch(f"(ASCEND)?({pattern})", name.upper()):
                 entries = ((dtype, Parameters(c0=c0, m0=DEFAULT_M0)) for dtype, c0 in c0_by_dtype.items())
-                return Chip(name, tuple(entries))
+                return Chip(name, tuple(entries), bool(re.search("910(B|_93)", name.upper())))
         if not os.path.exists(name):
             raise FmtError(f"unknown chip '{name}'; give one of {_KNOWN}, or the path of a CANN platform .ini file")
     with system_errors(f"read {name}"), open(name, "rb") as stream, about(name):
@@ -58,15 +65,17 @@ def _platform_entries(text: str) -> dict[str, Parameters]:
     entries = {}
     section = ""
     for number, full_line in enumerate(text.splitlines(), 1):
-        line = re.split("[#;]", full_line)[0].strip().lower()
+        line = re.split("[#;]", unicodedata.normalize("NFKC", full_line))[0].strip().lower()  # NFKC: full-width commas
         if line.startswith("["):
             section = line.strip("[] \t")
         elif section == "dtypemkn":
-            key, _, value = (part.strip() for part in line.partition("="))
-            dtype, fields = find_dtype(key), value.split(",")
-            if (dtype or key == _ANY_OTHER) and len(fields) == 3:
+            key, *words = re.split(r"[\s=:,\"'\N{IDEOGRAPHIC COMMA}]+", line)
+            dtype, sizes = find_dtype(key), [word for word in words if word]
+            if (dtype or key == _ANY_OTHER) and sizes:  # real files have unknown types and empty values
                 with about(f"line {number}"):
-                    entries[dtype.name if dtype else key] = Parameters.parse({"m0": fields[0], "c0": fields[1]})
+                    if len(sizes) != 3 or not sizes[2].isdigit():
+                        raise FmtError(f"'{full_line.strip()[:80]}' needs three numbers, as in DT_INT8=16,32,16")
+                    entries[dtype.name if dtype else key] = Parameters.parse({"m0": sizes[0], "c0": sizes[1]})
     if not entries:
         raise FmtError("found no [DtypeMKN] section with lines like DT_INT8=16,32,16; give a platform file, in UTF-8")
     return entries

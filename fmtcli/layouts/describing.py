@@ -89,12 +89,12 @@ def describe(layout: Layout) -> LayoutInfo:
 
 
 def filled_in(packing: Packing) -> list[str]:
-    """The shape formula, then the same with this tensor's numbers, after the figures that it needs."""
-    if packing.is_as_is:
+    """The shape formula, then the same with this tensor's numbers, after the quantities that it needs."""
+    if packing.is_unpacked:
         return []
     layout = packing.layout
     values = {name.upper(): size for name, size in (packing.sizes | packing.parameters.given()).items()}
-    values |= packing.figures
+    values |= packing.quantities
 
     def number(symbol: str) -> str:
         return "?" if values[symbol] == UNKNOWN else str(values[symbol])
@@ -119,7 +119,7 @@ def padding_causes(packing: Packing) -> list[tuple[str, float]]:
         size = packing.extents[name]
         if size % tile:
             label = packing.layout.placement.size_formulas.get(name, name.upper())
-            if packing.figures.get("E") == 1:
+            if packing.quantities.get("E") == 1:
                 label = name.upper()
             causes.append((f"{label} is padded from {size} to {round_up(size, tile)}", round_up(size, tile) / size))
             explained *= causes[-1][1]

@@ -33,7 +33,7 @@ class Layout:
     name: str
     number: int | None  # the vendor's
     pattern: str
-    takes: str  # the logical axes: named ones, or after "..." the last axes of any tensor
+    logical_axes: str  # the logical axes: named ones, or after "..." the last axes of any tensor
     tiles: dict[str, int | str] = field(default_factory=dict)  # a size, or the name of the parameter that gives it
     placement: Placement = field(default_factory=Placement)
     fixed_c0: int | None = None
@@ -48,15 +48,16 @@ class Layout:
     use: str = ""
     example: Example | None = None
 
-    def __reduce__(self) -> tuple[Callable[[str], "Layout"], tuple[str]]:
-        """Rows are compared by identity, so one that is sent to a cluster's worker is looked up there by name."""
-        from fmtcli.layouts.names import find_layout
+    def __eq__(self, other: object) -> bool:
+        """By name, so that a layout is still the same after it was sent to a cluster's worker."""
+        return isinstance(other, Layout) and self.name == other.name
 
-        return find_layout, (self.name,)
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def is_plain(self) -> bool:
-        return not self.tiles and not self.placement.holds
+        return not self.tiles and not self.placement.made_of
 
     @property
     def names_axes(self) -> bool:

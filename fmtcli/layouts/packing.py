@@ -37,22 +37,22 @@ class Packing:
     @cached_property
     def sizes(self) -> Sizes:
         """Of the logical axes. One that the origin lacks is 1."""
-        return dict.fromkeys(self.layout.takes, 1) | dict(zip(self.axes, self.origin_shape))
+        return dict.fromkeys(self.layout.logical_axes, 1) | dict(zip(self.axes, self.origin_shape))
 
     @cached_property
-    def figures(self) -> Sizes:
-        return {} if self.is_as_is else self.layout.placement.figures(self.sizes, self.parameters)
+    def quantities(self) -> Sizes:
+        return {} if self.is_unpacked else self.layout.placement.quantities(self.sizes, self.parameters)
 
     @cached_property
     def tiles(self) -> Sizes:
-        return {} if self.is_as_is else self.layout.tile_sizes(self.parameters)
+        return {} if self.is_unpacked else self.layout.tile_sizes(self.parameters)
 
     @cached_property
     def extents(self) -> Sizes:
         """Of every coordinate: logical, placed, tile and lane."""
-        if self.is_as_is:
+        if self.is_unpacked:
             return self.sizes
-        extent = self.sizes | self.layout.placement.extents(self.sizes, self.figures)
+        extent = self.sizes | self.layout.placement.extents(self.sizes, self.quantities)
         for name, tile in self.tiles.items():
             extent[name + "1"], extent[name + "0"] = ceil_div(extent[name], tile), tile
         return extent
@@ -67,7 +67,7 @@ class Packing:
         return tuple(self.extents[name] for fused in self.stored_axes for name in fused)
 
     @cached_property
-    def is_as_is(self) -> bool:
+    def is_unpacked(self) -> bool:
         """Whether the tensor is stored just as its origin is."""
         return self.stored_axes == tuple((name,) for name in self.axes)
 
@@ -82,9 +82,16 @@ class Packing:
         """The names of the logical axes, such as "NCHW", where they are known."""
         if self.layout.names_axes and set(self.axes) <= set("ncdhw"):
             return "".join(self.axes).upper()
-        if self.origin.names_axes and len(self.origin_shape) == len(self.origin.takes):
+        if self.origin.names_axes and len(self.origin_shape) == len(self.origin.logical_axes):
             return self.origin.name
         return self.parameters.reshape_type
+
+    def described(self) -> str:
+        """For messages."""
+        if self.layout == self.origin:
+            return f"{self.layout.name} {show(self.shape)}"
+        used = "".join(f", {name}={value}" for name, value in self.parameters.given().items())
+        return f"{self.origin.name} {show(self.origin_shape)} in {self.layout.name} ({show(self.shape)}{used})"
 
     def require_placement(self) -> None:
         """Refuse to move or locate elements where only the shape is known."""
@@ -96,11 +103,11 @@ class Packing:
 
     def place(self, index: Index) -> Index:
         """The index in `fine_shape` of a logical index."""
-        if self.is_as_is:
+        if self.is_unpacked:
             return index
-        at: Point = dict.fromkeys(self.layout.takes, 0)
+        at: Point = dict.fromkeys(self.layout.logical_axes, 0)
         at.update(zip(self.axes, index))
-        at.update(self.layout.placement.place(at, self.sizes, self.figures))
+        at.update(self.layout.placement.place(at, self.sizes, self.quantities))
         for name, tile in self.tiles.items():
             at[name + "1"], at[name + "0"] = at[name] // tile, at[name] % tile
         return [at[name] for fused in self.stored_axes for name in fused]
@@ -117,20 +124,20 @@ def _batch_axes(count: int) -> tuple[str, ...]:
 
 
 def _refuse_long_rank(layout: Layout, shape: Shape) -> None:
-    if layout.names_axes and len(shape) > len(layout.takes):
+    if layout.names_axes and len(shape) > len(layout.logical_axes):
         raise FmtError(wrong_rank(layout, shape) + "; check the layout")
 
 
 def wrong_rank(layout: Layout, shape: Shape) -> str:
-    return f"{layout.name} has {len(layout.takes)} axes, but shape {show(shape)} has rank {len(shape)}"
+    return f"{layout.name} has {len(layout.logical_axes)} axes, but shape {show(shape)} has rank {len(shape)}"
 
 
 @lru_cache(maxsize=4096)
-def as_is(layout: Layout, shape: Shape, reshape_type: str | None = None) -> Packing:
+def unpacked(layout: Layout, shape: Shape, reshape_type: str | None = None) -> Packing:
     """A tensor stored in its own plain layout. A short rank stays short."""
     _refuse_long_rank(layout, shape)
     present = None
-    if reshape_type and layout.names_axes and 0 < len(shape) < len(layout.takes):
+    if reshape_type and layout.names_axes and 0 < len(shape) < len(layout.logical_axes):
         present = _checked_reshape_type(layout, shape, reshape_type)
     axes = _batch_axes(len(shape))
     return Packing(layout, layout, shape, Parameters(reshape_type=present), axes, tuple((name,) for name in axes))
@@ -151,11 +158,14 @@ def bind(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -
     if layout.names_axes:
         letters, notes = _named_axes(layout, origin, shape, parameters)
         axes, stored_axes = tuple(letters.lower()), layout.stored_axes
-        present = letters if origin is not ND and letters != origin.name else None
+        present = letters if origin != ND and letters != origin.name else None
     else:
-        batch, notes = _batch_axes(len(shape) - len(layout.takes)), _check_rank(layout, shape)
-        axes, stored_axes = (*batch, *layout.takes)[: len(shape)], (*((name,) for name in batch), *layout.stored_axes)
-        present = as_is(origin, shape, parameters.reshape_type).parameters.reshape_type
+        batch, notes = _batch_axes(len(shape) - len(layout.logical_axes)), _check_rank(layout, shape)
+        axes, stored_axes = (
+            (*batch, *layout.logical_axes)[: len(shape)],
+            (*((name,) for name in batch), *layout.stored_axes),
+        )
+        present = unpacked(origin, shape, parameters.reshape_type).parameters.reshape_type
     packing = Packing(layout, origin, shape, Parameters(reshape_type=present).over(used), axes, stored_axes, notes)
     with about(f"{origin.name} {show(shape)} to {layout.name}"):
         _check_sizes(layout, packing.sizes)
@@ -163,18 +173,25 @@ def bind(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -
     return packing
 
 
+def packing_of(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -> Packing:
+    """The packing that a record or a header describes."""
+    if layout == origin:
+        return unpacked(layout, shape, parameters.reshape_type)
+    return bind(layout, origin, shape, parameters)
+
+
 def _check_rank(layout: Layout, shape: Shape) -> tuple[str, ...]:
     least, most = layout.ranks
     if not least <= len(shape) <= (most or len(shape)):
         wanted = f"{least} or {most}" if most else f"{least} or more"
         raise FmtError(f"{layout.name} needs rank {wanted}, but shape {show(shape)} has rank {len(shape)}")
-    if len(shape) < len(layout.takes):
+    if len(shape) < len(layout.logical_axes):
         return (f"a 1-D tensor goes to {layout.name} as a column [n, 1]; give it the shape 1,n for a row",)
     return ()
 
 
 def _check_sizes(layout: Layout, sizes: Sizes) -> None:
-    if layout.names_axes and "d" not in layout.takes and sizes.get("d", 1) != 1:
+    if layout.names_axes and "d" not in layout.logical_axes and sizes.get("d", 1) != 1:
         raise FmtError(f"{layout.name} has no D axis, so D must be 1, not {sizes['d']}; choose a layout with D")
     for axis, most in layout.at_most.items():
         if sizes[axis] > most:
@@ -189,7 +206,7 @@ def size_requirement(axis: str, most: int) -> str:
 
 def _named_axes(layout: Layout, origin: Layout, shape: Shape, given: Parameters) -> tuple[str, tuple[str, ...]]:
     """The letter of each axis of `shape`, and a note if that was assumed."""
-    if origin is ND:
+    if origin == ND:
         if len(shape) == 4:
             return "NCHW", ("4-D ND is read as NCHW",)
         if len(shape) == 2 and layout.matrix_axes:
@@ -199,9 +216,9 @@ def _named_axes(layout: Layout, origin: Layout, shape: Shape, given: Parameters)
             return letters, (f"2-D ND is read as [{', '.join(letters)}], the transpose of a PyTorch Linear weight",)
         raise FmtError(
             f"{layout.name} needs named axes, which ND of rank {len(shape)} lacks; name them with a layout such as "
-            + ("NCDHW" if "d" in layout.takes else "NCHW")
+            + ("NCDHW" if "d" in layout.logical_axes else "NCHW")
         )
-    if len(shape) == len(origin.takes):
+    if len(shape) == len(origin.logical_axes):
         return origin.name, ()
     if given.reshape_type is not None:
         return _checked_reshape_type(origin, shape, given.reshape_type), ()

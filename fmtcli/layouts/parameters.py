@@ -1,34 +1,15 @@
 """The numbers that complete a layout."""
 
-import operator
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.limits import MAX_SIZE, MAX_TILE
+from fmtcli.text import flag, whole_number
 
 TILE_PARAMETERS = ("c0", "m0")  # these describe one packing
 TENSOR_PARAMETERS = ("groups", "input_size", "hidden_size", "state_size", "reshape_type")  # these, the tensor itself
 PARAMETERS = TILE_PARAMETERS + TENSOR_PARAMETERS
-
-
-def flag(name: str) -> str:
-    """The command-line option for a keyword."""
-    return "--" + {"src": "from", "dst": "to"}.get(name, name).replace("_", "-")
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:
-    if isinstance(value, str) and re.fullmatch(r"\s*[-+]?\d{1,30}\s*", value):
-        value = int(value)
-    if isinstance(value, bool) or not hasattr(type(value), "__index__"):
-        raise FmtError(f"{name} must be a whole number, not {value!r}")
-    number = operator.index(value)
-    if number < least:
-        raise FmtError(f"{name} must be at least {least}, not {number}")
-    if number > most:
-        raise FmtError(f"{name} of {number} is past the limit of {most}")
-    return number
 
 
 @dataclass(frozen=True)
@@ -63,15 +44,18 @@ class Parameters:
     def only(self, *names: str) -> "Parameters":
         return Parameters(**{name: getattr(self, name) for name in names})
 
+    def without(self, *names: str) -> "Parameters":
+        return self.only(*(name for name in PARAMETERS if name not in names))
+
     def over(self, fallback: "Parameters") -> "Parameters":
         """These, with the gaps filled from `fallback`."""
-        return replace(fallback, **self.given())
+        return Parameters(**fallback.given() | self.given())
 
-    def joined(self, options: "Parameters", whose: str, mend: str = "give only one of them") -> "Parameters":
+    def joined(self, options: "Parameters", whose: str, advice: str = "give only one of them") -> "Parameters":
         """These and the user's options together, which must agree."""
         for name, value in options.given().items():
             if getattr(self, name) not in (None, value):
                 raise FmtError(
-                    f"{flag(name)} {value} contradicts {whose}, which has {name}={getattr(self, name)}; {mend}"
+                    f"{flag(name)} {value} contradicts {whose}, which has {name}={getattr(self, name)}; {advice}"
                 )
         return self.over(options)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import cache
 
-from fmtcli.index.sizes import ceil_div, times
+from fmtcli.index.sizes import Shape, ceil_div, times
 from fmtcli.layouts.layout import Example, Layout
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.placements import CUBE, FourChannels, Gates, Groups, Lstm, Recurrent
+from fmtcli.layouts.placements import CUBE, FourChannels, Gates, Groups, Lstm, Recurrent, Sizes
 
 _NUMBERED_ORDERS = {"NCHW": 0, "NHWC": 1, "CHWN": 14, "HWCN": 16, "NDHWC": 27, "NCDHW": 30, "DHWCN": 31, "DHWNC": 36}
 _FRAMEWORK_NAMES = {"NCHW": "OIHW", "NHWC": "OHWI", "HWCN": "HWIO", "NCDHW": "OIDHW", "DHWCN": "DHWIO"}
@@ -25,6 +25,14 @@ def plain_layout(letters: str) -> Layout:
         use="a plain axis order",
         example=Example(origin, shape, Parameters()),
     )
+
+
+def _ge_transposed_shape(size: Sizes, c0: int) -> Shape:
+    return times(size["d"], ceil_div(size["n"], CUBE), size["h"], size["w"]), ceil_div(size["c"], c0), CUBE, c0
+
+
+def _ge_diagonal_shape(size: Sizes, c0: int) -> Shape:
+    return ceil_div(size["c"], c0), size["h"], size["w"], ceil_div(size["n"], CUBE), c0, c0
 
 
 ND = Layout("ND", 2, "...", "", use="plain, with unnamed axes of any rank", example=Example("ND", (2, 3), Parameters()))
@@ -96,12 +104,7 @@ PACKED = (
         "(d n1 h w) c1 c0 n0",
         "ncdhw",
         {"c": CUBE, "n": "c0"},
-        ge_shape=lambda size, c0: (
-            times(size["d"], ceil_div(size["n"], CUBE), size["h"], size["w"]),
-            ceil_div(size["c"], c0),
-            CUBE,
-            c0,
-        ),
+        ge_shape=_ge_transposed_shape,
         use="3-D convolution weights, with N and C swapped",
         example=Example("NCDHW", (6, 3, 2, 1, 1), Parameters(c0=4)),
     ),
@@ -132,7 +135,7 @@ PACKED = (
         "c1 h w n c0 c0",
         "nchw",
         {"c": "c0"},
-        ge_shape=lambda size, c0: (ceil_div(size["c"], c0), size["h"], size["w"], ceil_div(size["n"], CUBE), c0, c0),
+        ge_shape=_ge_diagonal_shape,
         use="depthwise weights, on a diagonal",
         example=Example("HWCN", (1, 2, 6, 1), Parameters(c0=4)),
     ),

@@ -6,7 +6,7 @@ from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
 from fmtcli.layouts.chips import DEFAULT_M0, Chip, default_c0
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters, flag
+from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import PACKED
 
 
@@ -14,6 +14,7 @@ class Tiling(NamedTuple):
     parameters: Parameters
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def choose_tiles(
@@ -22,36 +23,40 @@ def choose_tiles(
     """C0 and M0 from the first that has them: the layout itself, the stored shape, the user, the chip, the dtype."""
     if "c0" not in layout.parameters:
         return Tiling(given)
-    stored = stored or Parameters()
     if layout.fixed_c0 and given.c0 not in (None, layout.fixed_c0):
         raise FmtError(f"{layout.name} always has C0 = {layout.fixed_c0}, not {given.c0}; leave C0 out")
-    default = Parameters(c0=default_c0(dtype), m0=DEFAULT_M0)
-    sources = {
-        "fixed by the layout": Parameters(c0=layout.fixed_c0),
-        "from the stored shape": stored,
-        "as given": given,
-        **({f"for {dtype.name} on {chip.name}": chip.tiles(dtype)} if chip else {}),
-        f"the default for {dtype.name}": default,
-    }
-    chosen = Parameters()
-    for parameters in sources.values():
-        chosen = chosen.over(parameters)
-    c0_source = next(source for source, parameters in sources.items() if parameters.c0)
-    notes = []
-    if chip and c0_source.endswith(chip.name) and chosen.c0 != default.c0:
-        notes.append(f"C0 is {chosen.c0} {c0_source}, where the default is {default.c0}")
-    return Tiling(chosen, c0_source, tuple(notes))
+    stored = stored or Parameters()
+    stated = Parameters(c0=layout.fixed_c0).over(stored).over(given)
+    by_chip = chip.tiles(dtype) if chip else Parameters()
+    chosen = stated.over(by_chip).over(Parameters(c0=default_c0(dtype), m0=DEFAULT_M0))
+    if layout.fixed_c0:
+        return Tiling(chosen, "fixed by the layout")
+    if stored.c0:
+        return Tiling(chosen, "from the stored shape")
+    if given.c0:
+        return Tiling(chosen, "as given")
+    if chip and by_chip.c0:
+        return _from_chip(chosen, dtype, chip)
+    return Tiling(chosen, f"the default for {dtype.name}")
 
 
-def unused_options(given: Parameters, chip: Chip | None, *layouts: Layout) -> tuple[str, ...]:
-    """A note for each option that none of the layouts uses. Groups are refused: ignoring them misplaces weights."""
-    used = {name for layout in layouts for name in layout.parameters}
-    names = " or ".join(dict.fromkeys(layout.name for layout in layouts))
-    if (given.groups or 1) > 1 and "groups" not in used:
-        takers = " and ".join(layout.name for layout in PACKED if "groups" in layout.parameters)
-        raise FmtError(f"only {takers} take groups above 1, not {names}; leave out --groups")
-    ignorable = set(PARAMETERS) - {"groups", "reshape_type"} - used
-    unused = [flag(name) for name in given.given() if name in ignorable]
-    if chip and used.isdisjoint(TILE_PARAMETERS):
-        unused.append("--soc")
-    return tuple(f"{option} is ignored: it has no part in {names}" for option in unused)
+def _from_chip(chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:
+    """A chip's table is applied exactly, also where kernels are known to differ from it."""
+    source, usual = f"for {dtype.name} on {chip.name}", default_c0(dtype)
+    said = f"C0 is {chosen.c0} {source}"
+    if chosen.c0 != usual and not chip.lists(dtype) and dtype.bits <= 8:
+        warning = f"{said}, as its table does not list that type; kernels use {usual}, which --c0 {usual} gives"
+        return Tiling(chosen, source, warnings=(warning,))
+    if chosen.c0 != usual:
+        return Tiling(chosen, source, (f"{said}, where the default is {usual}",))
+    if chip.convolves_float32_in_8 and dtype.name == "float32":
+        return Tiling(chosen, source, (f"{said}, but its Conv and MatMul operands have 8, which --c0 8 gives",))
+    return Tiling(chosen, source)
+
+
+def refuse_unused_groups(given: Parameters, *layouts: Layout) -> None:
+    """Other options that do nothing get a warning. Ignoring groups would misplace weights."""
+    if (given.groups or 1) > 1 and not any("groups" in layout.parameters for layout in layouts):
+        names = " or ".join(dict.fromkeys(layout.name for layout in layouts))
+        grouped = " and ".join(layout.name for layout in PACKED if "groups" in layout.parameters)
+        raise FmtError(f"only {grouped} take groups above 1, not {names}; leave out --groups")

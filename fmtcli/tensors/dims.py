@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent
-from fmtcli.layouts.parameters import whole_number
+from fmtcli.text import whole_number
 
 _BRACKETED = re.compile(r"(?:torch\.Size|TensorShape)?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)
 _SEPARATOR = re.compile("[,;xX*\N{MULTIPLICATION SIGN}\N{IDEOGRAPHIC COMMA}]")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, product, show, unravel
-from fmtcli.index.steps import connect, move
-from fmtcli.tensors.inference import Inference
+from fmtcli.index.steps import move
+from fmtcli.tensors.conversion import Conversion
 
 
 @dataclass(frozen=True)
@@ -18,18 +18,17 @@ class Location:
     byte_offset: int  # for a sub-byte dtype, of the byte that holds the element
 
 
-def find(inference: Inference, index: Shape | None, offset: int | None) -> Location:
+def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Location:
     """The place of a logical index, or what lies at an offset."""
-    source, steps, packing, dtype, _, _ = inference
-    mapping = connect(source, steps, packing)
+    source, packing, mapping = conversion.source.packing, conversion.target, conversion.mapping
     if index is not None and offset is None:
         if len(index) != len(source.shape) or not all(0 <= at < size for at, size in zip(index, source.shape)):
             raise FmtError(f"index {show(index)} is outside the shape {show(source.shape)}; indices count from 0")
-        offset = packing.offset(move(steps, index, source.shape))
+        offset = packing.offset(move(conversion.steps, index, source.shape))
     elif offset is not None and index is None:
         if not 0 <= offset < product(packing.shape):
             raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")
         index = mapping.source_of(unravel(offset, packing.fine_shape))
     else:
         raise FmtError("give either --index or --offset")
-    return Location(index, unravel(offset, packing.shape), offset, offset * dtype.bits // 8)
+    return Location(index, unravel(offset, packing.shape), offset, offset * conversion.out_dtype.bits // 8)

@@ -1,89 +1,132 @@
-"""What a user says about a tensor. The command line, rules files and the Python functions all parse into this."""
+"""What a user says about tensors. The command line, rules files and the Python functions all parse into this."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 from fmtcli.dtypes import DType, parse_dtype
-from fmtcli.errors import FmtError, suggestion
 from fmtcli.index.sizes import Shape
-from fmtcli.index.steps import REVERSE
 from fmtcli.layouts.chips import Chip, find_chip
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
-from fmtcli.layouts.parameters import PARAMETERS, Parameters
-from fmtcli.tensors.dims import parse_numbers, parse_shape
+from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
+from fmtcli.tensors.dims import parse_shape
+from fmtcli.tensors.identify import Claim
+from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Transform
+from fmtcli.text import flag
 
-DEPTHWISE_STYLES = ("torch", "keras")
+RESTORE = "origin"  # as a destination
 
 
-@dataclass(frozen=True)
+class Option(NamedTuple):
+    parse: Callable[[Any], Any]
+    purpose: str = "no tensor that it fits is converted"  # completes "it is ignored:", where it acts on nothing
+
+
+def _parse_destination(value: object) -> Spec | str:
+    return RESTORE if str(value).strip().lower() == RESTORE else parse_layout(value)
+
+
+def _parameter(name: str, purpose: str) -> tuple[str, Option]:
+    return name, Option(lambda value: getattr(Parameters.parse({name: value}), name), purpose)
+
+
+_RECURRENT = "it is for the recurrent layouts"
+OPTIONS: dict[str, Option] = dict(
+    [
+        ("src", Option(parse_layout, "no tensor has a rank that fits it")),
+        ("dst", Option(_parse_destination, "no tensor has a conversion to undo, or every rule names its own layout")),
+        ("origin", Option(parse_origin, "it is for packed tensors, and a plain tensor's origin is its own layout")),
+        ("origin_shape", Option(parse_shape, "it is for packed tensors that have no record")),
+        ("shape", Option(parse_shape, "it is for raw bytes, and these tensors have their shapes")),
+        ("dtype", Option(parse_dtype, "no chosen tensor has elements that it can name")),
+        ("soc", Option(find_chip, "it is for layouts whose tiles are still to be chosen")),
+        _parameter("c0", "it is for layouts that have a C0"),
+        _parameter("m0", "it is for layouts that have an M0"),
+        _parameter("groups", "it is for layouts that have groups"),
+        _parameter("input_size", _RECURRENT),
+        _parameter("hidden_size", _RECURRENT),
+        _parameter("state_size", _RECURRENT),
+        _parameter("reshape_type", "it is for shapes with fewer axes than their origin"),
+        *((transform.option, Option(transform.parse)) for transform in TRANSFORMS),
+    ]
+)
+_SomeTransform = TypeVar("_SomeTransform", bound=Transform)
+
+
 class Options:
-    src: Spec | None = None
-    dst: Spec | None = None
-    restore: bool = False  # --to origin
-    origin: Layout | None = None
-    origin_shape: Shape | None = None
-    shape: Shape | None = None
-    dtype: DType | None = None
-    soc: Chip | None = None
-    perm: Shape | None = None
-    depthwise: str | None = None
-    cast: DType | None = None
-    parameters: Parameters = field(default_factory=Parameters)
+    """Parsed options, which never change. They compare by identity, so that plans are cached cheaply by them."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+        self.restore = values.get("dst") == RESTORE
+        self.src: Spec | None = values.get("src")
+        self.dst: Spec | None = None if self.restore else values.get("dst")
+        self.origin: Layout | None = values.get("origin")
+        self.origin_shape: Shape | None = values.get("origin_shape")
+        self.shape: Shape | None = values.get("shape")
+        self.dtype: DType | None = values.get("dtype")
+        self.soc: Chip | None = values.get("soc")
+        self.parameters = Parameters(**{name: values.get(name) for name in PARAMETERS})
+        self.transforms: tuple[Transform, ...] = tuple(
+            values[each.option] for each in TRANSFORMS if each.option in values
+        )
+        self.moves = tuple(transform for transform in self.transforms if transform.moves)
+        self.changes_tensors = bool("dst" in values or self.transforms)
+        self._without: dict[str, Options] = {}
+
+    @classmethod
+    def parse(cls, **given: object) -> Options:
+        """Check and normalise options, given by their Python names. None means "not given"."""
+        return cls({name: OPTIONS[name].parse(value) for name, value in given.items() if value is not None})
+
+    def transform(self, kind: type[_SomeTransform]) -> _SomeTransform | None:
+        return self.values.get(kind.option)
+
+    @cached_property
+    def claim(self) -> Claim:
+        """All of the options as a description of the stored tensor."""
+        return Claim(self.src, self.origin, self.origin_shape, self.shape, self.dtype, self.soc, self.parameters)
+
+    def without(self, name: str) -> Options:
+        if name in self.values and name not in self._without:
+            self._without[name] = Options({key: value for key, value in self.values.items() if key != name})
+        return self._without.get(name, self)
 
     @property
-    def changes_tensors(self) -> bool:
-        return bool(self.dst or self.restore or self.perm is not None or self.depthwise or self.cast)
+    def names(self) -> list[str]:
+        """Of the options that were given, also after a layout's colon. One group is the same as none."""
+        parameters = self.parameters
+        for spec in filter(None, (self.src, self.dst)):
+            parameters = parameters.over(spec.parameters)
+        given = self.values | parameters.given()
+        return [name for name, value in given.items() if (name, value) != ("groups", 1)]
 
+    def ignored(self, used: Collection[str]) -> tuple[str, ...]:
+        """A remark for each option that is not among those that acted on some tensor."""
+        return tuple(f"{flag(name)} is ignored: {OPTIONS[name].purpose}" for name in self.names if name not in used)
 
-def _parse_perm(value: object) -> Shape:
-    if isinstance(value, str) and value.strip().lower() in ("", "reverse"):
-        return REVERSE
-    return parse_numbers(value, "permutation")
+    def over(self, defaults: Options) -> Options:
+        """A rule's options over the command's. Whatever the rule settles, in any way, the command does not."""
+        settled = self._settled(self.dst or defaults.dst, self.src or defaults.src)
+        inherited = {name: value for name, value in defaults.values.items() if name not in settled}
+        for side, value in inherited.items():
+            if isinstance(value, Spec) and (side == "dst" or "groups" in self.values or not defaults.dst):
+                inherited[side] = Spec(value.layout, value.parameters.without(*settled))
+        return Options(inherited | self.values)
 
-
-def _parse_depthwise(value: object) -> str:
-    style = str(value).strip().lower()
-    if style not in DEPTHWISE_STYLES:
-        raise FmtError(f"depthwise is {' or '.join(DEPTHWISE_STYLES)}, not '{value}'")
-    return style
-
-
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "src": parse_layout,
-    "dst": parse_layout,
-    "origin": parse_origin,
-    "origin_shape": parse_shape,
-    "shape": parse_shape,
-    "dtype": parse_dtype,
-    "soc": find_chip,
-    "perm": _parse_perm,
-    "depthwise": _parse_depthwise,
-    "cast": parse_dtype,
-}
-OPTION_NAMES = (*_PARSERS, *PARAMETERS)
-
-
-def parse_options(**values: Any) -> Options:
-    """Check and normalise options, given by their Python names. None means "not given"."""
-    for name in values:
-        if name not in OPTION_NAMES:
-            raise FmtError(f"unknown option '{name}'{suggestion(name, OPTION_NAMES)}")
-    restore = str(values.get("dst")).strip().lower() == "origin"
-    if restore:
-        del values["dst"]
-    parsed = {name: parse(values[name]) for name, parse in _PARSERS.items() if values.get(name) is not None}
-    return Options(
-        restore=restore, parameters=Parameters.parse({name: values.get(name) for name in PARAMETERS}), **parsed
-    )
-
-
-def tensor_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of a function's or command's arguments that `parse_options` takes."""
-    return {name: value for name, value in arguments.items() if name in OPTION_NAMES and value is not None}
-
-
-def unless_one(groups: int | None) -> int | None:
-    """The Python functions default to one group, which must not contradict `FRACTAL_Z:groups=4`."""
-    return None if groups == 1 else groups
+    def _settled(self, dst: Spec | None, src: Spec | None) -> set[str]:
+        settled = set(self.values)
+        if self.soc:
+            settled.update(TILE_PARAMETERS)
+        own = [self.dst] if self.dst else []
+        if self.src and not (dst and "c0" in dst.layout.parameters):
+            own.append(self.src)  # the command's tile sizes would be the source's
+        for layout, parameters in own:
+            settled.update(parameters.over(Parameters(c0=layout.fixed_c0)).given())
+        has_groups = any("groups" in spec.layout.parameters for spec in (src, dst) if spec)
+        if self.transform(Depthwise) or (self.dst and not has_groups) or (self.src and self.src.parameters.groups):
+            settled.add("groups")
+        return settled

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show
-from fmtcli.index.steps import inverse, shape_after
+from fmtcli.index.steps import Transpose, shape_after
 from fmtcli.layouts.axis_maps import alignment, axis_maps
-from fmtcli.tensors.inference import Inference
+from fmtcli.layouts.packing import Packing, bind
+from fmtcli.tensors.conversion import Conversion
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.transforms import Logical
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class ShapeReport:
     src_to_dst: tuple[Shape, ...]
     dst_to_src: tuple[Shape, ...]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
     ge_shape: Shape | None
 
 
@@ -35,35 +39,64 @@ def _known(size: int | None) -> int | None:
     return None if size == UNKNOWN else size
 
 
-def report(inference: Inference) -> ShapeReport:
-    source, steps, packing, dtype, _, notes = inference
-    given_axes = shape_after(steps, tuple(range(len(source.shape))))  # where each permuted axis came from
+def _ge_shape(packing: Packing) -> Shape | None:
+    """What GE's shape engine says, where it is wrong."""
+    if not (packing.layout.ge_shape and packing.shape and packing.parameters.c0):
+        return None
+    shape = packing.layout.ge_shape(packing.sizes, packing.parameters.c0)
+    return None if shape == packing.shape else shape
+
+
+def _given_axes(logical: Logical) -> Shape:
+    """Where each axis was in the shape as given. After other steps than a permutation, axes count as they are now."""
+    axes = tuple(range(len(logical.shape)))
+    is_permuted = all(isinstance(step, Transpose) for step in logical.steps)
+    return shape_after(logical.steps, axes) if is_permuted else axes
+
+
+def with_named_axes(conversion: Conversion) -> Packing:
+    """The target, seen from the axes that the user's steps left. The planner itself reorders a plain target first."""
+    target, logical = conversion.target, conversion.logical
+    if target.layout.is_plain and conversion.steps != logical.steps:
+        return bind(target.layout, logical.origin, logical.shape, logical.parameters)
+    return target
+
+
+def _expanded(conversion: Conversion, packing: Packing) -> Shape:
+    source, present = conversion.source.packing, packing.parameters.reshape_type
+    if not present or not packing.layout.names_axes or conversion.logical.steps:
+        return source.shape
+    sizes = dict(zip(present, source.shape))
+    return tuple(sizes.get(letter, 1) for letter in packing.origin.name)
+
+
+def report(conversion: Conversion, options: Options) -> ShapeReport:
+    source, dtype, packing = conversion.source.packing, conversion.out_dtype, with_named_axes(conversion)
+    given_axes = _given_axes(conversion.logical)
+    places = [given_axes.index(axis) for axis in range(len(given_axes))]
     aligned = alignment(packing)
     src_to_dst, dst_to_src = axis_maps(packing)
-    back = inverse(steps, source.shape)
-    ge_shape = None
-    if packing.layout.ge_shape and packing.shape and packing.parameters.c0:
-        ge_shape = packing.layout.ge_shape(packing.sizes, packing.parameters.c0)
-    if ge_shape not in (None, packing.shape):
-        notes += (f"GE's shape engine gives {show(ge_shape or ())}, which is not what GE's converter writes",)
-    stored, logical = product(packing.shape), product(source.shape)
-    expands = packing.parameters.reshape_type and packing.layout.names_axes and not steps
+    notes = options.ignored(conversion.used) + conversion.notes
+    if ge_shape := _ge_shape(packing):
+        notes += (f"GE's shape engine gives {show(ge_shape)}, which is not what GE's converter writes",)
+    stored, logical = product(packing.shape), product(packing.origin_shape)
     return ShapeReport(
         origin=source.layout.name,
         dst=packing.layout.name,
         dtype=dtype.name,
         shape=source.shape,
-        expanded=tuple(packing.sizes.get(letter, 1) for letter in packing.origin.takes) if expands else source.shape,
-        out_shape=packing.shape,
+        expanded=_expanded(conversion, packing),
+        out_shape=conversion.target.shape,
         c0=packing.parameters.c0,
         m0=packing.parameters.m0,
         groups=packing.parameters.groups,
-        enlarge=_known(packing.figures.get("E")),
+        enlarge=_known(packing.quantities.get("E")),
         bytes=None if stored == UNKNOWN else dtype.nbytes(stored),
         padding_bytes=None if packing.padding == UNKNOWN else dtype.nbytes(stored) - dtype.nbytes(logical),
-        aligned=aligned and shape_after(back, aligned),
-        src_to_dst=tuple(src_to_dst[given_axes.index(axis)] for axis in range(len(given_axes))),
+        aligned=aligned and tuple(aligned[place] for place in places),
+        src_to_dst=tuple(src_to_dst[place] for place in places),
         dst_to_src=tuple(tuple(axis if axis < 0 else given_axes[axis] for axis in held) for held in dst_to_src),
         notes=notes,
-        ge_shape=None if ge_shape == packing.shape else ge_shape,
+        warnings=conversion.warnings,
+        ge_shape=ge_shape,
     )

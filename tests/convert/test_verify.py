@@ -9,8 +9,8 @@ import pytest
 from support import FILES, counting
 
 from fmtcli.engine.regions import Region
-from fmtcli.index import steps
 from fmtcli.jobs.convert import cube_check
+from fmtcli.layouts import connecting
 from fmtcli.layouts.placements import Groups
 
 PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
@@ -19,9 +19,9 @@ PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
 @pytest.fixture(autouse=True)
 def weight(in_empty_folder):
     np.save("w.npy", counting((24, 5, 2, 3)))
-    steps.connect.cache_clear()
+    connecting.connect.cache_clear()
     yield
-    steps.connect.cache_clear()
+    connecting.connect.cache_clear()
 
 
 @pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.h5", "out.safetensors", "out/"])
@@ -44,7 +44,7 @@ def test_a_wrong_formula_that_unpacks_cleanly_is_caught_by_the_convolution(cli, 
         patch.setattr(Groups, "place", lambda self, at, *rest: place(self, at, *rest) | {"c": at["c"]})  # no diagonal
         assert "does not convolve" in cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 --verify", status=1).err
         cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 -o bad.npy")
-    steps.connect.cache_clear()
+    connecting.connect.cache_clear()
     assert "540 of 720" in cli("diff w.npy bad.npy", status=1).out
 
 

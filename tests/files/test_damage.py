@@ -12,8 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import DATA, DUMPS, FILES, A, assert_same, counting, dump_named, process, raw_safetensors
 
-from fmtcli import interrupts
-
 RECORDED = DATA / "records-v1"
 FIRST = counting((1, 2, 3, 2), "u2")  # what the recorded files were converted from
 JSON_VALUES = st.recursive(
@@ -144,8 +142,8 @@ def hdf5_file():
 @pytest.mark.filterwarnings("ignore:.*fork")
 @settings(max_examples=100)
 @given(data=st.data(), has_checksums=st.booleans())
-def test_hdf5_structures(cli, monkeypatch, data, has_checksums):
-    monkeypatch.setattr(interrupts, "installed", True)  # as in the real command
+def test_hdf5_structures(cli, data, has_checksums):
+    cli.owns_process = True  # as in the real command
     content = hdf5_file() if has_checksums else (RECORDED / "w.h5").read_bytes()
     Path("in.h5").write_bytes(
         data.draw(damaged(content, [at for at in range(len(content)) if any(content[at - 2 : at + 1])]))

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from fmtcli.dtypes import DTYPES, opaque
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, counted
-from fmtcli.files.container import Source, Tensor, check_count, check_size, region_of
+from fmtcli.files.container import Source, check_count, check_size, region_of
 from fmtcli.files.protobuf import Message
-from fmtcli.files.records import Record
 from fmtcli.index.sizes import Shape, check_extent, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, from_number
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
+from fmtcli.tensors.tensor import Label, Tensor
 
 # By the dump schema's numbers, which are not GE's. A dash is a type that holds no numbers.
 _DTYPE_NAMES = """
@@ -24,6 +24,7 @@ _DTYPE_NAMES = """
 """
 _DTYPES = {number: DTYPES[name] for number, name in enumerate(_DTYPE_NAMES.split()) if name != "-"}
 _UNNAMED_PLAIN = (26, 34, 35, 47)  # MD, CN, NC and NCL
+_VERSION = b"\n\x032.0"
 NANO_MARK = b"ZZZZ"
 
 _OUTPUTS, _INPUTS, _BUFFERS, _ATTRIBUTES, _WORKSPACES = 3, 4, 5, 7, 8
@@ -68,19 +69,19 @@ def _origin(entry: Message, fields: _Fields, layout: Layout, origin_shape: Shape
     return ND if misnamed else origin
 
 
-def _record(entry: Message, fields: _Fields, shape: Shape) -> Record:
+def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
     layout, in_number = _layout(entry.number(_FORMAT))
     origin_shape = _shape(entry.message(fields.original_shape)) or None
-    if not shape or (layout.is_plain and (layout is ND or not layout.fits_rank(len(shape)))):
-        return Record(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW
+    if not shape or (layout.is_plain and (layout == ND or not layout.fits_rank(len(shape)))):
+        return Label(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW
     origin = _origin(entry, fields, layout, origin_shape)
     if layout.is_plain:
-        is_reordered = origin_shape is not None and len(origin_shape) == len(shape) and origin is not ND
+        is_reordered = origin_shape is not None and len(origin_shape) == len(shape) and origin != ND
         if not is_reordered or (origin is None and origin_shape == shape):
-            return Record(layout, Parameters(), layout, shape)
+            return Label(layout, Parameters(), layout, shape)
     groups = entry.number(fields.sub_format) or in_number.groups or 1
     grouping = Parameters.parse({"groups": groups} if "groups" in layout.parameters else {})
-    return Record(layout, layout.tiles_in(shape).over(grouping), origin, origin_shape)
+    return Label(layout, layout.tiles_in(shape).over(grouping), origin, origin_shape)
 
 
 def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
@@ -95,9 +96,20 @@ def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
     if size < tensor.nbytes:
         raise FmtError(f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}")
     try:
-        return replace(tensor, record=_record(entry, fields, shape))
+        return replace(tensor, record=_label(entry, fields, shape))
     except FmtError as error:
         return replace(tensor, record_fault=f"the dump's header cannot describe it: {error}")
+
+
+def recognises(file: File) -> bool:
+    """A dump has no signature. Most begin with their version, and the others are known by sizes that add up."""
+    length = int.from_bytes(file.read(0, 8), "little")
+    if 0 < length < 2**32 and file.read(8, 8).startswith((_VERSION, NANO_MARK)):
+        return True
+    try:
+        return 0 < length <= file.size - 8 and bool(read(file))
+    except FmtError:
+        return False
 
 
 def read(file: File) -> Source:
@@ -132,4 +144,4 @@ def read(file: File) -> Source:
     check_size(file.size, end)
     if not tensors:
         raise FmtError("the dump holds no inputs or outputs")
-    return Source(file.name, "dump", tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor), notes)
+    return Source(file.name, tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor), notes)

@@ -11,10 +11,11 @@ import numpy as np
 from fmtcli.dtypes import BY_NUMPY_CODE, DType, opaque
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Fill, Source, Tensor, Written, check_size, region_of
-from fmtcli.files.naming import stem
+from fmtcli.files.container import Fill, Source, Unfit, Written, check_size, region_of
+from fmtcli.files.paths import stem
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_NPY_HEADER_BYTES
+from fmtcli.tensors.tensor import Tensor
 
 MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
@@ -86,20 +87,24 @@ def header_for(tensor: Tensor) -> bytes:
     return MAGIC + bytes([version, 0]) + len(text).to_bytes(length_bytes, "little") + text
 
 
+def recognises(file: File) -> bool:
+    return file.read(0, len(MAGIC)) == MAGIC
+
+
 def read(file: File) -> Source:
     with file.stream() as stream:
         header = read_header(stream.read, stem(file.name))
     if header.tensor.unreadable:
         raise FmtError(header.tensor.unreadable)
     check_size(file.size, header.length + header.tensor.nbytes)
-    return Source(file.name, "npy", [header.tensor], lambda tensor: header.region(file, 0, tensor))
+    return Source(file.name, [header.tensor], lambda tensor: header.region(file, 0, tensor))
 
 
-def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
-    return ((tensor, f"NumPy has no packed {tensor.dtype.name}") for tensor in tensors if tensor.dtype.is_sub_byte)
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
+    return (Unfit(tensor, f"NumPy has no packed {tensor.dtype.name}") for tensor in tensors if tensor.dtype.is_sub_byte)
 
 
-def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     (tensor,) = tensors
     header = header_for(tensor)
     file.reserve(len(header) + tensor.nbytes)

@@ -11,8 +11,9 @@ from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
 from fmtcli.files import records
-from fmtcli.files.container import Fill, Source, Tensor, Written, check_count, check_size, region_of
+from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.files.formats import npy
+from fmtcli.tensors.tensor import Tensor
 
 _COMMENT_PREFIX = b"fmtcli "
 _PIECE_BYTES = 4 * 1024 * 1024
@@ -68,6 +69,10 @@ def _region(
     return header.region(file, member.header_offset + _LOCAL_HEADER_BYTES + sum(lengths), tensor)
 
 
+def recognises(file: File) -> bool:
+    return file.read(0, 4) in (b"PK\3\4", b"PK\5\6")
+
+
 def read(file: File) -> Source:
     members: dict[str, tuple[zipfile.ZipInfo, npy.Header]] = {}
     stream = file.stream()
@@ -96,7 +101,6 @@ def read(file: File) -> Source:
     others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
     return Source(
         file.name,
-        "npz",
         tensors,
         lambda tensor: _region(file, archive, *members[tensor.name], tensor),
         lost=[f"members that are not arrays ({some_of(others)})"] if others else [],
@@ -113,14 +117,14 @@ def _check_directory(file: File, archive: zipfile.ZipFile) -> None:
         raise zipfile.BadZipFile(f"its directory lists {len(archive.filelist)} of {listed} members")
 
 
-def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
-    yield from npy.objections(tensors, template)
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
+    yield from npy.cannot_hold(tensors, original)
     for tensor in tensors:
         if "\0" in tensor.name or not tensor.has_unicode_name or len(tensor.name.encode()) > 65000:
-            yield tensor, "a zip member cannot have this name"
+            yield Unfit(tensor, "a zip member cannot have this name")
 
 
-def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     """Members are stored, not deflated: deflating weights saves little and is a hundred times slower."""
     described = [tensor for tensor in tensors if tensor.record or tensor.needs_dtype_name]
     comment = _COMMENT_PREFIX + records.document(described).encode() if described else b""

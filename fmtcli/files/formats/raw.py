@@ -4,24 +4,29 @@ from collections.abc import Iterable
 
 from fmtcli.dtypes import opaque
 from fmtcli.engine.regions import File
-from fmtcli.files.container import Fill, Source, Tensor, Written, region_of
-from fmtcli.files.naming import stem
+from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
+from fmtcli.files.paths import stem
+from fmtcli.tensors.tensor import Tensor
+
+
+def recognises(file: File) -> bool:
+    return False  # it is what is left when no other container does
 
 
 def read(file: File) -> Source:
     undescribed = Tensor(stem(file.name), opaque(1), (file.size,), headerless=True)
-    return Source(file.name, "raw", [undescribed], lambda tensor: region_of(file, 0, tensor))
+    return Source(file.name, [undescribed], lambda tensor: region_of(file, 0, tensor))
 
 
-def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     return (
-        (tensor, f"raw files hold numbers, not {tensor.dtype.name}")
+        Unfit(tensor, f"raw files hold numbers, not {tensor.dtype.name}")
         for tensor in tensors
         if tensor.dtype.kind == "other"
     )
 
 
-def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     (tensor,) = tensors
     file.reserve(tensor.nbytes)
     fill([(tensor, region_of(file, 0, tensor))])

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +11,10 @@ from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Fill, Source, Tensor, Written, check_count, check_size, region_of
+from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.index.sizes import show, stored_shape
 from fmtcli.limits import MAX_HEADER_BYTES
+from fmtcli.tensors.tensor import Tensor
 
 _METADATA = "__metadata__"
 _DTYPES = {
@@ -42,8 +44,7 @@ class SafetensorsSource(Source):
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        seen: set[str] = set()
-        twice = next(key for key, _ in pairs if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+        twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
         raise FmtError(f"it names '{twice}' twice")
     return fields
 
@@ -79,6 +80,12 @@ def _entry(name: str, fields: Any) -> tuple[Tensor, int]:
     return Tensor(name, dtype, shape), begin
 
 
+def recognises(file: File) -> bool:
+    """It has no signature, but begins with the length of a JSON object."""
+    start = file.read(0, 64)
+    return int.from_bytes(start[:8], "little") < 2**32 and b"".join(start[8:].split()).startswith((b'{"', b"{}"))
+
+
 def read(file: File) -> SafetensorsSource:
     length = int.from_bytes(file.read(0, 8), "little")
     header = read_json(file, 8, length, "safetensors header")
@@ -102,7 +109,6 @@ def read(file: File) -> SafetensorsSource:
         tensors = records.attach_all(tensors, metadata.pop(records.KEY))
     return SafetensorsSource(
         file.name,
-        "safetensors",
         tensors,
         lambda tensor: region_of(file, offsets[tensor.name], tensor),
         extras=metadata_extras(metadata),
@@ -115,18 +121,18 @@ def metadata_extras(metadata: dict[str, str]) -> list[str]:
     return [f"metadata ({some_of(list(metadata))})"] if metadata else []
 
 
-def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     for tensor in tensors:
         if tensor.dtype.kind == "opaque":
-            yield tensor, f"safetensors needs the name of its {tensor.dtype.bits}-bit type, which --dtype gives"
+            yield Unfit(tensor, f"safetensors needs the name of its {tensor.dtype.bits}-bit type", "give --dtype")
         elif tensor.dtype not in _CODES or math.prod(tensor.shape) * tensor.dtype.bits % 8:
-            yield tensor, f"safetensors has no {tensor.dtype.name}"
+            yield Unfit(tensor, f"safetensors has no {tensor.dtype.name}")
         elif tensor.name == _METADATA or not tensor.has_unicode_name:
-            yield tensor, "safetensors cannot have this name"
+            yield Unfit(tensor, "safetensors cannot have this name")
 
 
-def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
-    metadata = dict(template.metadata) if isinstance(template, SafetensorsSource) else {}
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+    metadata = dict(original.metadata) if isinstance(original, SafetensorsSource) else {}
     if recorded := [tensor for tensor in tensors if tensor.record]:
         metadata.setdefault("format", "pt")  # huggingface_hub refuses metadata that lacks it
         metadata[records.KEY] = records.document(recorded)

@@ -8,16 +8,14 @@ from typing import Any
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
-from fmtcli.files.container import Source, Tensor, check_count, region_of, stamp
+from fmtcli.files.container import Source, check_count, refuse_lfs_pointer, region_of, stamp
 from fmtcli.files.formats import safetensors
-from fmtcli.files.naming import INDEX_SUFFIX
-from fmtcli.files.sniff import refuse_lfs_pointer
+from fmtcli.files.paths import INDEX_SUFFIX
+from fmtcli.tensors.tensor import Tensor
 
 _SHARD_BYTES = 5 * 10**9  # for a checkpoint that was not sharded before
 # Copying these along would leave unconverted weights for a loader to pick up.
 _OTHER_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf", ".index.json")
-
-objections = safetensors.objections
 
 
 @dataclass
@@ -73,7 +71,7 @@ def read(path: str) -> Checkpoint:
     def region(tensor: Tensor) -> Region:
         return region_of(opened(checkpoint.shard_of[tensor.name]), checkpoint.offsets[tensor.name], tensor)
 
-    checkpoint = Checkpoint(path, "sharded", [], region, folder=folder, index_name=index_name)
+    checkpoint = Checkpoint(path, [], region, folder=folder, index_name=index_name)
     weight_map: dict[str, Any] = {}
     if index_name:
         file = opened(index_name) if os.path.isdir(path) else File.open(path)
@@ -125,12 +123,12 @@ def _sort_companions(checkpoint: Checkpoint, names: list[str]) -> None:
         checkpoint.folder_extras.append(f"the index's metadata ({some_of(others)})")
 
 
-def assign(tensors: list[Tensor], template: Source) -> dict[str, list[Tensor]]:
+def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
     """The tensors of each shard to be written. A checkpoint keeps its assignment."""
-    if isinstance(template, Checkpoint):
+    if isinstance(original, Checkpoint):
         shards: dict[str, list[Tensor]] = {}
         for tensor in tensors:
-            shards.setdefault(template.shard_of[tensor.name], []).append(tensor)
+            shards.setdefault(original.shard_of[tensor.made_from[0]], []).append(tensor)
         return shards
     groups: list[list[Tensor]] = [[]]
     size = 0
@@ -143,22 +141,20 @@ def assign(tensors: list[Tensor], template: Source) -> dict[str, list[Tensor]]:
     return {f"model-{number:05}-of-{len(groups):05}.safetensors": group for number, group in enumerate(groups, 1)}
 
 
-def shard_template(template: Source, shard: str) -> Source:
+def original_shard(original: Source, shard: str) -> Source:
     """What one shard keeps beside its tensors."""
-    if not isinstance(template, Checkpoint):
-        return template
-    return safetensors.SafetensorsSource(
-        shard, "safetensors", [], template.region, metadata=template.shard_metadata[shard]
-    )
+    if not isinstance(original, Checkpoint):
+        return original
+    return safetensors.SafetensorsSource(shard, [], original.region, metadata=original.shard_metadata[shard])
 
 
-def new_index_name(template: Source) -> str | None:
+def new_index_name(original: Source) -> str | None:
     """The name of the new index. A checkpoint that was a single file without one gets none."""
-    return template.index_name if isinstance(template, Checkpoint) else "model" + INDEX_SUFFIX
+    return original.index_name if isinstance(original, Checkpoint) else "model" + INDEX_SUFFIX
 
 
-def index_text(shards: dict[str, list[Tensor]], template: Source) -> bytes:
-    index = template.index if isinstance(template, Checkpoint) else {}
+def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
+    index = original.index if isinstance(original, Checkpoint) else {}
     shard_of = {tensor.name: shard for shard, tensors in shards.items() for tensor in tensors}
     in_order = {name: shard_of[name] for name in (*index.get("weight_map", ()), *shard_of) if name in shard_of}
     total = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors)

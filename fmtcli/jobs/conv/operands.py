@@ -8,19 +8,23 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.stream import load
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about, counted, some_of
-from fmtcli.files.container import Source, Tensor
-from fmtcli.index.mapping import Mapping, identity
+from fmtcli.files.container import Source
+from fmtcli.files.opening import Access
+from fmtcli.index.mapping import IndexMap, identity
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import connect, reorder, unpacking
-from fmtcli.jobs.convert.choosing import NameFilter
-from fmtcli.jobs.convert.plan import about_tensor
+from fmtcli.index.steps import reorder
+from fmtcli.jobs.names import NameFilter
+from fmtcli.jobs.opened import Opened
+from fmtcli.jobs.remarks import about_tensor
+from fmtcli.layouts.connecting import connect, unpacking
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
 from fmtcli.layouts.packing import bind
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.tensors.dims import parse_shape
-from fmtcli.tensors.identify import Reading, read_as, require_readable
+from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
 
@@ -31,24 +35,21 @@ class OperandRequest(NamedTuple):
     layout: object = None
     shape: object = None  # the logical one
     tensor: str | None = None
-    ignore_record: bool = False
+    access: Access = Access()
 
 
 @dataclass(frozen=True)
-class Operand:
-    source: Source
-    tensor: Tensor
-    reading: Reading
+class Operand(Opened):
     is_labelled: bool
     notes: tuple[str, ...]
 
     @property
     def shape(self) -> Shape:
-        return self.reading.packing.origin_shape
+        return self.packing.origin_shape
 
     @property
     def letters(self) -> str:
-        return self.reading.packing.letters or _ORDERS[len(self.shape)]
+        return self.packing.letters or _ORDERS[len(self.shape)]
 
     @property
     def spatial_rank(self) -> int:
@@ -59,23 +60,23 @@ class Operand:
         """N, C, D, H and W."""
         return tuple(dict(zip(self.letters, self.shape)).get(letter, 1) for letter in "NCDHW")
 
-    def _values(self, mapping: Mapping) -> Array:
-        memory = load(feed(self.source.region(self.tensor), mapping))
+    def _values(self, mapping: IndexMap) -> Array:
+        memory = load(feed(self.region, mapping))
         return values.values_of(memory, self.reading.dtype).reshape(mapping.target_shape)
 
     def stored(self) -> Array:
-        return self._values(identity(self.reading.packing.fine_shape))
+        return self._values(identity(self.packing.fine_shape))
 
     def logical(self) -> Array:
-        return self._values(unpacking(self.reading.packing))
+        return self._values(unpacking(self.packing))
 
     def in_ncdhw(self) -> Array:
-        return self._values(unpacking(self.reading.packing, reorder(self.letters, self.shape, "NCDHW")))
+        return self._values(unpacking(self.packing, reorder(self.letters, self.shape, "NCDHW")))
 
     def in_blocks(self, c0: int) -> Array:
         """As NDC1HWC0. An input that is stored so already only has its padding cleared."""
         blocked = bind(find_layout("NDC1HWC0"), plain_layout(self.letters), self.shape, Parameters(c0=c0))
-        return self._values(connect(self.reading.packing, (), blocked))
+        return self._values(connect(self.packing, (), blocked))
 
 
 def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
@@ -84,34 +85,34 @@ def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
         if len(tensors) != 1:
             found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
             raise FmtError(f"it has {found}; name one with --{request.role}-tensor")
-    return tensors[0].without_record() if request.ignore_record else tensors[0]
+    return tensors[0].without_record() if request.access.ignore_record else tensors[0]
 
 
-def _options(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bool) -> Options:
+def _claim(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bool) -> Claim:
     src = None if request.layout is None else parse_layout(request.layout)
     shape = None if request.shape is None else parse_shape(request.shape)
     parameters = given.parameters if request.role == "weight" else replace(given.parameters, groups=None)
     is_unnamed = tensor.headerless or tensor.dtype.kind == "opaque"
-    options = Options(src, origin_shape=shape, dtype=given.dtype if is_unnamed else None, parameters=parameters)
+    claim = Claim(src, origin_shape=shape, dtype=given.dtype if is_unnamed else None, parameters=parameters)
     if tensor.record:  # --c0 is then the result's
         origin = None if tensor.record.origin else given.origin
-        return replace(options, origin=origin, parameters=replace(parameters, c0=None, m0=None))
+        return claim._replace(origin=origin, parameters=replace(parameters, c0=None, m0=None))
     is_packed = src is not None and not src.layout.is_plain
     if shape is None and (is_packed or tensor.headerless):
         raise FmtError(f"its logical shape is unknown; give --{request.role}-shape")
     order = _ORDERS.get(len(tensor.shape if shape is None else shape)) if is_layer else None
     assumed = plain_layout(order) if order else ND
     if is_packed:
-        return replace(options, origin=given.origin or assumed, soc=given.soc)
-    return replace(options, src=src or Spec(assumed))
+        return claim._replace(origin=given.origin or assumed, soc=given.soc)
+    return claim._replace(src=src or Spec(assumed))
 
 
 def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:
     tensor = _only_tensor(source, request)
     with about_tensor(source, tensor):
-        require_readable(tensor)
-        reading = read_as(tensor, _options(tensor, request, given, is_layer))
-        values.require_values(reading.dtype, "conv")
+        tensor.require_readable()
+        reading = identify(tensor, _claim(tensor, request, given, is_layer))
+        reading.dtype.require_values("conv")
         if reading.dtype.kind == "complex":
             raise FmtError(f"conv takes real numbers, not {reading.dtype.name}")
         packing, notes = reading.packing, reading.notes
@@ -122,7 +123,7 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
             raise FmtError(
                 f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; volumes need --mode"
             )
-        operand = Operand(source, reading.applied_to(tensor), reading, is_labelled, notes)
+        operand = Operand(source, tensor, reading, is_labelled, notes)
     names_order = packing.letters and (tensor.record or (request.layout and packing.layout.is_plain) or given.origin)
     if is_layer and not (is_labelled and names_order):
         what = f"--{request.role}-shape" if request.shape is not None and is_labelled else f"the {request.role}"

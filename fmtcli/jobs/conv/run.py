@@ -3,8 +3,7 @@
 import math
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,16 +13,20 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files import naming
-from fmtcli.files.container import Source, Tensor, region_of
+from fmtcli.files.container import Source, region_of
 from fmtcli.files.opening import open_source
+from fmtcli.files.table import NPY
 from fmtcli.index.sizes import Shape, show
 from fmtcli.jobs.conv.operands import Operand, OperandRequest, read_operand
-from fmtcli.jobs.convert.plan import Request
 from fmtcli.jobs.convert.report import ConvertResult
+from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import convert_source
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.table import plain_layout
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
 from fmtcli.tensors.dims import parse_numbers
-from fmtcli.tensors.options import parse_options
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 
 MODES = ("layer", "valid", "flipped", "inverse")
 
@@ -33,12 +36,12 @@ class ConvRequest:
     input: OperandRequest
     weight: OperandRequest
     output: str
+    options: Options  # as for convert; dst and cast are the result's
     mode: str = "layer"
     stride: object = None
     padding: object = None
     dilation: object = None
     sparsity: object = None
-    options: dict[str, Any] = field(default_factory=dict)  # as for convert; dst and cast are the result's
     container: str | None = None
     force: bool = False
 
@@ -87,7 +90,7 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
     """The result, in the axis order of the input's origin."""
     batch, channels, *sizes = data.sizes
     filters, per_group, *kernel = weight.sizes
-    rank, groups = data.spatial_rank, weight.reading.parameters.groups or 1
+    rank, groups = data.spatial_rank, weight.reading.record.parameters.groups or 1
     if weight.spatial_rank != rank and (sizes[0], kernel[0]) != (1, 1):
         raise FmtError(f"the input is {rank}-D and the weight {weight.spatial_rank}-D; check their layouts")
     if 0 in data.sizes + weight.sizes:
@@ -106,7 +109,7 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
         raise FmtError(
             f"the kernel {show(kernel[-rank:])} reaches past the input {show(sizes[-rank:])}; give --padding"
         )
-    packing, places = weight.reading.packing, batch * math.prod(out)
+    packing, places = weight.packing, batch * math.prod(out)
     c0 = packing.parameters.c0 if "groups" in packing.layout.parameters else None
     stored = math.prod(packing.shape if c0 else weight.sizes)
     padded = batch * (channels + (c0 or 0)) * math.prod(size + 2 * each for size, each in zip(sizes, layer.padding))
@@ -139,27 +142,28 @@ def _refuse_other_modes_options(request: ConvRequest) -> None:
     foreign = (
         {"sparsity": request.sparsity}
         if request.mode == "layer"
-        else of_layers | {"groups": request.options.get("groups")}
+        else of_layers | {"groups": request.options.parameters.groups}
     )
     for name, value in foreign.items():
         if value is not None:
             raise FmtError(f"--{name} has no part in --mode {request.mode}; leave it out")
 
 
-def _result_options(request: ConvRequest, operands: list[Operand]) -> dict[str, Any]:
+def _result_options(request: ConvRequest, operands: list[Operand]) -> Options:
     """The result has the input's layout and C0, unless the user gives others."""
-    data, packing = operands[0], operands[0].reading.packing
-    options = {name: request.options.get(name) for name in ("cast", "dst", "c0", "m0", "soc")}
-    if options["dst"] is None and not data.is_labelled:
-        return options
-    options["src"] = data.letters if request.mode == "layer" else packing.origin.name
-    options["dst"] = options["dst"] or packing.layout.name
-    dst = parse_options(dst=options["dst"]).dst
-    takes_c0 = dst and "c0" in dst.layout.parameters and not (dst.layout.fixed_c0 or dst.parameters.c0)
-    if takes_c0 and options["c0"] is None and options["soc"] is None:
-        options["c0"] = packing.parameters.c0
+    data, given = operands[0], request.options
+    values = {name: value for name, value in given.values.items() if name in ("cast", "dst", "c0", "m0", "soc")}
+    takes_c0 = False
+    if "dst" in values or data.is_labelled:
+        values["src"] = Spec(plain_layout(data.letters) if request.mode == "layer" else data.packing.origin)
+        dst = values.setdefault("dst", Spec(data.packing.layout))
+        if not given.restore and "c0" in dst.layout.parameters:
+            takes_c0 = not (dst.layout.fixed_c0 or dst.parameters.c0)
+    if takes_c0 and not given.soc and data.packing.parameters.c0:
+        values.setdefault("c0", data.packing.parameters.c0)
+    options = Options(values)
     if not takes_c0 and any(each.reading.c0_source and not each.tensor.record for each in operands):
-        options.update(c0=None, soc=None)  # they describe an operand
+        return options.without("c0").without("soc")  # they describe an operand
     return options
 
 
@@ -169,11 +173,12 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
     spool = File.spool(tensor.nbytes)
     spool.write(result.astype(result.dtype.newbyteorder("<"), copy=False).tobytes(), 0)
     stamps = {path: stamp for operand in operands for path, stamp in operand.source.stamps.items()}
-    source = Source("the result", "npy", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
+    source = Source("the result", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
+    source.container = NPY
     options = _result_options(request, operands)
-    container = request.container or naming.output_container(request.output, "result.npy", "npy")
-    written = convert_source(Request("-", request.output, options, container, force=request.force), source)
-    if options["c0"] and "c0" not in request.options:
+    container = request.container or naming.output_container(request.output, "result.npy", NPY).name
+    written = convert_source(Request("-", request.output, options, container=container, force=request.force), source)
+    if options.parameters.c0 and not request.options.parameters.c0:
         written = replace(written, tensors=(replace(written.tensors[0], c0_source="the input's"),))
     return written
 
@@ -181,13 +186,13 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
 def convolve(request: ConvRequest) -> ConvertResult:
     _refuse_other_modes_options(request)
     is_layer = request.mode == "layer"
-    options = parse_options(**request.options)
+    options = request.options
     number = _number(request.weight.path)
     if is_layer and number is not None:
         raise FmtError(f"a number such as {number} is a kernel only for volumes; give --mode, or name a file")
     with ExitStack() as stack, np.errstate(all="ignore"):
         wanted = (request.input,) if number is not None else (request.input, request.weight)
-        sources = [stack.enter_context(open_source(each.path, None, each.ignore_record)) for each in wanted]
+        sources = [stack.enter_context(open_source(each.path, each.access)) for each in wanted]
         data, *weights = operands = [
             read_operand(source, each, options, is_layer) for source, each in zip(sources, wanted)
         ]
@@ -199,6 +204,6 @@ def convolve(request: ConvRequest) -> ConvertResult:
         written = _written(request, result, operands)
     notes = tuple(note for operand in operands for note in operand.notes)
     warnings = tuple(warning for operand in operands for warning in operand.reading.warnings)
-    if weights and "groups" in weights[0].reading.packing.layout.parameters and np.isnan(result).any():
+    if weights and "groups" in weights[0].packing.layout.parameters and np.isnan(result).any():
         warnings += ("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups",)
     return replace(written, input=request.input.path, notes=notes + written.notes, warnings=warnings + written.warnings)

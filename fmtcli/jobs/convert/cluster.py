@@ -6,9 +6,12 @@ from functools import partial
 from fmtcli.engine.regions import File
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
+from fmtcli.files.container import Written
 from fmtcli.files.formats.sharded import Checkpoint
-from fmtcli.files.opening import open_source
-from fmtcli.jobs.convert.plan import Item, Plan, Request
+from fmtcli.files.opening import Access, open_source
+from fmtcli.files.table import SAFETENSORS
+from fmtcli.jobs.convert.plan import Item, Plan
+from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.verify import write_checked
 from fmtcli.jobs.convert.writing import Advance, Writer
 
@@ -16,20 +19,21 @@ _PATIENCE_SECONDS = 15  # for the scheduler to answer
 _WORKER_PATIENCE_SECONDS = 600  # for its first worker, which a batch system may have to start
 
 
-def _write_shard(request: Request, path: str, staged: str, name: str, items: list[Item]) -> list[str]:
+def _write_shard(request: Request, path: str, staged: str, name: str, items: list[Item]) -> Written:
     """Runs on a worker."""
-    with open_source(path, "safetensors") as source, system_errors(f"write {name}"):
+    with open_source(path, Access(SAFETENSORS.name)) as source, system_errors(f"write {name}"):
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
             os.remove(staged)
-        file, writer = File.create(staged, name), Writer(source, stream_threads(request.threads), not request.no_sync)
-        notes = write_checked(writer, file, "safetensors", items, source, request.verify).notes
+        file = File.create(staged, name)
+        writer = Writer(source, None, stream_threads(request.threads), not request.no_sync)
+        written = write_checked(writer, file, source.container, items, source, request.verify)
         if writer.syncs:
             os.fsync(file.descriptor)
-        return notes
+        return written
 
 
-def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str], advance: Advance) -> list[str]:
-    """Have each shard written to its staged path, and return the workers' notes. The first failure ends the job."""
+def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str], advance: Advance) -> list[Written]:
+    """Have each shard written to its staged path. The first failure ends the job."""
     try:
         from distributed import Client, as_completed
     except ImportError:
@@ -37,7 +41,7 @@ def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str]
 
     request, source = plan.request, plan.source
     assert isinstance(source, Checkpoint)
-    notes: list[str] = []
+    files: list[Written] = []
     subject = "cannot use the Dask scheduler"
     try:
         with Client(request.scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False) as client:
@@ -49,10 +53,10 @@ def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str]
                 shards[client.submit(job, pure=False)] = shard
             for future in as_completed(shards, loop=client.loop):
                 subject = f"the shard {shards[future]} failed on the cluster"
-                notes += future.result()
-                advance(sum(item.after.nbytes for item in items[shards[future]]) * (2 if request.verify else 1))
+                files.append(future.result())
+                advance(sum(item.output.nbytes for item in items[shards[future]]) * (2 if request.verify else 1))
     except FmtError:
         raise
     except Exception as error:  # whatever a worker or the network raised
         raise FmtError(f"{subject} at {request.scheduler}: {error}") from None
-    return notes
+    return files

@@ -12,9 +12,10 @@ from fmtcli.engine.stream import load_box
 from fmtcli.engine.windows import feed, grid
 from fmtcli.errors import VerificationError
 from fmtcli.index.mapping import Box, identity
-from fmtcli.index.steps import reorder, unpacking
+from fmtcli.index.steps import reorder
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.writing import new_elements
+from fmtcli.layouts.connecting import unpacking
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.placements import CUBE
 
@@ -32,7 +33,7 @@ class _Piece(NamedTuple):
 
 
 def _pieces(packing: Packing) -> Iterator[_Piece]:
-    fine, filters, enlarge = packing.fine_shape, packing.figures["No"], packing.figures["E"]
+    fine, filters, enlarge = packing.fine_shape, packing.quantities["No"], packing.quantities["E"]
     merged_groups, row_tiles = fine[0], fine[-3]
     tiles = max(1, _PIECE_ELEMENTS * merged_groups * row_tiles // math.prod(fine))
     rows = row_tiles if enlarge > 1 else min(row_tiles, tiles)  # a diagonal is not cut
@@ -49,8 +50,8 @@ def _pieces(packing: Packing) -> Iterator[_Piece]:
 def check_convolution(item: Item, source: Region, written: Region) -> str | None:
     """Returns what was skipped and why, if the check cannot be made."""
     assert item.conversion
-    packing, dtype = item.conversion.target, item.after.dtype
-    if not values.has_values(dtype) or dtype.kind == "complex":
+    packing, dtype = item.conversion.target, item.output.dtype
+    if not dtype.has_values or dtype.kind == "complex":
         cause = "the dtype is unknown" if dtype.kind == "opaque" else f"it has no real arithmetic for {dtype.name}"
         return f"the convolution, as {cause},"
     steps = item.conversion.steps + reorder(packing.letters or "", packing.origin_shape, "NCDHW")

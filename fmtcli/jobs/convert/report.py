@@ -5,6 +5,7 @@ from typing import Literal
 
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Item, Plan
+from fmtcli.jobs.remarks import Log
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class ConvertResult:
 
 
 def _tensor_result(item: Item) -> TensorResult:
-    before, after, conversion = item
+    (before, conversion), after = item.inputs[0], item.output
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
     if conversion is None:
         layout = before.record.layout.name if before.record else None
@@ -60,23 +61,24 @@ def _tensor_result(item: Item) -> TensorResult:
         c0=tiled.parameters.c0 if tiled else None,
         c0_source=conversion.c0_source if tiled else None,
         groups=grouped.parameters.groups if grouped else None,
-        enlarge=grouped.figures.get("E") if grouped else None,
-        merged_groups=grouped.figures.get("G") if grouped else None,
+        enlarge=grouped.quantities.get("E") if grouped else None,
+        merged_groups=grouped.quantities.get("G") if grouped else None,
         channel_blocks=grouped.extents.get("c1") if grouped else None,
     )
 
 
-def report(plan: Plan) -> ConvertResult:
+def report(plan: Plan, log: Log) -> ConvertResult:
     request, with_names = plan.request, len(plan.source.tensors) > 1
+    items = [item for item in plan.items if item.inputs]
     return ConvertResult(
         input=request.input,
         output=plan.output,
-        container=plan.container,
-        tensors=tuple(map(_tensor_result, plan.items)),
-        bytes=sum(item.after.nbytes for item in plan.items),
+        container=plan.container.name,
+        tensors=tuple(map(_tensor_result, items)),
+        bytes=sum(item.output.nbytes for item in items),
         dry_run=request.dry_run,
         verified=request.verify and not request.dry_run,
         added=request.add_to,
-        notes=plan.notes.lines(with_names),
-        warnings=plan.warnings.lines(with_names),
+        notes=log.notes.lines(with_names),
+        warnings=log.warnings.lines(with_names),
     )

@@ -2,32 +2,28 @@
 
 import os
 import sys
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
-from fmtcli.tensors.options import OPTION_NAMES, Options, parse_options
+from fmtcli.tensors.options import OPTIONS, Options
+from fmtcli.tensors.transforms import TRANSFORMS
 from fmtcli.text import read_typed
 
 _SYNONYMS = {"from": "src", "to": "dst"}
-_KEYS = ("match", "skip", *_SYNONYMS, *OPTION_NAMES)
-
-
-def matches(names: tuple[str, ...], pattern: str) -> bool:
-    """A pattern is a glob, or a name as it is, so that `w[0]` finds the tensor of that name."""
-    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+_KEYS = ("match", "skip", *_SYNONYMS, *OPTIONS)
 
 
 class Rule(NamedTuple):
     number: int
     patterns: tuple[str, ...]
-    options: Options | None  # None skips the tensor
+    own: Options  # its keys
+    options: Options | None  # those over the command's; None skips the tensor
 
     def __str__(self) -> str:
         return f"rule {self.number} ({', '.join(map(repr, self.patterns))})"
 
 
-def _rule(number: int, table: dict[str, Any], defaults: dict[str, Any], folder: str) -> Rule:
+def _rule(number: int, table: dict[str, Any], defaults: Options, folder: str) -> Rule:
     values = {}
     for key, value in table.items():
         word = key.lower().replace("-", "_")
@@ -46,13 +42,15 @@ def _rule(number: int, table: dict[str, Any], defaults: dict[str, Any], folder: 
         raise FmtError("a rule that skips takes no other key")
     if str(values.get("soc")).lower().endswith(".ini"):
         values["soc"] = os.path.join(folder, values["soc"])
-    options = parse_options(**defaults | values)
-    if not skip and not options.changes_tensors:
-        raise FmtError("it does nothing; give it to, perm, depthwise or cast, or skip = true")
-    return Rule(number, patterns, None if skip else options)
+    own = Options.parse(**values)
+    options = own.over(defaults)
+    if not (skip or options.changes_tensors or own.dtype):
+        steps = ", ".join(transform.option for transform in TRANSFORMS)
+        raise FmtError(f"it does nothing; give it to, {steps}, or skip = true")
+    return Rule(number, patterns, own, None if skip else options)
 
 
-def read_rules(path: str, defaults: dict[str, Any]) -> list[Rule]:
+def read_rules(path: str, defaults: Options) -> list[Rule]:
     """`defaults` are the command's own options, which a rule's keys override."""
     if sys.version_info >= (3, 11):
         import tomllib

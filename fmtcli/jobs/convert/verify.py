@@ -1,5 +1,6 @@
 """--verify: reads a file back before it is published, and checks it in other ways than it was made."""
 
+from collections.abc import Sequence
 from contextlib import closing
 
 import numpy as np
@@ -11,22 +12,23 @@ from fmtcli.engine.stream import differing, nonzero_padding, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.errors import FmtError, VerificationError, counted, some_of
-from fmtcli.files.container import Source, Tensor, Written
-from fmtcli.files.opening import container_module
+from fmtcli.files.container import Container, Source, Written
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
-from fmtcli.index.steps import moved_index, unpacking
+from fmtcli.index.steps import moved_index
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.writing import Writer, new_elements
 from fmtcli.jobs.sampling import element_at, sample_indices
+from fmtcli.layouts.connecting import unpacking
+from fmtcli.tensors.tensor import Tensor
 
 _SAMPLED = 32
 
 
 def write_checked(
-    writer: Writer, file: File, container: str, items: list[Item], template: Source, verify: bool
+    writer: Writer, file: File, container: Container, items: Sequence[Item], original: Source, verify: bool
 ) -> Written:
-    written = writer.write(file, container, items, template)
+    written = writer.write(file, container, items, original)
     if verify:
         written.notes += _verify_file(writer, file, container, items, written.keeps_records)
     return written
@@ -36,16 +38,18 @@ def _failed(file: File, cause: object) -> VerificationError:
     return VerificationError(f"{file.name} failed verification and was not published: {cause}")
 
 
-def _verify_file(writer: Writer, file: File, container: str, items: list[Item], has_records: bool) -> list[str]:
+def _verify_file(
+    writer: Writer, file: File, container: Container, items: Sequence[Item], has_records: bool
+) -> list[str]:
     try:
-        result = container_module(container).read(file)
+        result = container.read(file)
     except FmtError as error:
         raise _failed(file, error) from None
     skipped: dict[str, list[str]] = {}
     with closing(result):
         found = {tensor.name: tensor for tensor in result.tensors}
-        for item in items:
-            wanted = item.after
+        for item in (item for item in items if item.inputs):
+            wanted = item.output
             stored = result.tensors[0] if len(found) == 1 else found.get(wanted.name)
             try:
                 skip = _verify_tensor(writer, item, result, _header(stored, wanted, has_records))
@@ -71,8 +75,8 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
         return "the data, which was copied without being read,"
     if not stored.nbytes:
         return None
-    source, written = writer.source.region(item.before), result.region(stored)
-    earlier = [writer.existing.region(item.after)] if writer.existing else []
+    source, written = writer.source.region(item.inputs[0].tensor), result.region(stored)
+    earlier = [writer.existing.region(item.added_to)] if writer.existing and item.added_to else []
     conversion = item.conversion
     if conversion is None:
         _compare(item, writer, [Feed(region, identity(region.shape)) for region in (source, *earlier, written)])
@@ -89,7 +93,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     if earlier:
         return "the convolution, as --add-to changes the values," if "groups" in target.layout.parameters else None
     _check_sample(item, source, written)
-    if "groups" not in target.layout.parameters or target.is_as_is:
+    if "groups" not in target.layout.parameters or target.is_unpacked:
         return None
     from fmtcli.jobs.convert.cube_check import check_convolution
 

@@ -1,6 +1,6 @@
 """Writes the planned tensors to one file."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +12,11 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.engine.stream import window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.windows import Feed, feed
-from fmtcli.files.container import Source, Tensor, Written
-from fmtcli.files.opening import container_module
+from fmtcli.files.container import Container, Source, Written
 from fmtcli.index.mapping import Box, identity
-from fmtcli.jobs.convert.plan import Item, about_tensor
+from fmtcli.jobs.convert.plan import Item
+from fmtcli.jobs.remarks import about_tensor
+from fmtcli.tensors.tensor import Tensor
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
 _SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL
@@ -25,30 +26,41 @@ def new_elements(item: Item, loaded: list[Bytes]) -> Bytes:
     """What to write, from the source's elements and, for --add-to, those that were there."""
     data = loaded[0]
     if item.casts:
-        data = values.cast(values.values_of(data, item.before.dtype), item.after.dtype)
-    return values.add(loaded[1], data, item.after.dtype) if len(loaded) > 1 else data
+        data = values.cast(values.values_of(data, item.stored_dtype), item.output.dtype)
+    return values.add(loaded[1], data, item.output.dtype) if len(loaded) > 1 else data
 
 
-@dataclass
+@dataclass(frozen=True)
 class Writer:
     source: Source
+    existing: Source | None  # what --add-to adds to
     threads: int
-    syncs: bool = False
+    syncs: bool
     advance: Advance = lambda _: None
-    existing: Source | None = None  # what --add-to adds to
 
-    def outputs(self, items: list[Item]) -> list[Tensor]:
-        """The planned tensors, and those of the existing output that nothing is added to."""
-        tensors = (*(self.existing.tensors if self.existing else ()), *(item.after for item in items))
-        return list({tensor.name: tensor for tensor in tensors}.values())
+    def write(self, file: File, container: Container, items: Sequence[Item], original: Source) -> Written:
+        planned = {item.output.name: item for item in items}
+        rounded: list[tuple[str, int]] = []  # threads append to it
 
-    def write(self, file: File, container: str, items: list[Item], template: Source) -> Written:
-        planned = {item.after.name: item for item in items}
+        def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
+            with about_tensor(self.source, item.inputs[0].tensor if item.inputs else item.output):
+                data = new_elements(item, loaded)
+            if item.casts and item.output.dtype.is_integer:
+                stored = values.values_of(loaded[0], item.stored_dtype)
+                rounded.append((item.output.name, values.count_rounded(stored, item.output.dtype)))
+            sink.write(box, data)
+            self.advance(data.size)
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
             for tensor, sink in places:
                 interrupts.check()
-                for task in self._tasks(tensor, planned.get(tensor.name), sink) if tensor.nbytes else ():
+                if not tensor.nbytes:
+                    continue
+                item = planned[tensor.name]
+                feeds = self._feeds(item)
+                sink = sink.refined(feeds[0].mapping.target_shape)
+                working_bytes = values.WORKING_BYTES if len(feeds) > 1 or item.casts else 0
+                for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
                         task()
                     else:
@@ -58,25 +70,21 @@ class Writer:
             run_tasks(tasks(places), self.threads)
 
         with file.syncing() if self.syncs else nullcontext():
-            return container_module(container).write(file, self.outputs(items), template, fill)
+            written = container.writing.write(file, [item.output for item in items], original, fill)
+        for name, count in rounded:
+            if count:
+                written.rounded[name] += count
+        return written
 
-    def _tasks(self, tensor: Tensor, item: Item | None, sink: Region) -> Iterator[Task]:
-        feeds: list[Feed] = []
-        if item:
-            region = self.source.region(item.before)
-            feeds.append(feed(region, item.conversion.mapping if item.conversion else identity(region.shape)))
-            sink = sink.refined(feeds[0].mapping.target_shape)
-        if self.existing:
-            feeds.append(feed(self.existing.region(tensor), identity(sink.shape)))
-        item = item or Item(tensor, tensor)
-        working_bytes = values.WORKING_BYTES if len(feeds) > 1 or item.casts else 0
-        return window_tasks(feeds, partial(self._put, item, sink), self.threads, sink, working_bytes)
-
-    def _put(self, item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
-        with about_tensor(self.source, item.before):
-            data = new_elements(item, loaded)
-        sink.write(box, data)
-        self.advance(data.size)
+    def _feeds(self, item: Item) -> list[Feed]:
+        feeds = []
+        for tensor, conversion in item.inputs:
+            region = self.source.region(tensor)
+            feeds.append(feed(region, conversion.mapping if conversion else identity(region.shape)))
+        if self.existing and item.added_to:
+            region = self.existing.region(item.added_to)
+            feeds.append(feed(region, identity(feeds[0].mapping.target_shape if feeds else region.shape)))
+        return feeds
 
     def check_inputs_unchanged(self) -> None:
         self.source.check_unchanged()

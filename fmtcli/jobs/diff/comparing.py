@@ -81,7 +81,7 @@ class Judge(NamedTuple):
         positions = None
         if self.a_dtype == self.b_dtype:  # equal bits need no arithmetic
             positions = np.flatnonzero(differing(a, b, self.a_dtype.itemsize))
-            if not positions.size or not values.has_values(self.a_dtype):
+            if not positions.size or not self.a_dtype.has_values:
                 return Verdict(positions, none, none)
             a, b = (each.view(f"V{self.a_dtype.itemsize}")[positions].view(np.uint8) for each in (a, b))
         x, y = values.values_of(a, self.a_dtype), values.values_of(b, self.b_dtype)

@@ -12,14 +12,15 @@ import numpy as np
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, Transpose, inverse, move, unpacking
+from fmtcli.index.steps import Steps, Transpose, inverse, move
 from fmtcli.jobs.diff.comparing import Judge, compare
 from fmtcli.jobs.diff.pairing import Side
 from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.layouts.chips import DEFAULT_M0
+from fmtcli.layouts.connecting import unpacking
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.packing import Packing, as_is, bind
+from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, PACKED, PLAIN
 from fmtcli.layouts.tiling import choose_tiles
@@ -59,7 +60,7 @@ def _plain_candidates(believed: Believed) -> Iterator[Candidate]:
         if perm == swapped != axes:
             words = (words if is_named else "as ND") + ", with the last two axes swapped"
         words += "" if believed.layout.is_plain else ", not packed at all"
-        yield Candidate(as_is(ND, Transpose(perm).shape_after(shape)), (Transpose(perm),), words)
+        yield Candidate(unpacked(ND, Transpose(perm).shape_after(shape)), (Transpose(perm),), words)
 
 
 def _groupings(layout: Layout, origin: Layout, believed: Believed) -> list[int]:
@@ -72,7 +73,7 @@ def _groupings(layout: Layout, origin: Layout, believed: Believed) -> list[int]:
 
 
 def _words(packing: Packing, believed: Believed) -> str:
-    same = packing.layout is believed.layout
+    same = packing.layout == believed.layout
     usual = believed.parameters if same else Parameters(m0=DEFAULT_M0, groups=1)
     changed = [
         f"{name if name == 'groups' else name.upper()}={value}"
@@ -80,14 +81,14 @@ def _words(packing: Packing, believed: Believed) -> str:
         if value != getattr(usual, name) and (name != "groups" or value != (usual.groups or 1))
     ]
     words = f"as {packing.layout.name}" + (f" with {' and '.join(changed)}" if changed else "")
-    return words if packing.origin is believed.origin else f"{words}, its origin being {packing.origin.name}"
+    return words if packing.origin == believed.origin else f"{words}, its origin being {packing.origin.name}"
 
 
 def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
     """Nearest to what was believed first, so that a hint changes as little as it can."""
     shape, given = believed.shape, believed.parameters
     layouts = dict.fromkeys(each for each in (believed.layout, *PACKED) if not each.is_plain and not each.shape_only)
-    others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin is not believed.origin]
+    others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin != believed.origin]
     swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
     views = [
         (believed.origin, ()),
@@ -98,7 +99,7 @@ def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
     matrix_first = [] if believed.layout.names_axes or believed.layout.is_plain else [believed.layout]
     readings = (*itertools.product(views, matrix_first), *itertools.product(views, layouts))
     for (origin, steps), layout in dict.fromkeys(readings):
-        if origin is not believed.origin and not layout.names_axes:
+        if origin != believed.origin and not layout.names_axes:
             continue
         c0s = [layout.fixed_c0] if layout.fixed_c0 else dict.fromkeys((given.c0 or 16, *_C0S))
         m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0) if "m0" in layout.parameters else (None,))
@@ -120,17 +121,17 @@ def _candidates(believed: Believed, elements: int) -> list[Candidate]:
 
 
 def _believed(suspect: Side, trusted: Side, steps: Steps | None) -> Believed:
-    layout, options = (suspect.tensor.record or suspect.layout or Spec(ND)).layout, suspect.options
+    layout, claim = (suspect.tensor.record or suspect.layout or Spec(ND)).layout, suspect.claim
     if steps is not None:
         packing = suspect.packing
-        origin = trusted.packing.origin if packing.origin is ND and not steps else packing.origin
+        origin = trusted.packing.origin if packing.origin == ND and not steps else packing.origin
         return Believed(layout, origin, packing.origin_shape, packing.parameters)
     if suspect.reading:
         parameters = suspect.packing.parameters
     else:
-        given = (suspect.layout or Spec(ND)).parameters.over(options.parameters)
-        parameters = choose_tiles(layout, given, suspect.dtype, options.soc).parameters
-    origin = trusted.packing.origin if trusted.packing.origin is not ND else options.origin or ND
+        given = (suspect.layout or Spec(ND)).parameters.over(claim.parameters)
+        parameters = choose_tiles(layout, given, suspect.dtype, claim.soc).parameters
+    origin = trusted.packing.origin if trusted.packing.origin != ND else claim.origin or ND
     return Believed(layout, origin, trusted.packing.origin_shape, parameters)
 
 

@@ -1,23 +1,23 @@
 """Sets two stored tensors side by side: what each one is, and how B's logical axes become A's."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source, Tensor
+from fmtcli.files.container import Source
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
-from fmtcli.jobs.convert.plan import about_tensor
+from fmtcli.jobs.remarks import about_tensor
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
-from fmtcli.tensors.identify import Misfit, Reading, in_order, read_as, require_sound_record
-from fmtcli.tensors.options import Options
+from fmtcli.tensors.identify import Claim, Misfit, Reading, identify, in_order
+from fmtcli.tensors.tensor import Tensor
 
 
 @dataclass
@@ -26,13 +26,13 @@ class Side:
     source: Source
     tensor: Tensor
     layout: Spec | None  # as the user gave it
-    options: Options = Options()  # noqa: RUF009  # frozen; what it is read with
+    claim: Claim = field(default_factory=Claim)  # what it is read as
     reading: Reading | None = None
     misfit: str | None = None
 
     @property
     def dtype(self) -> DType:
-        return self.options.dtype or self.tensor.dtype
+        return self.claim.dtype or self.tensor.dtype
 
     @property
     def packing(self) -> Packing:
@@ -73,68 +73,64 @@ def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
         other = (b if side is a else a).tensor
         dtype = given or (None if other.headerless else other.dtype)
         if dtype and (side.tensor.headerless or dtype.bits == side.tensor.dtype.bits):
-            side.options = Options(dtype=dtype)
-    if given and not any(side.options.dtype for side in (a, b)) and len(a.source.tensors) == 1:
-        a.options = Options(dtype=given)  # which reading refuses, with the reason
+            side.claim = Claim(dtype=dtype)
+    if given and not any(side.claim.dtype for side in (a, b)) and len(a.source.tensors) == 1:
+        a.claim = Claim(dtype=given)  # which reading refuses, with the reason
 
 
-def _options_for(side: Side, options: Options, other: Side) -> Options:
+def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
     """Those of the command's options that describe this side."""
-    own = replace(options, src=side.layout, dtype=side.options.dtype)
+    own = given._replace(src=side.layout, dtype=side.claim.dtype)
     record = side.tensor.record
     lacks_origin = record is not None and record.origin is None
     if not side.is_packed and not side.needs_shape:
-        own = replace(own, origin=options.origin if lacks_origin else None, origin_shape=None)
+        own = own._replace(origin=given.origin if lacks_origin else None, origin_shape=None)
     elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
-        own = replace(own, parameters=own.parameters.only(*TENSOR_PARAMETERS))
+        own = own._replace(parameters=own.parameters.only(*TENSOR_PARAMETERS))
     if other.reading and (side.needs_shape or lacks_origin):
         own = _borrowed(own, side, other.reading)
     return own
 
 
-def _read(side: Side, options: Options, other: Side) -> None:
-    side.options = _options_for(side, options, other)
+def _read(side: Side, given: Claim, other: Side) -> None:
+    side.claim = _claim_for(side, given, other)
     with about_tensor(side.source, side.tensor):
-        require_sound_record(side.tensor)
-        if side.tensor.headerless and side.options.origin_shape is None:
+        side.tensor.require_sound_record()
+        if side.tensor.headerless and side.claim.origin_shape is None:
             raise FmtError("raw bytes have no shape; give --origin-shape")
         try:
-            side.reading = read_as(side.tensor, side.options)
+            side.reading = identify(side.tensor, side.claim)
         except Misfit as misfit:
             side.misfit = f"{side.label} does not fit its layout: {misfit}"
 
 
-def _borrowed(options: Options, side: Side, other: Reading) -> Options:
+def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
     """One side's logical shape, and what is known of the tensor itself, serve the other."""
     origin, shape = other.packing.origin, other.packing.origin_shape
     if side.tensor.record:  # a dump, which lacks the shape or its order
-        is_same = side.tensor.record.origin_shape in (None, shape) and origin is not ND
-        return replace(
-            options,
-            origin=options.origin or (origin if is_same else None),
-            origin_shape=options.origin_shape or (shape if side.needs_shape else None),
+        is_same = side.tensor.record.origin_shape in (None, shape) and origin != ND
+        return given._replace(
+            origin=given.origin or (origin if is_same else None),
+            origin_shape=given.origin_shape or (shape if side.needs_shape else None),
         )
-    wanted = (options.origin if side.is_packed else side.layout.layout if side.layout else None) or origin
+    wanted = (given.origin if side.is_packed else side.layout.layout if side.layout else None) or origin
     inline = side.layout.parameters.given() if side.layout else {}
-    known = other.parameters.over(other.packing.parameters).only(
-        *(name for name in TENSOR_PARAMETERS if name not in inline)
-    )
-    return replace(
-        options,
-        origin=wanted if side.is_packed or options.origin_shape is None else options.origin,
-        origin_shape=in_order(shape, origin, wanted) if options.origin_shape is None else options.origin_shape,
-        parameters=options.parameters.over(known),
+    known = other.record.parameters.only(*(name for name in TENSOR_PARAMETERS if name not in inline))
+    return given._replace(
+        origin=wanted if side.is_packed or given.origin_shape is None else given.origin,
+        origin_shape=in_order(shape, origin, wanted) if given.origin_shape is None else given.origin_shape,
+        parameters=given.parameters.over(known),
     )
 
 
-def read_both(a: Side, b: Side, options: Options) -> None:
+def read_both(a: Side, b: Side, given: Claim) -> None:
     """Give each side its reading or, where its size does not fit what it is said to be, the reason."""
-    _settle_dtypes(a, b, options.dtype)
+    _settle_dtypes(a, b, given.dtype)
     first, second = (b, a) if a.needs_shape or (a.tensor.record and not a.tensor.record.origin) else (a, b)
-    _read(first, options, second)
-    if first.misfit and second.needs_shape and options.origin_shape is None:
+    _read(first, given, second)
+    if first.misfit and second.needs_shape and given.origin_shape is None:
         raise FmtError(first.misfit)
-    _read(second, options, first)
+    _read(second, given, first)
 
 
 class _Form(NamedTuple):
@@ -149,7 +145,7 @@ class _Form(NamedTuple):
 def _forms(side: Side, other: Side) -> list[_Form]:
     """As it is now and, where that could be meant, as it first was. The likelier comes first."""
     assert side.reading
-    packing, first = side.packing, side.reading.history
+    packing, first = side.packing, side.reading.record.history
     now = _Form(packing.letters, packing.origin_shape, ())
     letters = first.layout.name if first.layout.names_axes and first.layout.fits_rank(len(first.shape)) else None
     note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from fmtcli.dtypes import DType, opaque
 from fmtcli.engine import values
@@ -11,20 +10,23 @@ from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import stream_threads
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source, Tensor
-from fmtcli.files.opening import open_source
+from fmtcli.files.container import Source
+from fmtcli.files.opening import Access, open_source
 from fmtcli.index.mapping import identity
 from fmtcli.index.sizes import Shape, unravel
-from fmtcli.index.steps import Steps, inverse, moved_index, unpacking
-from fmtcli.jobs.convert.choosing import NameFilter, misfit
-from fmtcli.jobs.convert.plan import Remarks, about_tensor
-from fmtcli.jobs.diff.comparing import Judge, Tally, Tolerance, compare, parse_tolerance
+from fmtcli.index.steps import Steps, inverse, moved_index
+from fmtcli.jobs.diff.comparing import Judge, Tally, Tolerance, compare
 from fmtcli.jobs.diff.diagnosis import diagnose
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.pairing import Alignment, Side, alignments, logical_shape, read_both
+from fmtcli.jobs.fitting import misfit
+from fmtcli.jobs.names import NameFilter
+from fmtcli.jobs.remarks import Remarks, about_tensor
 from fmtcli.jobs.sampling import element_at
-from fmtcli.layouts.names import Spec, parse_layout
-from fmtcli.tensors.options import Options, parse_options, tensor_options
+from fmtcli.layouts.connecting import unpacking
+from fmtcli.layouts.names import Spec
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 
 _DIAGNOSED_SHARE = 0.1  # a wrong reading leaves some elements right: with two groups taken for one, half of them
 _MOST_DIAGNOSED = 50  # tensors in a file
@@ -73,33 +75,23 @@ class Comparison:
     b_layout: Spec | None = None
     tolerance: Tolerance | None = None
     names: NameFilter = field(default_factory=NameFilter)
-    ignore_record: bool = False
+    access: Access = field(default_factory=Access)
     threads: int | None = None
     maps: dict[str, MismatchMap] | None = None  # if set, it gets one for each tensor with mismatches
     notes: Remarks = field(default_factory=Remarks)
     warnings: Remarks = field(default_factory=Remarks)
+    used: set[str] = field(default_factory=set)  # the options that have described some tensor
     diagnosed: int = 0
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "Comparison":
-        """From the arguments of the command, or of `diff_files`."""
-        a_layout, b_layout = (
-            None if given[name] is None else parse_layout(given[name]) for name in ("a_layout", "b_layout")
-        )
-        tolerance = parse_tolerance(given["atol"], given["rtol"], given["max_mismatch"])
-        options = parse_options(**tensor_options(given))
-        return cls(
-            options, a_layout, b_layout, tolerance, NameFilter.of(given), given["ignore_record"], given["threads"]
-        )
 
     def run(self, a_path: str, b_path: str) -> DiffResult:
         if a_path == b_path == "-":
             raise FmtError("only one side can come from stdin")
-        with open_source(a_path, None, self.ignore_record) as a, open_source(b_path, None, self.ignore_record) as b:
+        with open_source(a_path, self.access) as a, open_source(b_path, self.access) as b:
             self.notes.general += a.notes + b.notes
             results = tuple(self._pair(a, left, b, right) for left, right in self._pairs(a, b))
         if not results:
             raise FmtError("there are no tensors to compare")
+        self.warnings.general += self.options.ignored(self.used | {"origin_shape"})  # which has a note of its own
         many = len(results) > 1
         return DiffResult(
             all(each.equal for each in results), results, self.notes.lines(many), self.warnings.lines(many)
@@ -119,9 +111,9 @@ class Comparison:
             yield from ((left.get(name), right.get(name)) for name in left | right)
 
     def _side(self, label: str, source: Source, tensor: Tensor, layout: Spec | None, is_alone: bool) -> Side:
-        if self.ignore_record:
+        if self.access.ignore_record:
             tensor = tensor.without_record()
-        fits = is_alone or not misfit(tensor, replace(self.options, src=layout))
+        fits = is_alone or not misfit(tensor, Options(self.options.values | {"src": layout}))
         return Side(label, source, tensor, layout if fits else None)
 
     def _pair(self, a_file: Source, left: Tensor | None, b_file: Source, right: Tensor | None) -> TensorDiff:
@@ -143,12 +135,14 @@ class Comparison:
             raise FmtError("both sides are raw bytes; give --dtype and --origin-shape")
         if left.dtype.is_sub_byte or right.dtype.is_sub_byte:
             return self._bytes_alone(name, a, b)
-        read_both(a, b, self.options if is_alone or a.layout or b.layout else replace(self.options, origin_shape=None))
+        is_described = is_alone or a.layout or b.layout
+        read_both(a, b, (self.options if is_described else self.options.without("origin_shape")).claim)
         if self.options.origin_shape is not None and not (a.is_packed or b.is_packed or a.needs_shape or b.needs_shape):
             self.notes.add(name, "--origin-shape is ignored: both sides have their shapes")
         for side in (a, b):
-            if side.has_unknown_dtype and side.options.dtype and not self.options.dtype:
+            if side.has_unknown_dtype and side.claim.dtype and not self.options.dtype:
                 self.notes.add(name, f"{side.label} is taken to be {side.dtype.name} too; --dtype names another type")
+            self.used.update(side.reading.used if side.reading else self.options.names)
             if side.reading:
                 self.notes.add(name, *(f"{side.label}: {note}" for note in side.reading.notes))
                 self.warnings.add(name, *(f"{side.label}: {warning}" for warning in side.reading.warnings))
@@ -167,13 +161,12 @@ class Comparison:
 
     def _judge(self, name: str, a: Side, b: Side) -> TensorDiff:
         if self.tolerance is None and a.dtype != b.dtype:
-            return TensorDiff(
-                name, False, reason=f"A is {a.dtype.name} and B is {b.dtype.name}; --atol 0 compares their values"
-            )
+            advice = "; --atol 0 compares their values" if a.dtype.has_values and b.dtype.has_values else ""
+            return TensorDiff(name, False, reason=f"A is {a.dtype.name} and B is {b.dtype.name}{advice}")
         if self.tolerance and (a.dtype != b.dtype or a.dtype.kind != "other"):  # text and the like go by their bits
             for side in (a, b):
                 with about_tensor(side.source, side.tensor):
-                    values.require_values(side.dtype, "a tolerance")
+                    side.dtype.require_values("a tolerance")
         judge = Judge(a.dtype, b.dtype, self.tolerance)
         if a.misfit or b.misfit:
             suspect, trusted = (b, a) if b.misfit else (a, b)
@@ -220,7 +213,7 @@ class Comparison:
             for attempt in sorted(attempts, key=lambda attempt: not attempt[0].is_packed):
                 hint = hint or self._hint(*attempt)
         # Equal bits are not subtracted, so they leave no error in the tally.
-        if not tally.mismatches and not tally.not_finite and values.has_values(a.dtype):
+        if not tally.mismatches and not tally.not_finite and a.dtype.has_values:
             tally.max_abs_error, tally.max_rel_error = tally.max_abs_error or 0.0, tally.max_rel_error or 0.0
         return TensorDiff(
             name,
@@ -244,7 +237,7 @@ class Comparison:
 
 def _shown(element: Bytes, dtype: DType) -> str:
     bits = f"0x{element[::-1].tobytes().hex()}"
-    return f"{values.values_of(element, dtype)[0]!s} ({bits})" if values.has_values(dtype) else bits
+    return f"{values.values_of(element, dtype)[0]!s} ({bits})" if dtype.has_values else bits
 
 
 def _mismatch(a: Side, index: Shape, b: Side, b_index: Shape) -> Mismatch:

@@ -1,6 +1,42 @@
-"""HDF5. A tensor is a dataset, named by its path. Its record is one of its attributes."""
+"""HDF5. A tensor is a dataset, named by its path. Its record is one of its attributes.
 
-from fmtcli.files.formats.hdf5.reading import read
-from fmtcli.files.formats.hdf5.writing import objections, write
+Importing h5py takes longer than a small job does, so each function here imports the module that does its work.
+"""
 
-__all__ = ["objections", "read", "write"]
+from collections.abc import Iterable
+
+from fmtcli.engine.regions import File
+from fmtcli.files.container import Fill, Source, Unfit, Written
+from fmtcli.tensors.tensor import Tensor
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+def recognises(file: File) -> bool:
+    """The signature follows a user block, whose size is 0 or a power of two from 512."""
+    offsets = (0, *(1 << bit for bit in range(9, file.size.bit_length())))
+    return any(file.read(offset, len(_MAGIC)) == _MAGIC for offset in offsets)
+
+
+def trial_read(file: File) -> None:
+    from fmtcli.files.formats.hdf5 import child
+
+    child.read_in_child(file)
+
+
+def read(file: File) -> Source:
+    from fmtcli.files.formats.hdf5 import reading
+
+    return reading.read(file)
+
+
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
+    from fmtcli.files.formats.hdf5 import writing
+
+    return writing.cannot_hold(tensors, original)
+
+
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+    from fmtcli.files.formats.hdf5 import writing
+
+    return writing.write(file, tensors, original, fill)

@@ -10,10 +10,10 @@ from fmtcli import interrupts
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
 from fmtcli.engine.windows import grid
-from fmtcli.files.container import Tensor
 from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
+from fmtcli.tensors.tensor import Tensor
 
 _SLAB_BYTES = 16 * 1024 * 1024
 _MOST_CHUNKS_IN_SLAB = 4096  # the library spends kilobytes on each

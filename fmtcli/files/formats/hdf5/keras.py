@@ -4,24 +4,24 @@ import json
 import re
 from dataclasses import replace
 
-from fmtcli.files.container import DEPTHWISE, OPTIMIZER, TRANSPOSED, Tensor
 from fmtcli.index.sizes import Shape
+from fmtcli.tensors.tensor import Role, Tensor
 
 _BY_PATH = {
-    r"(^|/)optimizer(_weights)?/": OPTIMIZER,
-    r"(^|/)(depthwise_kernel(:0)?|depthwise_conv[12]d(_\d+)?/vars/0|separable_conv[12]d(_\d+)?/vars/0)$": DEPTHWISE,
-    r"(^|/)conv[123]d_transpose(_\d+)?/(vars/0|kernel(:0)?)$": TRANSPOSED,
+    r"(^|/)optimizer(_weights)?/": Role.OPTIMIZER,
+    r"(^|/)(depthwise_kernel(:0)?|(depthwise|separable)_conv[12]d(_\d+)?/vars/0)$": Role.DEPTHWISE,
+    r"(^|/)conv[123]d_transpose(_\d+)?/(vars/0|kernel(:0)?)$": Role.TRANSPOSED,
 }
 _KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
 
 
-def _roles_by_layer(model_config: str) -> dict[str, str]:
+def _roles_by_layer(model_config: str) -> dict[str, Role]:
     roles = {}
 
     def note(fields: dict[str, object]) -> dict[str, object]:
         kind, config = str(fields.get("class_name")), fields.get("config")
         if isinstance(config, dict) and re.fullmatch(r"DepthwiseConv\dD|Conv\dDTranspose", kind):
-            roles[str(config.get("name"))] = DEPTHWISE if kind.startswith("Depthwise") else TRANSPOSED
+            roles[str(config.get("name"))] = Role.DEPTHWISE if kind.startswith("Depthwise") else Role.TRANSPOSED
         return fields
 
     try:
@@ -35,7 +35,7 @@ def with_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
     by_layer = _roles_by_layer(model_config)
     shapes = {tensor.name: tensor.shape for tensor in tensors}
 
-    def role(tensor: Tensor) -> str | None:
+    def role(tensor: Tensor) -> Role | None:
         for pattern, found in _BY_PATH.items():
             if re.search(pattern, tensor.name):
                 return found
@@ -45,9 +45,9 @@ def with_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
         # A file of weights alone names no classes, but a bias has one value for each output channel.
         bias = shapes.get("bias".join(tensor.name.rsplit("kernel", 1)))
         *_, second_last, last = tensor.shape
-        by_bias: dict[Shape, str | None] = {
-            (second_last * last,): DEPTHWISE,
-            (second_last,): TRANSPOSED if last > 1 else DEPTHWISE,
+        by_bias: dict[Shape, Role | None] = {
+            (second_last * last,): Role.DEPTHWISE,
+            (second_last,): Role.TRANSPOSED if last > 1 else Role.DEPTHWISE,
             (last,): None,
         }
         return by_layer.get(kernel[1]) or by_bias.get(bias or ())

@@ -5,19 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from h5py import h5a, h5d, h5o, h5t
 
-from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Source, Tensor, region_of
+from fmtcli.files.container import Source, region_of
 from fmtcli.files.formats.hdf5 import chunks, keras
 from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
-from fmtcli.files.formats.hdf5.rehearsal import rehearse
 from fmtcli.files.formats.hdf5.tree import ROOT, Link, walk
 from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
+from fmtcli.tensors.tensor import Tensor
 
 RECORD_ATTRIBUTE = records.KEY.encode()
 
@@ -89,7 +88,8 @@ def _list(source: Hdf5Source, file: File) -> None:
         ("links", links),
         ("named types and datasets with no shape", shapeless),
     ):
-        source.extras += [f"{what} ({some_of(names, 3)})"] if names else []
+        if names:
+            source.extras.append(f"{what} ({some_of(names, 3)})")
     if size := source.handle.get_create_plist().get_userblock():
         if size > MAX_HEADER_BYTES:
             raise FmtError(f"its user block of {size:,} bytes is past the limit of {MAX_HEADER_BYTES:,}")
@@ -107,11 +107,9 @@ def read(file: File) -> Hdf5Source:
             chunks.unload(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
         return region_of(spool, 0, tensor, big_endian=big_endian)
 
-    if interrupts.installed:  # a library does not fork its host
-        rehearse(file)
     with failures(DAMAGED):
         handle = open_file(file)
-        source = Hdf5Source(file.name, "hdf5", [], region, close=handle.close, handle=handle)
+        source = Hdf5Source(file.name, [], region, close=handle.close, handle=handle)
         try:
             _list(source, file)
         except BaseException:

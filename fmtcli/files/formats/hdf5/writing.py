@@ -11,7 +11,7 @@ from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import counted
 from fmtcli.files import records
-from fmtcli.files.container import Fill, Source, Tensor, Written, region_of
+from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.attributes import copy_attributes, make_room, set_text
 from fmtcli.files.formats.hdf5.library import Id, copy_without_attributes, create_file, decode, encode, failures
@@ -20,22 +20,28 @@ from fmtcli.files.formats.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBU
 from fmtcli.files.formats.hdf5.tree import ROOT, Link
 from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
+from fmtcli.tensors.tensor import Tensor
 
 
-def objections(tensors: list[Tensor], template: Source) -> Iterable[tuple[Tensor, str]]:
-    if isinstance(template, Hdf5Source):
-        return
+def _keeps_its_place(tensor: Tensor, original: Source) -> bool:
+    """Whether the tensor takes the place of one dataset in the original's tree. Else it is a new dataset."""
+    return isinstance(original, Hdf5Source) and tensor.made_from == (tensor.name,)
+
+
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     names = {tensor.name for tensor in tensors}
     for tensor in tensors:
+        if _keeps_its_place(tensor, original):
+            continue
         parts = tensor.name.split("/")
         if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
-            yield tensor, "HDF5 would change this name"
+            yield Unfit(tensor, "HDF5 would change this name")
         elif len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
-            yield tensor, f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes"
+            yield Unfit(tensor, f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes")
         elif any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
-            yield tensor, "in HDF5 its name would make a group of another tensor"
+            yield Unfit(tensor, "in HDF5 its name would make a group of another tensor")
         elif not _has_type(tensor):
-            yield tensor, f"HDF5 has no {tensor.dtype.name}"
+            yield Unfit(tensor, f"HDF5 has no {tensor.dtype.name}")
 
 
 def _has_type(tensor: Tensor) -> bool:
@@ -105,20 +111,21 @@ def _describe(dataset: Id, tensor: Tensor) -> None:
 class _Rebuilder:
     """Copies a file's tree with some of its tensors replaced or left out."""
 
-    def __init__(self, writer: _Writer, template: Hdf5Source, tensors: list[Tensor]) -> None:
-        self.writer, self.template = writer, template
-        self.old, self.new = template.handle, writer.handle
+    def __init__(self, writer: _Writer, original: Hdf5Source, tensors: list[Tensor]) -> None:
+        self.writer, self.original = writer, original
+        self.old, self.new = original.handle, writer.handle
         self.new_root = h5o.open(self.new, ROOT)
-        self.before = {encode(tensor.name): tensor for tensor in template.tensors}
+        self.before = {encode(tensor.name): tensor for tensor in original.tensors}
         self.after = {encode(tensor.name): tensor for tensor in tensors}
 
     def run(self) -> None:
         dropped = self.before.keys() - self.after.keys()
         paths = {h5o.get_info(self.old, ROOT).addr: ROOT}
-        for link in self.template.links:
+        for link in self.original.links:
             if (link.target if link.kind == "hard" else link.path) not in dropped:
                 self._copy_link(link)
-                paths |= {link.target: link.path} if link.kind == "object" else {}
+                if link.kind == "object":
+                    paths[link.target] = link.path
         rearranged = {path for path, tensor in self.after.items() if tensor.axes_before is not None}
         references = References(self.old, self.new, paths, rearranged)
         # A reference needs its object to exist, and attaching a scale needs the scale's own attributes.
@@ -152,7 +159,7 @@ class _Rebuilder:
     def _is_rewritten(self, path: bytes) -> bool:
         """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
         before, after = self.before[path], self.after[path]
-        return after.axes_before is not None or after.dtype != before.dtype or before.name in self.template.offsets
+        return after.axes_before is not None or after.dtype != before.dtype or before.name in self.original.offsets
 
     def _rewrite(self, link: Link, old: Id) -> None:
         tensor = self.after[link.path]
@@ -172,7 +179,7 @@ class _Rebuilder:
         largest, lost = chunks.refit(old, creation, tensor)
         self.writer.warnings += [f"tensor '{tensor.name}' loses {what}" for what in lost]
         stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
-        big_endian = keeps_type and tensor.name in self.template.big_endian
+        big_endian = keeps_type and tensor.name in self.original.big_endian
         self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), link.charset, big_endian)
 
     def _copy_attributes(self, path: bytes, references: References) -> None:
@@ -181,12 +188,10 @@ class _Rebuilder:
         skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
         if tensor:
             skipped.append(RECORD_ATTRIBUTE)
-            skipped += [LABELS_ATTRIBUTE] if tensor.axes_before is not None else []
-            skipped += (
-                [DTYPE_ATTRIBUTE]
-                if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype
-                else []
-            )
+            if tensor.axes_before is not None:
+                skipped.append(LABELS_ATTRIBUTE)
+            if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype:
+                skipped.append(DTYPE_ATTRIBUTE)
         copy_attributes(old, new, skipped, references.remap)
         if tensor:
             _describe(new, tensor)
@@ -201,9 +206,9 @@ class _Rebuilder:
                 )
 
 
-def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Written:
-    old = template if isinstance(template, Hdf5Source) else None
-    with failures(f"cannot write {file.name}" + (f" from {template.name}" if old else "")):
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+    old = original if isinstance(original, Hdf5Source) else None
+    with failures(f"cannot write {file.name}" + (f" from {original.name}" if old else "")):
         creation = h5p.create(h5p.FILE_CREATE)
         creation.set_obj_track_times(False)
         if old:
@@ -212,9 +217,10 @@ def write(file: File, tensors: list[Tensor], template: Source, fill: Fill) -> Wr
         writer = _Writer(file, create_file(file, creation), fill)
         try:
             if old:
-                _Rebuilder(writer, old, tensors).run()
-            for tensor in () if old else tensors:
-                writer.add(tensor)
+                _Rebuilder(writer, old, [tensor for tensor in tensors if _keeps_its_place(tensor, old)]).run()
+            for tensor in tensors:
+                if not _keeps_its_place(tensor, original):
+                    writer.add(tensor)
         except BaseException:
             with suppress(Exception):  # after a failed write, closing fails too
                 writer.handle.close()

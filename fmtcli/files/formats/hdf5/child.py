@@ -55,7 +55,7 @@ def _touch_everything(file: File) -> None:
     handle.close()
 
 
-def rehearse(file: File) -> None:
+def read_in_child(file: File) -> None:
     child = os.fork()
     if not child:
         try:

@@ -1,0 +1,67 @@
+"""Messages name flags, as the command line has them. Here they come to name keywords, for callers in Python."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from fmtcli.errors import FmtError
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_PHRASES = {
+    "--to origin": 'dst="origin"',
+    "--from": "src",
+    "--to": "dst",
+    "`fmtcli inspect`": "inspect_file",
+    "`fmtcli layouts`": "list_layouts",
+}
+# Users' own text is in quotes, and stays as it is.
+_WORDS = re.compile(r"(?P<quoted>(?<!\w)'[^']*')|`fmtcli \w+`|(?<![^\s(])--(?:to origin\b|[a-z][a-z0-9-]*(?![\w/]))")
+_PROSE_FIELDS = ("notes", "warnings", "reason", "hint")
+
+
+def in_keywords(text: str) -> str:
+    """
+    >>> in_keywords("tensor '--from': give --from and --origin-shape")
+    "tensor '--from': give src and origin_shape"
+    """
+
+    def keyword(match: re.Match[str]) -> str:
+        word = match[0]
+        return word[2:].replace("-", "_") if word not in _PHRASES and word[0] == "-" else _PHRASES.get(word, word)
+
+    return _WORDS.sub(keyword, text)
+
+
+def _reworded(result: Any) -> Any:
+    changes: dict[str, Any] = {}
+    for name in _PROSE_FIELDS:
+        if prose := getattr(result, name, None):
+            changes[name] = in_keywords(prose) if isinstance(prose, str) else tuple(map(in_keywords, prose))
+    if tensors := getattr(result, "tensors", None):
+        changes["tensors"] = tuple(map(_reworded, tensors))
+    return replace(result, **changes) if changes else result
+
+
+def speaks_python(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Reword a public function's errors, and the remarks in its result."""
+
+    @wraps(function)
+    def public(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            result = function(*arguments, **keywords)
+        except FmtError as error:
+            error.args = (in_keywords(str(error)),)
+            raise
+        return _reworded(result) if hasattr(result, "warnings") else result
+
+    return public
+
+
+def warn(remarks: Iterable[str]) -> None:
+    """For a public function whose result has no room for warnings."""
+    for remark in remarks:
+        warnings.warn(in_keywords(remark), stacklevel=4)

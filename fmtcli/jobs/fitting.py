@@ -1,0 +1,60 @@
+"""Which tensors of a file of many the options are for. The planner has the last word on those that fit."""
+
+from collections.abc import Sequence
+
+from fmtcli.dtypes import DType
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.table import ND
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Label, Tensor
+from fmtcli.tensors.transforms import Outline
+
+
+def misfit(tensor: Tensor, options: Options) -> str | None:
+    """None if the options are for this tensor. Else the words that complete "the tensor does not have ..."."""
+    if tensor.dtype.kind == "other" or tensor.dtype.is_sub_byte:
+        return "a type whose elements fmtcli rearranges"
+    if options.src and not _fits_source(len(tensor.shape), options.src, options):
+        return f"a rank that fits {options.src.layout.name}"
+    if (options.dst or options.restore) and not (options.src or options.moves):
+        return _record_misfit(tensor, options)
+    # A cast goes along with whatever else chooses the tensors.
+    choosing = options.moves if options.src or options.moves else options.transforms
+    return next(filter(None, (transform.misfit(_outline(tensor, options)) for transform in choosing)), None)
+
+
+def _fits_source(rank: int, src: Spec, options: Options) -> bool:
+    layout = src.layout
+    if layout.is_plain and not layout.names_axes:
+        is_for_vectors = options.dst is not None and len(options.dst.layout.logical_axes) == 1
+        return rank >= (1 if is_for_vectors else 2)
+    present = options.parameters.over(src.parameters).reshape_type or layout.logical_axes
+    return layout.fits_rank(rank) or (layout.is_plain and rank == len(present))
+
+
+def _record_misfit(tensor: Tensor, options: Options) -> str | None:
+    record, rank = tensor.record, len(tensor.shape)
+    if record is None:
+        return None if tensor.record_fault else "a layout record; give --from"
+    if isinstance(record, Label) and record.layout == ND and options.dst:  # such as a bias in a dump
+        fits = rank == 4 if options.dst.layout.names_axes else rank >= 2
+        return None if fits else f"a rank that fits {options.dst.layout.name}"
+    return None
+
+
+def _outline(tensor: Tensor, options: Options) -> Outline:
+    shape, layout = tensor.shape, options.src.layout if options.src else None
+    if tensor.record and not tensor.record.layout.is_plain:
+        shape = tensor.record.origin_shape or options.origin_shape or shape
+    elif layout and not layout.is_plain:
+        shape = options.origin_shape or shape
+    return Outline(options.dtype or tensor.dtype, len(shape), layout)
+
+
+def named_by(dtype: DType, tensors: Sequence[Tensor]) -> set[str]:
+    """The tensors that --dtype is for: of those that have its width, the kind that is likeliest to hold other bits."""
+    wide = [tensor for tensor in tensors if tensor.dtype.bits == dtype.bits or tensor.headerless]
+    nameless = {tensor.name for tensor in wide if tensor.dtype.kind == "opaque"}
+    free = [tensor for tensor in wide if tensor.dtype == dtype or not tensor.own_record]
+    holders = {tensor.name for tensor in free if tensor.dtype.is_integer or tensor.dtype == dtype}
+    return nameless or holders or {tensor.name for tensor in free}

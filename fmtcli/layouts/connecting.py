@@ -1,0 +1,27 @@
+"""Joins two packings into one mapping, so that no pair of layouts has code of its own."""
+
+from functools import lru_cache
+
+from fmtcli.index.mapping import IndexMap
+from fmtcli.index.steps import Steps, move, shape_after
+from fmtcli.layouts.packing import Packing, unpacked
+from fmtcli.layouts.table import ND
+
+
+@lru_cache(maxsize=4096)
+def connect(source: Packing, steps: Steps, target: Packing) -> IndexMap:
+    """From one stored form straight to another: unpack, rearrange and pack as a single copy."""
+    source.require_placement()
+    target.require_placement()
+    shape = source.origin_shape
+    return IndexMap.of(
+        shape,
+        source.fine_shape,
+        target.fine_shape,
+        lambda index: (source.place(index), target.place(move(steps, index, shape))),
+    )
+
+
+def unpacking(source: Packing, steps: Steps = ()) -> IndexMap:
+    """From a stored form to its logical tensor, after `steps`."""
+    return connect(source, steps, unpacked(ND, shape_after(steps, source.origin_shape)))

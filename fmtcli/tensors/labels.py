@@ -1,0 +1,48 @@
+"""Completes another program's label, which may lack the logical shape or the order that it is written in."""
+
+from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import reorder
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.packing import bind, packing_of, unpacked
+from fmtcli.layouts.table import ND, PLAIN
+from fmtcli.tensors.tensor import History, Label, Record, Tensor
+
+
+def complete(tensor: Tensor, label: Label, origin: Layout | None, origin_shape: Shape | None) -> Record:
+    """`origin` and `origin_shape` are what the user gives."""
+    shape = origin_shape if label.origin_shape is None else label.origin_shape
+    if shape is None:
+        raise FmtError("its header does not give its logical shape; give --origin-shape")
+    origin = label.origin or _chosen_origin(_fitting_origins(tensor, label, shape), origin, shape)
+    packing = packing_of(label.layout, origin, shape, label.parameters)
+    if not label.layout.is_plain or label.layout == origin:
+        return Record.of(packing, label.parameters)
+    # A plain tensor whose origin is another order reads as itself, with that order as its history.
+    steps = reorder(packing.letters, shape, label.layout.name) if packing.letters else ()
+    return Record.of(unpacked(label.layout, packing.shape), label.parameters, History(origin, shape, steps))
+
+
+def _chosen_origin(fitting: list[Layout], given: Layout | None, shape: Shape) -> Layout:
+    if len(fitting) == 1:
+        return fitting[0]
+    if given:
+        return given
+    verdict = f"{' and '.join(origin.name for origin in fitting)} all fit" if fitting else "none of the usual ones fits"
+    raise FmtError(f"its header does not name the axis order of {show(shape)}, and {verdict}; give --origin")
+
+
+def _fitting_origins(tensor: Tensor, label: Label, shape: Shape) -> list[Layout]:
+    """The orders that give the stored shape. Those that name the axes alike count once."""
+    if not label.layout.names_axes:
+        return [ND]
+    fitting: dict[tuple[str, ...], Layout] = {}
+    for origin in PLAIN:
+        if len(origin.logical_axes) == len(label.layout.logical_axes) or origin.fits_rank(len(shape)):
+            try:
+                packing = bind(label.layout, origin, shape, label.parameters)
+            except FmtError:
+                continue
+            if packing.shape == tensor.shape:
+                fitting.setdefault(packing.axes, origin)
+    return list(fitting.values())

@@ -1,0 +1,129 @@
+"""What a file says of one tensor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from fmtcli.dtypes import DType
+from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape
+from fmtcli.index.steps import Steps
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
+
+
+@dataclass(frozen=True)
+class History:
+    """The plain tensor that conversions began with, and the steps from it to today's origin."""
+
+    layout: Layout
+    shape: Shape
+    steps: Steps = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is known of how a tensor is stored. fmtcli writes it beside each tensor that it converts."""
+
+    packing: Packing
+    history: History
+    lasting: Parameters  # what is true of the tensor in any layout, such as its groups
+
+    @classmethod
+    def of(cls, packing: Packing, given: Parameters, history: History | None = None) -> Record:
+        lasting = packing.parameters.over(given).only(*TENSOR_PARAMETERS)
+        return cls(packing, history or History(packing.origin, packing.origin_shape), lasting)
+
+    @property
+    def layout(self) -> Layout:
+        return self.packing.layout
+
+    @property
+    def origin(self) -> Layout:
+        return self.packing.origin
+
+    @property
+    def origin_shape(self) -> Shape:
+        return self.packing.origin_shape
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.packing.parameters.over(self.lasting)
+
+
+@dataclass(frozen=True)
+class Label:
+    """What another program's header says of a tensor's layout, as in a dump. It may be incomplete."""
+
+    layout: Layout
+    parameters: Parameters
+    origin: Layout | None
+    origin_shape: Shape | None
+
+
+class Role(Enum):
+    """What a file shows a tensor to be, where its axes are not what its rank suggests."""
+
+    DEPTHWISE = 1
+    TRANSPOSED = 2
+    OPTIMIZER = 3
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """What a header says of one tensor."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    record: Record | Label | None = None
+    record_fault: str | None = None  # why the record that it has cannot be trusted
+    unreadable: str | None = None  # why its data cannot be read
+    headerless: bool = False  # raw bytes, listed as one axis of bytes until something describes them
+    aliases: tuple[str, ...] = ()  # other names of the same data
+    role: Role | None = None
+    # These two are set on a tensor that is to be written.
+    made_from: tuple[str, ...] = ()  # the tensors of the original file that it comes from
+    axes_before: tuple[int | None, ...] | None = None  # if its data changes: for each axis, the same axis there
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.nbytes(math.prod(self.shape))
+
+    @property
+    def own_record(self) -> Record | None:
+        """The record, unless it is another program's label."""
+        return self.record if isinstance(self.record, Record) else None
+
+    @property
+    def needs_dtype_name(self) -> bool:
+        """Whether NumPy's containers, and HDF5, would keep only the width of its type."""
+        return not self.dtype.numpy_code and self.dtype.kind != "opaque"
+
+    @property
+    def has_unicode_name(self) -> bool:
+        """Whether the name can be written as UTF-8. One taken from a file's name may not."""
+        return not any("\ud800" <= character <= "\udfff" for character in self.name)
+
+    def without_record(self) -> Tensor:
+        return replace(self, record=None, record_fault=None)
+
+    def described_as(self, dtype: DType, shape: Shape) -> Tensor | None:
+        """The tensor as a record describes it, or None if the header disagrees."""
+        described = replace(self, dtype=dtype, shape=shape, headerless=False)
+        if self.headerless:
+            return described if described.nbytes == self.nbytes else None
+        same_type = dtype == self.dtype or (self.dtype.kind == "opaque" and dtype.bits == self.dtype.bits)
+        return described if same_type and shape == self.shape else None
+
+    def require_sound_record(self) -> None:
+        if self.record_fault:
+            raise FmtError(f"{self.record_fault}; give --ignore-record, and describe the tensor with options")
+
+    def require_readable(self) -> None:
+        self.require_sound_record()
+        if self.unreadable:
+            raise FmtError(self.unreadable)
