@@ -15,9 +15,7 @@ from fmtcli.tensors.transforms import Cast, Depthwise, Outline
 
 _ROLES = {
     None: "no depthwise kernel",
-DEPTHWISE = 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"'
-    Role.TRANSPOSED: "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N",
-    Role.OPTIMIZER: "an optimizer slot, not a weight",
+    Role.DEPTHWISE: 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"',
     Role.TRANSPOSED: "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N",
     Role.OPTIMIZER: "an optimizer slot, not a weight",
 }
