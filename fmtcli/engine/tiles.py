@@ -13,8 +13,8 @@ from fmtcli.index.sizes import Shape, round_up
 WIDEST_ELEMENT = 64 * 1024  # a longer run is cut, so that threads can share it
 PLANE_BYTES = 2048  # enough to repay a turn of the outer loops, and little enough to be fetched ahead
 PLANE_SOURCE_RUN = 256  # bytes
-PLANE_TARGET_RUN = 128
-TILE_RUN = 1024  # around the plane; from this length, memory streams at full speed
+PLANE_TARGET_RUN = 64
+TILE_RUN = 512  # around the plane; from this length, memory streams at full speed
 NUMPY_TILE_BYTES = 128 * 1024  # repays a call from Python, and fits the L2 cache
 
 

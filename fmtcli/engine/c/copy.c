@@ -65,6 +65,10 @@ INLINE void move_elements(Plane plane, const char *source, char *target, ptrdiff
     for (ptrdiff_t i = 0; i < outer.count; i++) {
         const char *from = source + i * outer.source;
         char *to = target + i * outer.target;
+        if (size < VECTOR_BYTES) {
+            fetch(from, plane.source_ahead);
+            fetch(to, plane.target_ahead);
+        }
         _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < inner.count; j++) {
             for (ptrdiff_t at = 0; size >= VECTOR_BYTES && at < least(size, FETCHED_BYTES); at += CACHE_LINE) {
                 fetch(from + j * inner.source, plane.source_ahead + at);
@@ -75,6 +79,9 @@ INLINE void move_elements(Plane plane, const char *source, char *target, ptrdiff
     }
 }
 
+/* The empty assembly stops the compiler from keeping a pointer for each row, which spills and costs about 5%. */
+#define STEP(pointer, stride) __asm__("" : "=r"(pointer) : "0"((uintptr_t)pointer + stride))
+
 /* Reads a whole vector from each of `rows` rows, and writes a whole vector to each of `columns` columns. */
 INLINE void move_square(Plane plane, const char *from, char *to, int size, ptrdiff_t rows, ptrdiff_t columns) {
     const int side = VECTOR_BYTES / size;
@@ -82,15 +89,17 @@ INLINE void move_square(Plane plane, const char *from, char *to, int size, ptrdi
     UNROLLED for (int i = 0; i < side; i++) {
         square[i] = (Vector){0};
         if (i < rows) {
-            fetch(from + i * plane.rows.source, plane.source_ahead);
-            memcpy(&square[i], from + i * plane.rows.source, VECTOR_BYTES);
+            fetch(from, plane.source_ahead);
+            memcpy(&square[i], from, VECTOR_BYTES);
+            STEP(from, plane.rows.source);
         }
     }
     transpose_square(square, size);
     UNROLLED for (int i = 0; i < side; i++) {
         if (i < columns) {
-            fetch(to + i * plane.columns.target, plane.target_ahead);
-            memcpy(to + i * plane.columns.target, &square[i], VECTOR_BYTES);
+            fetch(to, plane.target_ahead);
+            memcpy(to, &square[i], VECTOR_BYTES);
+            STEP(to, plane.columns.target);
         }
     }
 }
@@ -117,6 +126,17 @@ INLINE void move_narrow(Plane plane, const char *source, const char *source_end,
     const bool is_target_dense = plane.columns.target == rows * size;
 
     if (transposes && rows >= side && columns >= side) {
+        /* A lone last row or column, as of a 3x3 kernel, is not worth a square. */
+        Plane edge = plane;
+        if (rows % side == 1) {
+            edge.rows.count = 1;
+            plane.rows.count--;
+            move_elements(edge, source + (rows - 1) * plane.rows.source, target + (rows - 1) * size, size);
+        } else if (columns % side == 1) {
+            edge.columns.count = 1;
+            plane.columns.count--;
+            move_elements(edge, source + (columns - 1) * size, target + (columns - 1) * plane.columns.target, size);
+        }
         move_squares(plane, source, target, size, side, side);
     } else if (transposes && rows >= side && source_end - highest_row >= VECTOR_BYTES) {
         /* Short rows, such as a 3x3 kernel's 9 bytes: what is read past their ends is dropped. */
