@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmtcli.dtypes import DType
+from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.values import values_of
@@ -19,6 +20,7 @@ Mask = NDArray[np.bool_]
 Sum = float | np.floating[Any]  # a long double where float64 would overflow or vanish
 
 _PIECE = 32 * 1024  # elements; their float64 copies stay in the cache
+_NATIVE_PIECE = 128 * 1024  # enough to repay the call; one NaN sends the whole piece to NumPy
 _SAFE_SUMS = (1e-280, 1e280)  # between these, no square that matters has left the range of float64
 
 
@@ -79,14 +81,28 @@ def measure(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, atol: float, rto
 
     NaN agrees with NaN, and an infinity with itself. Neither agrees with anything else, whatever the tolerance.
     """
+    is_native = native.extension is not None and a_dtype.name in native.FLOATS and b_dtype.name in native.FLOATS
+    step = _NATIVE_PIECE if is_native else _PIECE
     total = Figures()
-    for start in range(0, wrong.size, _PIECE):
-        stop = start + _PIECE
-        x = values_of(a[start * a_dtype.itemsize : stop * a_dtype.itemsize], a_dtype)
-        y = values_of(b[start * b_dtype.itemsize : stop * b_dtype.itemsize], b_dtype)
-        piece = measure_values(x, y, atol, rtol, wrong[start:stop])
+    for start in range(0, wrong.size, step):
+        x = a[start * a_dtype.itemsize : (start + step) * a_dtype.itemsize]
+        y = b[start * b_dtype.itemsize : (start + step) * b_dtype.itemsize]
+        mask = wrong[start : start + step]
+        piece = _measure_in_c(x, a_dtype, y, b_dtype, atol, rtol, mask) if is_native else None
+        if piece is None:
+            piece = measure_values(values_of(x, a_dtype), values_of(y, b_dtype), atol, rtol, mask)
         total = total.joined(piece._replace(max_abs_offset=start + piece.max_abs_offset))
     return total
+
+
+def _measure_in_c(
+    a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, atol: float, rtol: float, wrong: Mask
+) -> Figures | None:
+    """None if an element is not finite. The squares of these types cannot leave the range of float64."""
+    assert native.extension
+    found = native.extension.measure(a, native.FLOATS[a_dtype.name], b, native.FLOATS[b_dtype.name], atol, rtol, wrong)
+    figures = Figures(wrong.size, 0, *found)
+    return figures if math.isfinite(figures.aa + figures.bb) else None
 
 
 def measure_values(a: Array, b: Array, atol: float, rtol: float, wrong: Mask) -> Figures:

@@ -3,6 +3,7 @@
 import os
 
 SWITCH = "FMTCLI_NO_EXTENSION"
+FLOATS = {"float16": 0, "bfloat16": 1, "float32": 2}  # the types whose values C knows, as `Kind` in c/native.h
 
 try:
     from fmtcli.engine import _native

@@ -4,8 +4,8 @@
 
 #define VECTOR_BYTES 16 /* what every x86-64 and every aarch64 has */
 #define CACHE_LINE 64
-#define AHEAD_BYTES 2048   /* this much is moved in the time that memory takes to answer */
-#define FETCHED_BYTES 512  /* of a wide element; the processor fetches the rest by itself */
+#define AHEAD_BYTES 2048  /* this much is moved in the time that memory takes to answer */
+#define FETCHED_BYTES 512 /* of a wide element; the processor fetches the rest by itself */
 #define BUFFER_BYTES 8192
 
 typedef uint8_t Vector __attribute__((vector_size(VECTOR_BYTES)));

@@ -65,9 +65,54 @@ static PyObject *copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return fault ? refuse(fault) : Py_NewRef(Py_None);
 }
 
+/* How many values of a kind fill a buffer, or -1. */
+static ptrdiff_t count_of(const Py_buffer *buffer, int kind) {
+    return kind < 0 || kind >= KIND_COUNT || buffer->len % size_of(kind) ? -1 : buffer->len / size_of(kind);
+}
+
+static const char UNEQUAL[] = "the buffers do not hold the same number of elements";
+
+static PyObject *cast(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer source, target;
+    int from, to;
+    if (!PyArg_ParseTuple(arguments, "y*iw*i", &source, &from, &target, &to)) return NULL;
+    ptrdiff_t count = count_of(&source, from);
+    bool fits = count >= 0 && count == count_of(&target, to), is_done = false;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        is_done = cast_values(source.buf, from, target.buf, to, count);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&target);
+    return fits ? PyBool_FromLong(is_done) : refuse(UNEQUAL);
+}
+
+static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer a, b, wrong;
+    int a_kind, b_kind;
+    double atol, rtol;
+    if (!PyArg_ParseTuple(arguments, "y*iy*iddw*", &a, &a_kind, &b, &b_kind, &atol, &rtol, &wrong)) return NULL;
+    bool fits = count_of(&a, a_kind) == wrong.len && count_of(&b, b_kind) == wrong.len;
+    Figures found = {0};
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        found = measure_values(&(Comparison){a.buf, b.buf, a_kind, b_kind, atol, rtol, wrong.buf}, wrong.len);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&a);
+    PyBuffer_Release(&b);
+    PyBuffer_Release(&wrong);
+    if (!fits) return refuse(UNEQUAL);
+    return Py_BuildValue("dddddnd", found.ab, found.aa, found.bb, found.squared_error, found.max_abs_error,
+                         found.max_abs_offset, found.max_rel_error);
+}
+
 /* _native.pyi describes each of these. */
 static PyMethodDef functions[] = {
     {"copy", copy, METH_VARARGS, NULL},
+    {"cast", cast, METH_VARARGS, NULL},
+    {"measure", measure, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

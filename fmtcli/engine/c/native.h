@@ -17,6 +17,10 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "buffers hold little-endian values; on other processors NumPy does the work"
+#endif
+
 #define MAX_LOOPS 192 /* three for each of NumPy's 64 axes */
 
 /* Visits the indices 0, step, 2 * step and so on, and ends on `last` even if that is less than a step further. */
@@ -37,5 +41,28 @@ INLINE ptrdiff_t turns_of(const Loop *loop) { return loop->last ? (loop->last - 
 
 void copy_planes(const Nest *nest, const char *source, const char *source_end, char *target, ptrdiff_t first,
                  ptrdiff_t stop);
+
+typedef enum { FLOAT16, BFLOAT16, FLOAT32, KIND_COUNT } Kind; /* as `FLOATS` in native.py */
+
+INLINE ptrdiff_t size_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
+
+/* False, with the target unfinished, if a result would be NaN or infinite. */
+bool cast_values(const char *source, Kind from, char *target, Kind to, ptrdiff_t count);
+
+typedef struct {
+    const char *a, *b;
+    Kind a_kind, b_kind;
+    double atol, rtol;
+    uint8_t *wrong;
+} Comparison;
+
+typedef struct { /* as `Figures` in figures.py */
+    double ab, aa, bb, squared_error, max_abs_error;
+    ptrdiff_t max_abs_offset;
+    double max_rel_error;
+} Figures;
+
+/* If an element is NaN or infinite, so is `aa` or `bb`, and the rest means nothing. */
+Figures measure_values(const Comparison *job, ptrdiff_t count);
 
 #endif
