@@ -38,11 +38,10 @@ def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[
 
 def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], list[str]]:
     """A C-order array with its values cast, and the warnings."""
-    target = conversion.out_dtype
+    source, target = conversion.source.dtype, conversion.out_dtype
     memory = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
-    stored = values.values_of(memory, conversion.source.dtype)
-    result = values.cast(stored, target).view(values.numpy_type(target)).reshape(array.shape)
-    rounded = values.count_rounded(stored, target)
+    result = values.cast_bytes(memory, source, target).view(values.numpy_type(target)).reshape(array.shape)
+    rounded = values.count_rounded(values.values_of(memory, source), target) if target.is_integer else 0
     return result, [values.rounding_warning(rounded, "the array")] if rounded else []
 
 

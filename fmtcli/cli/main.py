@@ -34,13 +34,29 @@ class LazyGroup(click.Group):
         return None
 
 
+def _show_version(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        from fmtcli.engine import native
+
+        terminal.result(f"fmtcli {__version__}")
+        terminal.remarks(native.absence_notes(), quiet=False)
+        ctx.exit()
+
+
 @click.group(
     cls=LazyGroup,
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(__version__, message="fmtcli %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 @click.pass_context
 def cli(ctx: click.Context) -> None:
     """Convert weights between tensor layouts, and infer their shapes.

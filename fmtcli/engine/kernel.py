@@ -68,6 +68,10 @@ def _cuts(size: int, step: int) -> Iterable[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
 
 
+def new_bytes(size: int) -> Bytes:
+    return np.empty(size, np.uint8)
+
+
 _buffers = threading.local()
 
 
@@ -76,7 +80,7 @@ def thread_buffer(name: str, size: int) -> Bytes:
     held: dict[str, Bytes] = _buffers.__dict__
     if name not in held or held[name].size < size:
         held.pop(name, None)
-        held[name] = np.empty(size, np.uint8)
+        held[name] = new_bytes(size)
     return held[name][:size]
 
 

@@ -13,13 +13,13 @@ else:
     extension = None if os.environ.get(SWITCH) else _native
 
 
-def absence_note() -> str | None:
+def absence_notes() -> list[str]:
     """Why the extension is not in use, if it is not."""
     if extension:
-        return None
+        return []
     if os.environ.get(SWITCH):
-        return f"{SWITCH} is set, so NumPy does the work of the C extension, more slowly"
-    return (
+        return [f"{SWITCH} is set, so NumPy does the work of the C extension, more slowly"]
+    return [
         "the C extension is missing, so NumPy does its work, more slowly; to build it, install GCC or Clang and "
         "Python's headers, then reinstall fmtcli with pip's --force-reinstall and --no-cache-dir"
-    )
+    ]

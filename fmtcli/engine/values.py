@@ -1,15 +1,18 @@
 """The few operations that need the values of elements, and not just their bytes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fmtcli.dtypes import DType
+from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.errors import FmtError, counted
 
 WORKING_BYTES = 16  # what the operations here hold for each element, for sizing windows
+_PIECE = 256 * 1024  # elements cast at a time; one NaN or infinity sends its whole piece to NumPy
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
@@ -62,6 +65,19 @@ def cast(values: Array, target: DType) -> Bytes:
             if not lost.any():
                 return result.view(np.uint8)
     raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a type that holds it")
+
+
+def cast_bytes(memory: Bytes, source: DType, target: DType, allocate: Callable[[int], Bytes] = new_bytes) -> Bytes:
+    """`cast`, for stored elements. It holds little more than its result, which goes in memory from `allocate`."""
+    count = memory.size // source.itemsize
+    result = allocate(count * target.itemsize)
+    extension = native.extension if source.name in native.FLOATS and target.name in native.FLOATS else None
+    for start in range(0, count, _PIECE):
+        piece = memory[start * source.itemsize : (start + _PIECE) * source.itemsize]
+        out = result[start * target.itemsize : (start + _PIECE) * target.itemsize]
+        if not (extension and extension.cast(piece, native.FLOATS[source.name], out, native.FLOATS[target.name])):
+            out[:] = cast(values_of(piece, source), target)
+    return result
 
 
 def count_rounded(values: Array, target: DType) -> int:

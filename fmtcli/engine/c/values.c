@@ -26,12 +26,9 @@
 typedef uint16_t __attribute__((aligned(1), may_alias)) Stored16; /* a buffer may start at any address */
 typedef uint32_t __attribute__((aligned(1), may_alias)) Stored32;
 
-#define PUN(From, To, value)                                                                                           \
-    ((union {                                                                                                          \
-         From from;                                                                                                    \
-         To to;                                                                                                        \
-     }){.from = value}                                                                                                 \
-         .to)
+// clang-format off
+#define PUN(From, To, value) ((union { From from; To to; }){.from = value}.to)
+// clang-format on
 INLINE float as_float(uint32_t bits) { return PUN(uint32_t, float, bits); }
 INLINE uint32_t as_bits(float value) { return PUN(float, uint32_t, value); }
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from fmtcli import interrupts
 from fmtcli.engine import values
-from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.kernel import Bytes, new_bytes, thread_buffer
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.stream import window_tasks
 from fmtcli.engine.threads import Task, run_tasks
@@ -22,11 +22,11 @@ Advance = Callable[[int], object]  # is told of each number of bytes done
 _SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL
 
 
-def new_elements(item: Item, loaded: list[Bytes]) -> Bytes:
+def new_elements(item: Item, loaded: list[Bytes], allocate: Callable[[int], Bytes] = new_bytes) -> Bytes:
     """What to write, from the source's elements and, for --add-to, those that were there."""
     data = loaded[0]
     if item.casts:
-        data = values.cast(values.values_of(data, item.stored_dtype), item.output.dtype)
+        data = values.cast_bytes(data, item.stored_dtype, item.output.dtype, allocate)
     return values.add(loaded[1], data, item.output.dtype) if len(loaded) > 1 else data
 
 
@@ -44,7 +44,7 @@ class Writer:
 
         def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
             with about_tensor(self.source, item.inputs[0].tensor if item.inputs else item.output):
-                data = new_elements(item, loaded)
+                data = new_elements(item, loaded, partial(thread_buffer, "cast"))
             if item.casts and item.output.dtype.is_integer:
                 stored = values.values_of(loaded[0], item.stored_dtype)
                 rounded.append((item.output.name, values.count_rounded(stored, item.output.dtype)))
@@ -59,7 +59,8 @@ class Writer:
                 item = planned[tensor.name]
                 feeds = self._feeds(item)
                 sink = sink.refined(feeds[0].mapping.target_shape)
-                working_bytes = values.WORKING_BYTES if len(feeds) > 1 or item.casts else 0
+                is_arithmetic = len(feeds) > 1 or (item.casts and item.output.dtype.is_integer)
+                working_bytes = values.WORKING_BYTES if is_arithmetic else sink.itemsize
                 for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
                         task()

@@ -1,0 +1,75 @@
+"""Casts among float16, bfloat16 and float32, against a search for the nearest value."""
+
+import itertools
+from unittest.mock import patch
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from fmtcli.dtypes import DTYPES
+from fmtcli.engine import native, values
+from fmtcli.errors import FmtError
+
+TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
+PAIRS = list(itertools.permutations(TYPES, 2))
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered")  # of signalling NaNs
+
+
+def patterns(name):
+    """Every 16-bit pattern. For float32, each upper half with the lower halves that lie on and beside a tie."""
+    every = np.arange(2**16, dtype=np.uint32)
+    if name != "float32":
+        return every.astype(np.uint16).view(TYPES[name])
+    lower = np.add.outer(np.arange(0, 2**16, 2**12), [-1, 0, 1]).ravel() % 2**16
+    return np.add.outer(every << 16, lower.astype(np.uint32)).ravel().view(np.float32)
+
+
+def nearest(given, name):
+    """The bits of the nearest value, the even one at a tie; and whether that is finite."""
+    if name == "float32":
+        return given.astype(np.float32).view(np.uint32), np.ones(given.size, bool)
+    ladder = patterns(name)[: 2**15].astype(np.float64)
+    ladder = ladder[np.isfinite(ladder)]
+    ladder = np.append(ladder, 2 * ladder[-1] - ladder[-2])  # where infinity stands, for rounding
+    ties, size = (ladder[:-1] + ladder[1:]) / 2, np.abs(given.astype(np.float64))
+    down, up = np.searchsorted(ties, size, "left"), np.searchsorted(ties, size, "right")
+    bits = np.where(down % 2, up, down)
+    return (bits + 2**15 * np.signbit(given)).astype(np.uint16), bits < ladder.size - 1
+
+
+def cast(given, name):
+    return values.cast_bytes(given.view(np.uint8), DTYPES[given.dtype.name], DTYPES[name])
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_every_finite_pattern_rounds_to_the_nearest_or_is_refused(source, target):
+    given = patterns(source)
+    given = given[np.isfinite(given)]
+    expected, fits = nearest(given, target)
+    assert cast(given[fits], target).tobytes() == expected[fits].tobytes()
+    too_large = np.sort(np.abs(given[~fits]))
+    for value in (*too_large[:1], *-too_large[:1], *too_large[-1:]):
+        among_others = np.zeros(3000, given.dtype)
+        among_others[2050] = value
+        with pytest.raises(FmtError, match=f"would overflow {target}"):
+            cast(among_others, target)
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_each_nan_and_infinity_stays_one_with_the_same_bits_on_both_paths(source, target):
+    given = patterns(source)
+    given = np.concatenate([np.ones(200, given.dtype), given[~np.isfinite(given)], np.ones(200, given.dtype)])
+    with patch.object(values, "_PIECE", 1):
+        found = cast(given, target)
+    with patch.object(native, "extension", None):
+        assert found.tobytes() == cast(given, target).tobytes()
+    assert np.array_equal(found.view(TYPES[target]).astype("f4"), given.astype("f4"), equal_nan=True)
+
+
+@pytest.mark.parametrize(("source", "target"), PAIRS)
+def test_elements_may_start_at_any_address(source, target):
+    given = np.arange(-100, 100).astype(TYPES[source])
+    shifted = np.frombuffer(b"x" + given.tobytes(), np.uint8)[1:]
+    found = values.cast_bytes(shifted, DTYPES[source], DTYPES[target], lambda size: np.empty(size + 1, np.uint8)[1:])
+    assert found.tobytes() == np.arange(-100, 100).astype(TYPES[target]).tobytes()
