@@ -9,6 +9,7 @@ from fmtcli.errors import FmtError, suggestion
 # "opaque" is a width with no name, such as bfloat16 saved by NumPy. "other" is text, a date or a structure.
 Kind = Literal["float", "int", "uint", "bool", "complex", "opaque", "other"]
 _IN_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
+_CODED = ("int4", "uint4", "uint4b8", "int2", "uint2", "float4_e2m1", "float8_e8m0")
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,27 @@ class DType:
         return self.bits % 8 != 0
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether its elements are packed into holders. Those of 6 bits and of 1 bit are only ever copied."""
+        return self.bits in (2, 4)
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether its values are those of `engine/codes.py`."""
+        return self.name in _CODED
+
+    @property
+    def has_zero_of_zero_bits(self) -> bool:
+        return self.name not in ("uint4b8", "float8_e8m0")
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint", "bool")
 
     @property
     def has_values(self) -> bool:
         """Whether fmtcli can compute with it. Any type can be moved."""
-        return self.name in _IN_ML_DTYPES or (self.numpy_code is not None and self.kind != "other")
+        return self.name in _IN_ML_DTYPES or self.is_coded or (self.numpy_code is not None and self.kind != "other")
 
     def require_values(self, purpose: str) -> None:
         if self.kind == "opaque":
@@ -62,8 +77,10 @@ DTYPES = {
         *(DType(f"hifloat{bits}", bits, "float") for bits in (4, 8)),
         *(DType(f"int{bits}", bits, "int") for bits in (2, 4)),
         *(DType(f"uint{bits}", bits, "uint") for bits in (1, 2, 4)),
+        DType("uint4b8", 4, "int"),  # the code minus 8
     )
 }
+UINT8, UINT4B8, E2M1 = DTYPES["uint8"], DTYPES["uint4b8"], DTYPES["float4_e2m1"]
 BY_NUMPY_CODE = {dtype.numpy_code: dtype for dtype in DTYPES.values() if dtype.numpy_code}
 
 _SHORT_NAMES = {
@@ -82,10 +99,11 @@ _SHORT_NAMES = {
     "uint64": "u64",
     "float8_e4m3fn": "fp8_e4m3fn fp8_e4m3 f8_e4m3 e4m3fn e4m3",
     "float8_e5m2": "fp8_e5m2 f8_e5m2 e5m2",
-    "float8_e8m0": "float8_e8m0fnu fp8_e8m0 e8m0",
+    "float8_e8m0": "float8_e8m0fnu fp8_e8m0 f8_e8m0 e8m0",
     "float6_e2m3": "float6_e2m3fn",
     "float6_e3m2": "float6_e3m2fn",
-    "float4_e2m1": "float4_e2m1fn fp4_e2m1 e2m1",
+    "float4_e2m1": "float4_e2m1fn float4_e2m1fn_x2 fp4_e2m1 e2m1",
+    "float4_e1m2": "float4_e1m2fn_x2",
     "hifloat8": "hif8",
 }
 _BY_SPELLING = {
@@ -108,7 +126,7 @@ def find_dtype(spelling: str) -> DType | None:
     ['bfloat16', 'float32', 'int8']
     """
     word = spelling.strip().lower()
-    return _BY_SPELLING.get(word) or _BY_SPELLING.get(re.sub(r"^(dt_|acl_|np\.|numpy\.|torch\.)", "", word))
+    return _BY_SPELLING.get(word) or _BY_SPELLING.get(re.sub(r"^(dt_|acl_|np\.|numpy\.|torch\.|torch_npu\.)", "", word))
 
 
 def parse_dtype(value: object) -> DType:

@@ -176,6 +176,11 @@ class Region:
     def is_c_order(self) -> bool:
         return list(self.order) == sorted(self.order, reverse=True)
 
+    @property
+    def grain(self) -> Shape:
+        """The smallest box that can be written by itself. Along each axis it is a power of two, or the whole axis."""
+        return (1,) * len(self.shape)
+
     def _runs(self, box: Box) -> tuple[int, Shape]:
         """The bytes in each contiguous run of a box, and the axes that repeat the run."""
         length = self.itemsize

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine import native
+from fmtcli.engine import codes, native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.errors import FmtError, counted
 
+_NAMES_IN_ML_DTYPES = {"float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn"}
 WORKING_BYTES = 16  # what the operations here hold for each element, for sizing windows
 _PIECE = 256 * 1024  # elements cast at a time; one NaN or infinity sends its whole piece to NumPy
 
@@ -20,11 +21,13 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
         return np.dtype("<" + dtype.numpy_code)
     import ml_dtypes  # its import can take a second
 
-    return np.dtype(getattr(ml_dtypes, dtype.name))  # type: ignore[no-any-return]
+    return np.dtype(getattr(ml_dtypes, _NAMES_IN_ML_DTYPES.get(dtype.name, dtype.name)))  # type: ignore[no-any-return]
 
 
 def values_of(memory: Bytes, dtype: DType) -> Array:
     """As a type that all of NumPy's functions take; float32 holds every value of the types that NumPy lacks."""
+    if dtype.is_coded:
+        return codes.decode(memory, dtype)
     values = memory.view(numpy_type(dtype))
     with np.errstate(invalid="ignore"):
         return values if dtype.numpy_code else values.astype(np.float32)
@@ -43,6 +46,8 @@ def _round_to_odd(values: Array) -> Array:
 
 def cast(values: Array, target: DType) -> Bytes:
     """Round to nearest even. A value that the target cannot hold is refused."""
+    if target.is_coded:
+        return codes.encode(values, target)
     to_type = numpy_type(target)
     with np.errstate(all="ignore"):
         if target.is_integer:
@@ -89,6 +94,8 @@ def count_rounded(values: Array, target: DType) -> int:
 
 def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     """The sum in the same type, refused where it overflows."""
+    if dtype.is_coded:
+        return codes.encode(np.add(codes.decode(left, dtype), codes.decode(right, dtype), dtype=np.float64), dtype)
     a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))
     with np.errstate(all="ignore"):
         total = a + b

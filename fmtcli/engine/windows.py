@@ -59,6 +59,7 @@ class Cutter:
     def __init__(self, feeds: Sequence[Feed], sink: Region | None, itemsize: int, budget: int) -> None:
         """`itemsize` is the most bytes that the job holds for an element, and `budget` the most for a box."""
         self.feeds, self.sink, self.itemsize, self.budget = feeds, sink, itemsize, budget
+        self.grain = sink.grain if sink else (1,) * len(feeds[0].mapping.target_shape)
 
     def windows(self) -> Iterator[Window]:
         whole = Box.whole(self.feeds[0].mapping.target_shape)
@@ -67,7 +68,7 @@ class Cutter:
         window = self._fitted(self._window(whole), whole)
         if window.box.size * self.itemsize > CACHED_BYTES:
             affordable = CACHED_WORTH * self._cost(window, whole)
-            while window.box.size * self.itemsize > CACHED_BYTES and window.box.size > 1:
+            while window.box.size * self.itemsize > CACHED_BYTES and self._can_cut(window.box):
                 half = self._halved(window, whole)
                 if self._cost(half, whole) > affordable:
                     break
@@ -87,8 +88,11 @@ class Cutter:
             window = self._halved(window, whole)
         return window
 
+    def _can_cut(self, box: Box) -> bool:
+        return any(map(int.__gt__, box.shape, self.grain))
+
     def _halved(self, window: Window, whole: Box) -> Window:
-        return min(map(self._window, _halves(window.box)), key=lambda half: self._cost(half, whole))
+        return min(map(self._window, _halves(window.box, self.grain)), key=lambda half: self._cost(half, whole))
 
     def _window(self, box: Box) -> Window:
         gap = min(READ_CALL_BYTES, self.budget) // 8
@@ -103,7 +107,7 @@ class Cutter:
 
     def _fits(self, window: Window) -> bool:
         read = (box.size * region.itemsize for region, box in self._reads(window))
-        return window.box.size == 1 or max([window.box.size * self.itemsize, *read]) <= self.budget
+        return max([window.box.size * self.itemsize, *read]) <= self.budget or not self._can_cut(window.box)
 
     def _cost(self, window: Window, whole: Box) -> float:
         """Of covering `whole` with windows like this one."""
@@ -115,8 +119,8 @@ class Cutter:
         return cost * math.prod(size / part for size, part in zip(whole.shape, window.box.shape))
 
 
-def _halves(box: Box) -> Iterator[Box]:
+def _halves(box: Box, grain: Shape) -> Iterator[Box]:
     """The box cut short on each axis in turn, at a power of two, which is where tiles end."""
     for axis, size in enumerate(box.shape):
-        if size > 1:
+        if size > grain[axis]:
             yield Box(box.start, (*box.shape[:axis], 1 << (size - 1).bit_length() - 1, *box.shape[axis + 1 :]))

@@ -1,0 +1,174 @@
+"""Elements of 4 or 2 bits in the words of a holder. They widen as they are read and narrow as they are written.
+
+So layouts, the kernel and all that compares elements see one byte for each, and know nothing of bits.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.bits import gather, spread
+from fmtcli.engine.kernel import Bytes, View, new_bytes, thread_buffer
+from fmtcli.engine.regions import Region
+from fmtcli.index.blocks import Block, Loop
+from fmtcli.index.mapping import Box, IndexMap
+from fmtcli.index.sizes import Shape, c_strides, ceil_div, dot, round_up
+
+
+@dataclass(frozen=True, kw_only=True)
+class NarrowRegion(Region):
+    """Each row of `words` holds the elements of the last axes of `shape`, and then zero bits to its end.
+
+    Its `strides` are those of the widened elements. Where they lie in the file, only `words` knows.
+    """
+
+    words: Region
+    bits: int
+
+    @classmethod
+    def over(cls, words: Region, shape: Shape, bits: int) -> NarrowRegion:
+        return cls(words.file, words.offset, shape, 1, c_strides(shape), words=words, bits=bits)
+
+    @property
+    def _per_word(self) -> int:
+        return 8 * self.words.itemsize // self.bits
+
+    @property
+    def _is_dense(self) -> bool:
+        return math.prod(self.words.shape) * self._per_word == math.prod(self.shape)
+
+    @cached_property
+    def _lead(self) -> int:
+        """How many axes never cut a word. The others, the tail, share words and are handled as one line."""
+        row = math.prod(self.shape) // max(1, math.prod(self.words.shape[:-1]))
+        lead, line = len(self.shape), 1
+        while lead and line % self._per_word and line != row:
+            lead -= 1
+            line *= self.shape[lead]
+        return lead
+
+    @cached_property
+    def _lines(self) -> Region:
+        """The words, with an axis for each leading axis and one for the tail."""
+        line = math.prod(self.shape[self._lead :])
+        return self.words.refined((*self.shape[: self._lead], ceil_div(line, self._per_word)))
+
+    def _words_of(self, box: Box) -> tuple[Box, int]:
+        """The words that cover a box, and how many elements come before it in each of their lines."""
+        lead, strides = self._lead, self.strides[self._lead :]
+        first = dot(box.start[lead:], strides)
+        last = first + dot((size - 1 for size in box.shape[lead:]), strides)
+        word, skipped = divmod(first, self._per_word)
+        return Box((*box.start[:lead], word), (*box.shape[:lead], last // self._per_word - word + 1)), skipped
+
+    def _within(self, codes: Bytes, words: Box, skipped: int, box: Box) -> Array:
+        """A box's elements among those of the words that cover it."""
+        strides = (*c_strides(words.shape, self._per_word)[:-1], *self.strides[self._lead :])
+        return np.ndarray(box.shape, np.uint8, codes, skipped, strides)
+
+    def refined(self, fine_shape: Shape) -> Region:
+        return replace(self, shape=fine_shape, strides=c_strides(fine_shape))
+
+    def flattened(self) -> Region | None:
+        words = self.words.flattened() if self._is_dense or len(self.words.shape) == 1 else None
+        return words and NarrowRegion.over(words, (math.prod(self.shape),), self.bits)
+
+    def as_bytes(self) -> Region | None:
+        """With each byte as one element, if the last axis fills its bytes and they lie in order."""
+        count = 8 // self.bits
+        if not (self._is_dense and self.words.is_c_order) or self.words.swap > 1 or self.shape[-1] % count:
+            return None
+        return Region.dense(self.file, self.offset, (*self.shape[:-1], self.shape[-1] // count), 1)
+
+    @cached_property
+    def grain(self) -> Shape:
+        lead = self._lead
+        if lead == len(self.shape):
+            return (1,) * lead
+        return (*(1,) * lead, self._per_word // math.gcd(self._per_word, self.strides[lead]), *self.shape[lead + 1 :])
+
+    def run_count(self, box: Box) -> int:
+        return self._lines.run_count(self._words_of(box)[0])
+
+    def widened(self, box: Box, gap: int) -> Box:
+        """Also over all that lies between its elements in a line, as that is read in any case."""
+        start, shape = map(list, super().widened(box, gap))
+        for axis in range(self._lead + 1, len(shape)):
+            if math.prod(shape[self._lead : axis]) > 1:
+                start[axis], shape[axis] = 0, self.shape[axis]
+        return Box(tuple(start), tuple(shape))
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        words, skipped = self._words_of(box)
+        packed = thread_buffer("words", words.size * self.words.itemsize)
+        in_file = self._lines.read(words, packed).strides
+        if not self._lines.is_c_order:
+            packed = np.ndarray(words.shape, f"u{self.words.itemsize}", packed, 0, in_file).ravel().view(np.uint8)
+        if words.size * self._per_word == box.size:
+            spread(packed, memory, self.bits)
+        else:
+            spread(packed, codes := thread_buffer("codes", words.size * self._per_word), self.bits)
+            memory.reshape(box.shape)[...] = self._within(codes, words, skipped, box)
+        strides = c_strides(box.shape)
+        return View(memory, -dot(box.start, strides), strides)
+
+    def write(self, box: Box, memory: Bytes) -> None:
+        """The box must be cut along the `grain`, so that it shares no word with another."""
+        words, skipped = self._words_of(box)
+        assert not skipped
+        codes = memory
+        if words.size * self._per_word != box.size:
+            codes = thread_buffer("codes", words.size * self._per_word)
+            codes.fill(0)
+            self._within(codes, words, 0, box)[...] = memory.reshape(box.shape)
+        gather(codes, packed := thread_buffer("words", words.size * self.words.itemsize), self.bits)
+        self._lines.write(words, packed)
+
+
+@lru_cache(maxsize=1024)
+def in_bytes(mapping: IndexMap, count: int) -> IndexMap | None:
+    """The mapping for bytes of `count` elements, if each byte of the target is a whole byte of the source."""
+    source, target = mapping.source_shape, mapping.target_shape
+    if not (source and target) or source[-1] % count or target[-1] % count:
+        return None
+    last_axes = (len(source) - 1, len(source) + len(target) - 1)
+    along = tuple(int(axis in last_axes) for axis in range(len(source) + len(target)))
+
+    def divided(vector: Shape) -> Shape:
+        return tuple(each // count if is_last else each for each, is_last in zip(vector, along))
+
+    blocks = []
+    for origin, loops in mapping.blocks:
+        runs = [loop for loop in loops if loop.step == along and loop.count % count == 0]
+        others = [loop for loop in loops if loop.step != along]
+        moves = (origin, *(loop.step for loop in others))
+        if not runs or any(move[axis] % count for move in moves for axis in last_axes):
+            return None
+        scaled = [Loop(loop.count, divided(loop.step)) for loop in others] + [Loop(runs[0].count // count, along)]
+        blocks.append(Block(divided(origin), tuple(loop for loop in scaled if loop.count > 1)))
+    shapes = divided(source + target)
+    return IndexMap(shapes[: len(source)], shapes[len(source) :], tuple(blocks))
+
+
+def widen(words: Array, shape: Shape, bits: int) -> Bytes:
+    """The elements in an array of holders, with a byte for each. Rows of `shape` may end before their words do."""
+    packed = words.astype(words.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8)
+    spread(packed, codes := new_bytes(packed.size * 8 // bits), bits)
+    rows = math.prod(words.shape[:-1])
+    if not codes.size:
+        return codes.reshape(shape)
+    return codes.reshape(rows, -1)[:, : math.prod(shape) // rows].reshape(shape)
+
+
+def narrow(codes: Bytes, bits: int, word_bytes: int) -> Bytes:
+    """The bytes of the words that hold a C-order array of codes, in which each row ends in zero bits."""
+    rows = np.atleast_1d(codes)
+    if padding := round_up(rows.shape[-1], 8 * word_bytes // bits) - rows.shape[-1]:
+        rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, padding)])
+    gather(rows.reshape(-1), packed := new_bytes(rows.size * bits // 8), bits)
+    return packed
