@@ -11,7 +11,7 @@ from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.regions import Region
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
-from fmtcli.index.mapping import Box, identity
+from fmtcli.index.mapping import Box, IndexMap, identity
 from fmtcli.index.sizes import c_strides, dot
 from fmtcli.layouts.connecting import connect
 from fmtcli.layouts.packing import Packing
@@ -27,54 +27,63 @@ def stream_threads(wanted: int | None) -> int:
     return min(thread_count(wanted), MOST_THREADS)
 
 
-def _load(region: Region, part: Part, box: Box, memory: Bytes) -> Bytes:
-    """Fill `memory` with one feed's elements of a box of the target, in C order, with zeros for padding."""
-    mapping, read = part
-    if mapping.moved < box.size:
+def _load(feeds: Sequence[Feed], parts: Sequence[Part], box: Box, buffer_name: str) -> Bytes:
+    """The elements that some feeds together put in a box of the target, in C order, with zeros for padding."""
+    memory = thread_buffer(buffer_name, box.size * feeds[0].region.itemsize)
+    if sum(part.mapping.moved for part in parts) < box.size:
         memory.fill(0)
-    if read is None:
-        return memory
+    for (region, _), (mapping, read) in zip(feeds, parts):
+        if read is not None:
+            _load_part(region, mapping, read, box, memory)
+    return memory
+
+
+def _load_part(region: Region, mapping: IndexMap, read: Box, box: Box, memory: Bytes) -> None:
     if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
         region.read(box, memory)
-        return memory
+        return
     source = region.read(read, thread_buffer("source", read.size * region.itemsize))
     strides = c_strides(box.shape, region.itemsize)
     for copy in copies(mapping, region.itemsize, source, View(memory, -dot(box.start, strides), strides)):
         copy()
-    return memory
 
 
-def _pass_on(feeds: Sequence[Feed], window: Window, consume: Consumer) -> None:
-    box = window.box
+def _pass_on(feeds: Sequence[Feed], joined: int, window: Window, consume: Consumer) -> None:
+    groups = [slice(joined), *(slice(number, number + 1) for number in range(joined, len(feeds)))]
     loaded = [
-        _load(region, part, box, thread_buffer(f"feed {number}", box.size * region.itemsize))
-        for number, ((region, _), part) in enumerate(zip(feeds, window.parts))
+        _load(feeds[each], window.parts[each], window.box, f"feed {number}") for number, each in enumerate(groups)
     ]
-    consume(box, loaded)
+    consume(window.box, loaded)
 
 
 def window_tasks(
-    feeds: Sequence[Feed], consume: Consumer, threads: int, sink: Region | None = None, working_bytes: int = 0
+    feeds: Sequence[Feed],
+    consume: Consumer,
+    threads: int,
+    sink: Region | None = None,
+    working_bytes: int = 0,
+    joined: int = 1,
 ) -> Iterator[Task]:
     """A task for each window of the feeds' common target, which hands `consume` what each feed holds there.
 
-    `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element.
+    `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element. The
+    first `joined` feeds are parts of one tensor, and reach the consumer as one.
     """
     itemsize = max(working_bytes, *(region.itemsize for region, _ in feeds))
-    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // (threads * len(feeds)))
+    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // (threads * (len(feeds) - joined + 1)))
     for window in Cutter(feeds, sink, itemsize, budget).windows():
-        yield partial(_pass_on, feeds, window, consume)
+        yield partial(_pass_on, feeds, joined, window, consume)
 
 
-def load(source: Feed) -> Bytes:
-    """A feed's whole target, in memory."""
-    shape, itemsize = source.mapping.target_shape, source.region.itemsize
+def load(*parts: Feed) -> Bytes:
+    """The whole target of a feed, or of the feeds that are its parts, in memory."""
+    shape, itemsize = parts[0].mapping.target_shape, parts[0].region.itemsize
     whole = np.empty((*shape, itemsize), np.uint8)
 
     def keep(box: Box, loaded: list[Bytes]) -> None:
         whole[box.slices] = loaded[0].reshape(*box.shape, itemsize)
 
-    run_tasks(window_tasks([source], keep, 1), 1)
+    run_tasks(window_tasks(parts, keep, 1, joined=len(parts)), 1)
     return whole.reshape(-1)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -21,13 +21,16 @@ from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSION = 1
 KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
-_STEPS: dict[str, type[Step]] = {"transpose": Transpose, "reshape": Reshape}
+_STEPS: dict[str, Callable[[Shape], Step]] = {"transpose": Transpose, "reshape": Reshape}
 _MOST_STEPS = 200
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 def _step_entry(step: Step) -> dict[str, Shape]:
-    return {"transpose": step.perm} if isinstance(step, Transpose) else {"reshape": step.shape}
+    if isinstance(step, Transpose):
+        return {"transpose": step.perm}
+    assert isinstance(step, Reshape)
+    return {"reshape": step.shape}
 
 
 def entry(tensor: Tensor) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from fmtcli.limits import MAX_BLOCKS
 
 class Loop(NamedTuple):
     count: int  # type: ignore[assignment]  # hides tuple.count, which nothing needs
-    step: Shape  # how far one turn moves each coordinate; never negative
+    step: Shape  # how far one turn moves each coordinate
 
 
 class Block(NamedTuple):
@@ -37,12 +37,14 @@ class Block(NamedTuple):
     def coordinate(self, axis: int) -> Affine:
         return Affine(self, self.origin[axis], tuple(loop.step[axis] for loop in self.loops))
 
-    def last(self) -> Shape:
-        """The largest value of each coordinate."""
-        corner = self.origin
+    def corners(self) -> tuple[Shape, Shape]:
+        """The smallest and the largest value of each coordinate."""
+        low, high = list(self.origin), list(self.origin)
         for count, step in self.loops:
-            corner = tuple(start + (count - 1) * move for start, move in zip(corner, step))
-        return corner
+            for axis, move in enumerate(step):
+                if move:
+                    (high if move > 0 else low)[axis] += (count - 1) * move
+        return tuple(low), tuple(high)
 
     def _with(self, position: int, skipped: int, *loops: Loop) -> Block:
         """This block, begun `skipped` turns into one loop, which `loops` replace."""
@@ -70,6 +72,10 @@ class _Straddles(Exception):
         self.pieces = pieces
 
 
+class LeftOut(Exception):
+    """A formula has no result for an index, or for any in a block."""
+
+
 class Affine:
     """A coordinate across one block: its first value, and how far a turn of each loop moves it."""
 
@@ -89,34 +95,47 @@ class Affine:
         return Affine(self.block, self.first * factor, tuple(move * factor for move in self.moves))
 
     def __mod__(self, tile: int) -> Affine:
-        lane = Affine(self.block, self.first % tile, tuple(move % tile for move in self.moves))
-        if lane.last() < tile:
+        # A move backwards stays one, so that a reversed axis is still a single loop within its tile.
+        moves = tuple(move % tile if move >= 0 else -(-move % tile) for move in self.moves)
+        lane = Affine(self.block, self.first % tile, moves)
+        low, high = lane.span()
+        if low >= 0 and high < tile:
             return lane
-        outer = max((position for position, move in enumerate(lane.moves) if move), key=self.moves.__getitem__)
-        period = tile // math.gcd(lane.moves[outer], tile)  # after this many turns the lanes repeat
+        outer = max((position for position, move in enumerate(moves) if move), key=lambda at: abs(self.moves[at]))
+        period = tile // math.gcd(moves[outer], tile)  # after this many turns the lanes repeat
         if self.block.loops[outer].count > period:
             raise _Straddles(self.block.fold(outer, period))
-        raise _Straddles(lane.cut_below(tile, outer))
+        raise _Straddles(lane.cut_at(tile if high >= tile else 0, outer))
 
     def __floordiv__(self, tile: int) -> Affine:
-        self % tile  # the tile is affine exactly where the lane is
-        return Affine(self.block, self.first // tile, tuple(move // tile for move in self.moves))
+        lane = self % tile  # the tile is affine exactly where the lane is
+        moves = tuple((move - within) // tile for move, within in zip(self.moves, lane.moves))
+        return Affine(self.block, self.first // tile, moves)
 
     def __ge__(self, bound: int) -> bool:
-        if self.first < bound <= self.last():
-            raise _Straddles(self.cut_below(bound))
-        return self.first >= bound
+        low, high = self.span()
+        if low < bound <= high:
+            raise _Straddles(self.cut_at(bound))
+        return low >= bound
 
-    def last(self) -> int:
-        return self.first + sum(move * (loop.count - 1) for move, loop in zip(self.moves, self.block.loops))
+    def span(self) -> tuple[int, int]:
+        """The smallest and the largest value."""
+        low = high = self.first
+        for move, loop in zip(self.moves, self.block.loops):
+            if move > 0:
+                high += move * (loop.count - 1)
+            elif move:
+                low += move * (loop.count - 1)
+        return low, high
 
-    def cut_below(self, bound: int, position: int | None = None) -> list[Block]:
-        """Cut a loop (by default the outermost) after the turns that stay below `bound`, or else after one turn."""
+    def cut_at(self, bound: int, position: int | None = None) -> list[Block]:
+        """Cut a loop (by default the outermost) after the turns that do not cross `bound`, or else after one turn."""
         if position is None:
-            position = self.moves.index(max(self.moves))
-        move = self.moves[position]
-        end_of_first_turn = self.last() - move * (self.block.loops[position].count - 1)
-        return self.block.cut(position, max(1, -((end_of_first_turn - bound) // move)))
+            position = self.moves.index(max(self.moves, key=abs))
+        (low, high), move = self.span(), self.moves[position]
+        reach = move * (self.block.loops[position].count - 1)
+        room = bound - 1 - (high - reach) if move > 0 else low - reach - bound  # after the first turn
+        return self.block.cut(position, max(1, room // abs(move) + 1))
 
 
 Coordinate = int | Affine
@@ -124,7 +143,7 @@ Index = Sequence[Coordinate]
 
 
 def trace(shape: Shape, formula: Callable[[Index], Index]) -> tuple[Block, ...]:
-    """Blocks that together visit `formula(index)` once for each index within `shape`."""
+    """Blocks that together visit `formula(index)` once for each index within `shape` that has one."""
     axes = range(len(shape))
     loops = (Loop(shape[axis], tuple(int(other == axis) for other in axes)) for axis in axes if shape[axis] > 1)
     waiting = [] if 0 in shape else [Block((0,) * len(shape), tuple(loops))]
@@ -136,13 +155,15 @@ def trace(shape: Shape, formula: Callable[[Index], Index]) -> tuple[Block, ...]:
         except _Straddles as straddle:
             waiting += reversed(straddle.pieces)
             continue
+        except LeftOut:
+            continue
         zero = Affine(block, 0, (0,) * len(block.loops))
         coordinates = [zero + coordinate for coordinate in result]
         steps = zip(*(coordinate.moves for coordinate in coordinates))
         origin = tuple(coordinate.first for coordinate in coordinates)
         blocks.append(Block(origin, tuple(Loop(loop.count, step) for loop, step in zip(block.loops, steps))))
         if len(blocks) > MAX_BLOCKS:
-            raise FmtError(f"these tiles meet in over {MAX_BLOCKS:,} pieces; convert to a plain layout first")
+            raise FmtError(f"this takes over {MAX_BLOCKS:,} irregular pieces; convert to a plain layout first")
     return tuple(blocks)
 
 
@@ -152,9 +173,9 @@ def clip(blocks: Iterable[Block], axis: int, start: int, stop: int) -> list[Bloc
     while waiting:
         block = waiting.pop()
         coordinate = block.coordinate(axis)
-        first, last = coordinate.first, coordinate.last()
+        first, last = coordinate.span()
         if start <= first and last < stop:
             inside.append(block)
         elif start <= last and first < stop:
-            waiting += coordinate.cut_below(start if first < start else stop)
+            waiting += coordinate.cut_at(start if first < start else stop)
     return inside

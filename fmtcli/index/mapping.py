@@ -93,8 +93,8 @@ class IndexMap:
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""
         rank = len(self.source_shape)
-        start = tuple(map(min, zip(*(block.origin[:rank] for block in self.blocks))))
-        last = map(max, zip(*(block.last()[:rank] for block in self.blocks)))
+        lows, highs = zip(*(block.corners() for block in self.blocks))
+        start, last = tuple(map(min, zip(*lows)))[:rank], map(max, zip(*highs))
         return Box(start, tuple(high - low + 1 for low, high in zip(start, last)))
 
     def source_of(self, target_index: Shape) -> Shape | None:

@@ -1,14 +1,27 @@
-"""Steps that rearrange a logical tensor between unpacking and packing. Each can be undone."""
+"""Steps that rearrange a logical tensor between unpacking and packing.
+
+Each step is given the shape that it is applied to. It says where an element of its result comes from, and which step
+undoes it, if it loses nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from functools import cached_property
+from itertools import accumulate
+from typing import TypeVar, cast
 
 from fmtcli.errors import FmtError
-from fmtcli.index.blocks import Coordinate, Index
+from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
+
+_Entry = TypeVar("_Entry")
+
+
+def _replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Entry, ...]:
+    return (*entries[:axis], entry, *entries[axis + 1 :])
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,10 @@ class Transpose:
     def move(self, index: Index, shape: Shape) -> Index:
         return [index[axis] for axis in self.perm]
 
-    def inverse(self, shape: Shape) -> Step:
+    def source_of(self, index: Index, shape: Shape) -> Index:
+        return [index[self.perm.index(axis)] for axis in range(len(shape))]
+
+    def inverse(self, shape: Shape) -> Step | None:
         return Transpose(tuple(self.perm.index(axis) for axis in range(len(shape))))
 
 
@@ -40,11 +56,93 @@ class Reshape:
         flat: Coordinate = sum(at * stride for at, stride in zip(index, c_strides(shape)))
         return [flat // stride % size for size, stride in zip(self.shape, c_strides(self.shape))]
 
-    def inverse(self, shape: Shape) -> Step:
+    def source_of(self, index: Index, shape: Shape) -> Index:
+        return Reshape(shape).move(index, self.shape)
+
+    def inverse(self, shape: Shape) -> Step | None:
         return Reshape(shape)
 
 
-Step = Transpose | Reshape
+@dataclass(frozen=True)
+class Take:
+    """Keeps some distinct positions of one axis, in any order. They are held as evenly spaced runs."""
+
+    axis: int
+    runs: tuple[range, ...]
+
+    @classmethod
+    def of(cls, axis: int, positions: Iterable[int]) -> Take:
+        """
+        >>> Take.of(0, [0, 2, 4, 1, 3, 5]).runs
+        (range(0, 6, 2), range(1, 7, 2))
+        """
+        runs: list[range] = []
+        for position in positions:
+            if runs and len(runs[-1]) == 1:
+                spacing = position - runs[-1].start
+                runs[-1] = range(runs[-1].start, position + spacing, spacing)
+            elif runs and position == runs[-1].stop:
+                runs[-1] = range(runs[-1].start, position + runs[-1].step, runs[-1].step)
+            else:
+                runs.append(range(position, position + 1))
+        return cls(axis, tuple(runs))
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Of each run in the result, and last the result's size."""
+        return [0, *accumulate(map(len, self.runs))]
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return _replacing(shape, self.axis, self._starts[-1])
+
+    def move(self, index: Index, shape: Shape) -> Index:
+        """For one element only."""
+        at = cast(int, index[self.axis])
+        for start, run in zip(self._starts, self.runs):
+            if at in run:
+                return _replacing(index, self.axis, start + run.index(at))
+        raise LeftOut
+
+    def source_of(self, index: Index, shape: Shape) -> Index:
+        at = index[self.axis]
+        number = bisect_right(self._starts, False, key=lambda start: not at >= start) - 1
+        run = self.runs[number]
+        return _replacing(index, self.axis, at * run.step + (run.start - self._starts[number] * run.step))
+
+    def inverse(self, shape: Shape) -> Step | None:
+        if self._starts[-1] != shape[self.axis]:
+            return None
+        if len(self.runs) == 1:
+            return self  # the axis as it is, or reversed
+        positions = [position for run in self.runs for position in run]
+        return Take.of(self.axis, sorted(range(len(positions)), key=positions.__getitem__))
+
+
+@dataclass(frozen=True)
+class Embed:
+    """Makes the tensor one part of a longer one, whose other parts come from other tensors."""
+
+    axis: int
+    start: int
+    total: int
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return _replacing(shape, self.axis, self.total)
+
+    def move(self, index: Index, shape: Shape) -> Index:
+        return _replacing(index, self.axis, index[self.axis] + self.start)
+
+    def source_of(self, index: Index, shape: Shape) -> Index:
+        at = index[self.axis]
+        if at >= self.start + shape[self.axis] or not at >= self.start:
+            raise LeftOut
+        return _replacing(index, self.axis, at + -self.start)
+
+    def inverse(self, shape: Shape) -> Step | None:
+        return None
+
+
+Step = Transpose | Reshape | Take | Embed
 Steps = tuple[Step, ...]
 
 
@@ -55,6 +153,7 @@ def shape_after(steps: Iterable[Step], shape: Shape) -> Shape:
 
 
 def move(steps: Steps, index: Index, shape: Shape) -> Index:
+    """Where an element goes. Raises `LeftOut` if a step drops it."""
     for step in steps:
         index, shape = step.move(index, shape), step.shape_after(shape)
     return index
@@ -65,11 +164,20 @@ def moved_index(steps: Steps, index: Shape, shape: Shape) -> Shape:
     return cast(Shape, tuple(move(steps, index, shape)))
 
 
+def source_of(steps: Steps, index: Index, shape: Shape) -> Index:
+    """Where an element of the result was in the tensor of `shape`. Raises `LeftOut` if it is another tensor's."""
+    if not steps:
+        return index
+    return steps[0].source_of(source_of(steps[1:], index, steps[0].shape_after(shape)), shape)
+
+
 def inverse(steps: Steps, shape: Shape) -> Steps:
-    """What undoes `steps`, which were applied to a tensor of `shape`."""
+    """What undoes `steps`, which were applied to a tensor of `shape` and lost nothing."""
     undo = []
     for step in steps:
-        undo.append(step.inverse(shape))
+        if (back := step.inverse(shape)) is None:
+            raise FmtError("a step that leaves elements out cannot be undone")
+        undo.append(back)
         shape = step.shape_after(shape)
     return tuple(reversed(undo))
 
@@ -82,14 +190,24 @@ def simplified(steps: Steps, shape: Shape) -> Steps:
     """
     kept: list[Step] = []
     for step in steps:
-        if kept and type(kept[-1]) is type(step):
-            previous = kept.pop()
-            if isinstance(previous, Transpose) and isinstance(step, Transpose):
-                step = Transpose(step.shape_after(previous.perm))
-        before = shape_after(kept, shape)
-        if step not in (Transpose(tuple(range(len(before)))), Reshape(before)):
+        previous = kept[-1] if kept else None
+        if isinstance(previous, Transpose) and isinstance(step, Transpose):
+            kept[-1] = Transpose(step.shape_after(previous.perm))
+        elif isinstance(previous, Reshape) and isinstance(step, Reshape):
+            kept[-1] = step
+        elif isinstance(previous, Take) and step == previous.inverse(shape_after(kept[:-1], shape)):
+            kept.pop()
+        else:
             kept.append(step)
+        if kept and _does_nothing(kept[-1], shape_after(kept[:-1], shape)):
+            kept.pop()
     return tuple(kept)
+
+
+def _does_nothing(step: Step, shape: Shape) -> bool:
+    if isinstance(step, Take):
+        return step.runs == (range(shape[step.axis]),)
+    return step in (Transpose(tuple(range(len(shape)))), Reshape(shape))
 
 
 def reorder(letters: str, shape: Shape, wanted: str) -> Steps:

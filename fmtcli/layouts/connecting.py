@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from fmtcli.index.mapping import IndexMap
-from fmtcli.index.steps import Steps, move, shape_after
+from fmtcli.index.steps import Steps, shape_after, source_of
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 
@@ -15,10 +15,10 @@ def connect(source: Packing, steps: Steps, target: Packing) -> IndexMap:
     target.require_placement()
     shape = source.origin_shape
     return IndexMap.of(
-        shape,
+        shape_after(steps, shape),  # traced from the result, since the steps may keep only a little of the source
         source.fine_shape,
         target.fine_shape,
-        lambda index: (source.place(index), target.place(move(steps, index, shape))),
+        lambda index: (source.place(source_of(steps, index, shape)), target.place(index)),
     )
 
 

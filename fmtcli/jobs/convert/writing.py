@@ -59,9 +59,10 @@ class Writer:
                 item = planned[tensor.name]
                 feeds = self._feeds(item)
                 sink = sink.refined(feeds[0].mapping.target_shape)
-                is_arithmetic = len(feeds) > 1 or (item.casts and item.output.dtype.is_integer)
+                is_arithmetic = (item.inputs and item.added_to) or (item.casts and item.output.dtype.is_integer)
                 working_bytes = values.WORKING_BYTES if is_arithmetic else sink.itemsize
-                for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes):
+                joined = max(1, len(item.inputs))
+                for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes, joined):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
                         task()
                     else:
