@@ -3,27 +3,19 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from fmtcli.dtypes import DTYPES, opaque
+from fmtcli.dtypes import opaque
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, check_count, check_size, region_of
 from fmtcli.files.protobuf import Message
+from fmtcli.files.vendor import SCHEMA_DTYPES, header_layout
 from fmtcli.index.sizes import Shape, check_extent, show
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.names import Spec, from_number
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
 from fmtcli.tensors.tensor import Label, Tensor
 
-# By the dump schema's numbers, which are not GE's. A dash is a type that holds no numbers.
-_DTYPE_NAMES = """
-    - float32 float16 int8 uint8 int16 uint16 int32 int64 uint32 uint64 bool float64 - - - complex64 complex128
-    int8 int16 int32 uint8 uint16 - - - - bfloat16 int4 uint1 int2 uint2 complex32 hifloat8 float8_e5m2 float8_e4m3fn
-    float8_e8m0 float6_e3m2 float6_e2m3 float4_e2m1 float4_e1m2 hifloat4
-"""
-_DTYPES = {number: DTYPES[name] for number, name in enumerate(_DTYPE_NAMES.split()) if name != "-"}
-_UNNAMED_PLAIN = (26, 34, 35, 47)  # MD, CN, NC and NCL
 _VERSION = b"\n\x032.0"
 NANO_MARK = b"ZZZZ"
 
@@ -55,14 +47,10 @@ def _shape(message: Message) -> Shape | None:
     return shape
 
 
-def _layout(number: int) -> Spec:
-    return Spec(ND) if number & 0xFF in _UNNAMED_PLAIN else from_number(number)
-
-
 def _origin(entry: Message, fields: _Fields, layout: Layout, origin_shape: Shape | None) -> Layout | None:
     if fields.original_op not in entry:
         return None
-    origin = _layout(entry.message(fields.original_op).number(_ORIGINAL_FORMAT)).layout
+    origin = header_layout(entry.message(fields.original_op).number(_ORIGINAL_FORMAT)).layout
     if not origin.is_plain:
         return None
     misnamed = origin_shape is not None and not layout.names_axes and not origin.fits_rank(len(origin_shape))
@@ -70,7 +58,7 @@ def _origin(entry: Message, fields: _Fields, layout: Layout, origin_shape: Shape
 
 
 def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
-    layout, in_number = _layout(entry.number(_FORMAT))
+    layout, in_number = header_layout(entry.number(_FORMAT))
     origin_shape = _shape(entry.message(fields.original_shape)) or None
     if not shape or (layout.is_plain and (layout == ND or not layout.fits_rank(len(shape)))):
         return Label(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW
@@ -86,7 +74,7 @@ def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
 
 def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
     size, shape = entry.number(fields.size), _shape(entry.message(_SHAPE))
-    dtype = _DTYPES.get(entry.number(_DATA_TYPE))
+    dtype = SCHEMA_DTYPES.get(entry.number(_DATA_TYPE))
     if dtype is None or shape is None:
         cause = (
             "its shape has an unknown size" if dtype else f"its data type {entry.number(_DATA_TYPE)} holds no numbers"
@@ -120,14 +108,14 @@ def read(file: File) -> Source:
         raise FmtError(f"its dump header of {length:,} bytes is past the limit of {MAX_DUMP_HEADER_BYTES:,}")
     end = 8 + length
     check_size(min(file.size, end), end)
-    header = Message(file.read(8, length))
+    header = Message.of(file.read(8, length))
     if any(b"threadMode" in value for item in header.messages(_ATTRIBUTES) for value in item.blobs(_ATTRIBUTE_VALUE)):
         raise FmtError("this is one slice of an FFTS+ dump, whose header does not give the slice's shape")
     if file.name.rpartition("/")[2].startswith("Opdebug.Node_OpDebug."):
         raise FmtError("this dump holds overflow records, not tensors")
     tensors, offsets = [], {}
     for fields in _IN_BODY_ORDER:
-        check_count(len(header.blobs(fields.entries)))
+        check_count(header.count(fields.entries))
         for number, entry in enumerate(header.messages(fields.entries)):
             name = f"{fields.kind}{number}"
             with about(f"tensor '{name}'"):
