@@ -29,6 +29,7 @@ class Source:
     tensors: list[Tensor]
     region: Callable[[Tensor], Region]  # may first spool the data, so ask only when it is needed
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     # What it holds beside tensors, by which outputs keep it: those of its own kind, only folders, and none.
     extras: list[str] = field(default_factory=list)
     folder_extras: list[str] = field(default_factory=list)

@@ -4,14 +4,17 @@ import os
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.files.container import Container
-from fmtcli.files.paths import INDEX_SUFFIX, is_stdout, is_stream, split_extension
+from fmtcli.files.folders import is_safetensors_index, snapshot_of
+from fmtcli.files.foreign import WEIGHT_EXTENSIONS
+from fmtcli.files.paths import is_stdout, is_stream, split_extension
 from fmtcli.files.table import CONTAINERS, SAFETENSORS, SHARDED, WRITABLE
-
-_OTHER_WEIGHT_FILES = (".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".om", ".keras", ".msgpack", ".pb", ".tflite")
 
 
 def _with_extension(extension: str) -> Container | None:
-    return next((container for container in CONTAINERS if extension.lower() in container.extensions), None)
+    """Several containers use .bin, which by itself means raw data."""
+    return next(
+        (container for container in (*WRITABLE, *CONTAINERS) if extension.lower() in container.extensions), None
+    )
 
 
 def by_extension(path: str) -> Container | None:
@@ -21,7 +24,7 @@ def by_extension(path: str) -> Container | None:
 def parse_container(word: str, known: tuple[Container, ...] = WRITABLE) -> Container:
     bare = word.strip().lower().removeprefix(".")
     for container in known:
-        if bare == container.name or f".{bare}" in container.extensions:
+        if bare == container.name or container == _with_extension(f".{bare}"):
             return container
     names = [container.name for container in known]
     raise FmtError(f"unknown container '{word}'{suggestion(bare, names)}; give one of {', '.join(names)}")
@@ -30,12 +33,15 @@ def parse_container(word: str, known: tuple[Container, ...] = WRITABLE) -> Conta
 def default_output(path: str, found: Container, container: Container, word: str) -> str:
     """The input's name with a word inserted. `found` is the input's container, and `container` the output's."""
     base, extension = path, ""
+    folder = os.path.normpath(path if os.path.isdir(path) else os.path.dirname(path))
     if found.is_folder:
-        base = os.path.normpath(path if os.path.isdir(path) else os.path.dirname(path))
+        base = folder
         if os.path.basename(base) in (".", ".."):
             base = os.path.abspath(base)
     elif found.extensions:  # else the dots in its name are no extension, as in a dump's
         base, extension = split_extension(path)
+    if snapshot := snapshot_of(folder):  # the cache would list a new folder as a revision, and may delete a new file
+        base = snapshot.title if found.is_folder else os.path.basename(base)
     if container != found or by_extension("name" + extension) not in (None, container):
         extension = container.extensions[0] if container.extensions else ""
     return f"{base}.{word}{extension}"
@@ -45,7 +51,7 @@ def output_container(output: str, path: str, found: Container) -> Container:
     """The container that an output's name asks for, given the input's path and container."""
     same, named = found.default_output, by_extension(output)
     extension, is_folder = os.path.splitext(output)[1], os.path.isdir(output)
-    if output.endswith((os.sep, INDEX_SUFFIX)):
+    if output.endswith(os.sep) or is_safetensors_index(output):
         return SHARDED
     if named and named.writer and not is_folder:
         return named
@@ -54,7 +60,7 @@ def output_container(output: str, path: str, found: Container) -> Container:
     if found.writer and not found.is_folder and extension == os.path.splitext(path)[1]:
         return same
     extensions = ", ".join(each for container in WRITABLE for each in container.extensions)
-    if not is_folder and (named or extension.lower() in _OTHER_WEIGHT_FILES):
+    if not is_folder and (named or extension.lower() in WEIGHT_EXTENSIONS):
         raise FmtError(f"fmtcli does not write {extension} files; end the name in {extensions}, or in / for a folder")
     if same.is_folder:
         return same

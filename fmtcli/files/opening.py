@@ -10,6 +10,7 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import about, system_errors
 from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Source, stamp
+from fmtcli.files.folders import is_index
 from fmtcli.files.sidecar import Sidecar
 from fmtcli.files.sniff import sniff
 from fmtcli.files.table import CONTAINERS, RAW, SHARDED
@@ -52,7 +53,8 @@ def _open_file(path: str, given: Container | None, access: Access) -> Source:
     source.stamps = stamps | source.stamps
     if sidecar and container.has_sidecar and not (access.ignore_record and container.holds_one_tensor):
         source.tensors = sidecar.attach(source.tensors, named_after_file=container.holds_one_tensor)
-    if not given and naming.by_extension(path) not in (None, container):
+    is_misnamed = naming.by_extension(path) and not path.lower().endswith(container.extensions)
+    if is_misnamed and not given:
         source.notes.append(f"{path} is read as {container.name}, which its content shows it to be")
     return source
 
@@ -70,7 +72,7 @@ def _open_folder(path: str) -> Source:
 def open_source(path: str, access: Access) -> Iterator[Source]:
     """`-` is stdin."""
     given = naming.parse_container(access.container, CONTAINERS) if access.container else None
-    is_folder = (given and given.is_folder) or os.path.isdir(path) or path.endswith(".index.json")
+    is_folder = (given and given.is_folder) or os.path.isdir(path) or is_index(path)
     source = _open_folder(path) if is_folder else _open_file(path, given, access)
     try:
         yield source

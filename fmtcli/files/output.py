@@ -88,9 +88,12 @@ class Output:
     def stage_sidecar(self, text: bytes) -> None:
         self.stage_bytes(SUFFIX, text)
 
-    def stage_copy(self, path: str) -> None:
+    def stage_copy(self, path: str, member: str) -> None:
+        """`member` may be in a subfolder."""
+        staged = self.stage(member)
         with system_errors(f"copy {path} to {self.name}"):
-            shutil.copyfile(path, self.stage(os.path.basename(path)))
+            os.makedirs(os.path.dirname(staged), exist_ok=True)
+            shutil.copyfile(path, staged)
 
     def publish(self, last_check: Callable[[], None]) -> None:
         """`last_check` runs when nothing else can publish here, and may still refuse."""
@@ -133,6 +136,7 @@ class Output:
         for member in self._members:
             if os.path.isdir(finals[member]):
                 raise FmtError(f"cannot write {finals[member]}: it is a folder")
+            os.makedirs(os.path.dirname(finals[member]) or os.curdir, exist_ok=True)  # a companion's subfolder
             with suppress(FileNotFoundError):
                 os.chmod(self._staged(member), stat.S_IMODE(os.stat(finals[member]).st_mode))
         # What describes the old data (a sidecar, an index) leaves first, and the new one comes last. A run that is

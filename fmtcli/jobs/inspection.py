@@ -103,7 +103,7 @@ def inspect(
     path: str, options: Options, names: NameFilter, access: Access, check_padding: bool, threads: int | None
 ) -> InspectResult:
     with open_source(path, access) as source:
-        notes, warnings = Remarks(source.notes), Remarks()
+        notes, warnings = Remarks(source.notes), Remarks(source.warnings)
         with about(source.name):
             tensors = names.apply(source.tensors, warnings.general)
         if access.ignore_record:

@@ -28,8 +28,8 @@ class Remarks:
 class Log:
     """What a job has to tell beside its result."""
 
-    def __init__(self, notes: Sequence[str] = ()) -> None:
-        self.notes, self.warnings = Remarks(notes), Remarks()
+    def __init__(self, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
+        self.notes, self.warnings = Remarks(notes), Remarks(warnings)
 
 
 def about_tensor(source: Source, tensor: Tensor) -> AbstractContextManager[None]:

@@ -79,7 +79,6 @@ def test_odd_names_are_neither_lost_nor_changed(cli):
         ("huge_shape.npy", "truncated"),
         ("lfs_pointer.safetensors", "git lfs pull"),
         ("object.npy", "never unpickles"),
-        ("pytorch_model.bin", "PyTorch archive"),
         ("missing_shard", "model-00002-of-00002.safetensors is missing"),
     ],
 )

@@ -41,10 +41,6 @@ def _damage() -> Iterator[None]:
 
 
 def _refuse_other_archives(names: list[str]) -> None:
-    if any(name.rpartition("/")[2] == "data.pkl" for name in names):
-        raise FmtError("this is a PyTorch archive, which is a pickle; save the weights as safetensors")
-    if "model.weights.h5" in names:
-        raise FmtError("this is a .keras archive; unzip it and convert its model.weights.h5")
     if names and not any(name.endswith(".npy") for name in names):
         raise FmtError("this zip archive holds no .npy members")
 

@@ -1,21 +1,30 @@
-"""A checkpoint folder: safetensors shards, their index, and the files that belong with them."""
+"""A checkpoint folder: shards, their index, and the files that belong with them.
+
+Shards are read as safetensors or as PyTorch's zip, and are written as safetensors.
+"""
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
+from fmtcli.files.archive import is_zip
+from fmtcli.files.companions import sort_companions
 from fmtcli.files.container import Source, check_count, refuse_lfs_pointer, region_of, stamp
-from fmtcli.files.formats import safetensors
+from fmtcli.files.folders import is_index, is_safetensors_index, open_inside
+from fmtcli.files.foreign import refuse_foreign
+from fmtcli.files.formats import pytorch, safetensors
 from fmtcli.files.paths import INDEX_SUFFIX
 from fmtcli.tensors.tensor import Tensor
 
 _SHARD_BYTES = 5 * 10**9  # for a checkpoint that was not sharded before
-# Copying these along would leave unconverted weights for a loader to pick up.
-_OTHER_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf", ".index.json")
+_OPEN_PYTORCH_SHARDS = 32  # to open one again is to read its pickle again
+_PYTORCH_INDEX = re.compile(r".*\.bin\.index(\.[\w-]+)?\.json")
+_PYTORCH_WEIGHTS = re.compile(r".*model(\.[\w-]+)?\.bin|.*\.pth?")
 
 
 @dataclass
@@ -24,103 +33,121 @@ class Checkpoint(safetensors.SafetensorsSource):
     index_name: str | None = None
     index: dict[str, Any] = field(default_factory=dict)
     shard_of: dict[str, str] = field(default_factory=dict)
-    shard_metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    pytorch_shards: set[str] = field(default_factory=set)
+    shard_metadata: dict[str, dict[str, str]] = field(default_factory=dict)  # by the name of the shard to be written
     companions: list[str] = field(default_factory=list)  # config and tokenizer files
 
-
-def _is_inside(folder: str, name: str) -> bool:
-    """Whether a name stays in the folder. Hugging Face's cache links each file to its own `blobs`, which counts."""
-    real_folder = os.path.realpath(folder)
-    snapshots, found, _ = real_folder.rpartition(f"{os.sep}snapshots{os.sep}")
-    homes = [real_folder, os.path.join(snapshots, "blobs")] if found else [real_folder]
-    return os.path.realpath(os.path.join(folder, name)).startswith(tuple(os.path.join(home, "") for home in homes))
+    def written_name(self, shard: str) -> str:
+        return _safetensors_name(shard) if shard in self.pytorch_shards else shard
 
 
-def _open_inside(folder: str, name: object) -> File:
-    if not isinstance(name, str) or not name.isprintable() or os.path.basename(name) != name or "\\" in name:
+def _safetensors_name(name: str) -> str:
+    """What transformers and diffusers call a PyTorch shard or index once it is safetensors.
+
+    >>> _safetensors_name("pytorch_model.bin.index.fp16.json"), _safetensors_name("diffusion_pytorch_model.fp16.bin")
+    ('model.safetensors.index.fp16.json', 'diffusion_pytorch_model.fp16.safetensors')
+    """
+    name = re.sub(r"^pytorch_model", "model", name)
+    return re.sub(r"(\.bin|\.pth?)?(\.index(\.[\w-]+)?\.json)?$", r".safetensors\2", name, count=1)
+
+
+def _open_shard(folder: str, name: str) -> File:
+    if os.path.basename(name) != name:
         raise FmtError(f"the index names {name!r}, which is not a file in its own folder")
-    path = os.path.join(folder, name)
-    if not os.path.isfile(path):
-        raise FmtError(f"the shard {name} is missing; fetch the whole checkpoint")
-    if not _is_inside(folder, name):
-        raise FmtError(f"{name} links to a file outside the folder; copy the checkpoint with `cp -rL` first")
-    return File.open(path)
+    return open_inside(folder, name)
 
 
-def _find_index(names: list[str]) -> tuple[str | None, list[str]]:
-    """The folder's index, or else its only safetensors file."""
-    indexes = [name for name in names if name.endswith(INDEX_SUFFIX)]
-    alone = [name for name in names if name.endswith(".safetensors")]
-    if len(indexes) == 1:
-        return indexes[0], []
-    if not indexes and len(alone) == 1:
-        return None, alone
-    if indexes or alone:
-        raise FmtError(f"the folder holds {some_of(indexes or alone)} and no single index; name one of them")
-    raise FmtError(f"the folder holds no *{INDEX_SUFFIX} and no .safetensors file; name a file")
+def _main_file(names: list[str]) -> str:
+    """The folder's index, or else its only file of weights. Loaders too prefer safetensors, and no variant."""
+    safe = [name for name in names if is_safetensors_index(name)], [n for n in names if n.endswith(".safetensors")]
+    pickled = list(filter(_PYTORCH_INDEX.fullmatch, names)), list(filter(_PYTORCH_WEIGHTS.fullmatch, names))
+    for indexes, files in (safe, pickled):
+        ordinary = [name for name in indexes if name.endswith(".index.json")]
+        # Beside a variant's shards there may be the ordinary weights in one file.
+        unsharded = [name for name in files if any(index.startswith(f"{name}.index.") for index in indexes)]
+        choices = ordinary or [*unsharded, *indexes] or files
+        if len(choices) == 1:
+            return choices[0]
+        if choices:
+            raise FmtError(f"the folder holds {some_of(choices)} and no single index; name one of them")
+    raise FmtError(f"the folder holds no *{INDEX_SUFFIX}, no .safetensors file and no PyTorch weights; name a file")
+
+
+def _read_index(checkpoint: Checkpoint, file: File) -> dict[str, Any]:
+    """Returns the shard of each tensor."""
+    checkpoint.stamps[file.name] = stamp(os.fstat(file.descriptor))
+    checkpoint.index = safetensors.read_json(file, 0, file.size, "index")
+    weight_map, metadata = checkpoint.index.get("weight_map"), checkpoint.index.get("metadata") or {}
+    if not weight_map or not isinstance(weight_map, dict) or not isinstance(metadata, dict):
+        raise FmtError("its index is damaged: it needs a weight_map from tensors to shards")
+    if others := [key for key in metadata if key != "total_size"]:
+        checkpoint.folder_extras.append(f"the index's metadata ({some_of(others)})")
+    return weight_map
 
 
 def read(path: str) -> Checkpoint:
     """Open a folder, or the index in one. Every shard's header is checked before anything else happens."""
-    folder = path if os.path.isdir(path) else os.path.dirname(path) or os.curdir
+    is_folder = os.path.isdir(path)
+    folder = path if is_folder else os.path.dirname(path) or os.curdir
     with system_errors("list the folder"):
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    index_name, shards = _find_index(names) if os.path.isdir(path) else (os.path.basename(path), [])
-    opened = lru_cache(maxsize=1)(lambda shard: _open_inside(folder, shard))  # there may be more than can be open
+    main = _main_file(names) if is_folder else os.path.basename(path)
+    opened = lru_cache(maxsize=1)(lambda shard: _open_shard(folder, shard))  # there may be more than can be open
+    unpickled = lru_cache(maxsize=_OPEN_PYTORCH_SHARDS)(lambda shard: pytorch.read(opened(shard)))
 
     def region(tensor: Tensor) -> Region:
-        return region_of(opened(checkpoint.shard_of[tensor.name]), checkpoint.offsets[tensor.name], tensor)
+        shard = checkpoint.shard_of[tensor.name]
+        if shard in checkpoint.pytorch_shards:
+            return unpickled(shard).region(tensor)
+        return region_of(opened(shard), checkpoint.offsets[tensor.name], tensor)
 
-    checkpoint = Checkpoint(path, [], region, folder=folder, index_name=index_name)
-    weight_map: dict[str, Any] = {}
-    if index_name:
-        file = opened(index_name) if os.path.isdir(path) else File.open(path)
-        checkpoint.stamps[file.name] = stamp(os.fstat(file.descriptor))
-        checkpoint.index = safetensors.read_json(file, 0, file.size, "index")
-        weight_map = checkpoint.index.get("weight_map")  # type: ignore[assignment]
-        if (
-            not weight_map
-            or not isinstance(weight_map, dict)
-            or not isinstance(checkpoint.index.get("metadata") or {}, dict)
-        ):
-            raise FmtError("its index is damaged: it needs a weight_map from tensors to shards")
+    checkpoint = Checkpoint(path, [], region, folder=folder)
+    weight_map, shards = {}, [main]
+    if is_index(main) or not is_folder:
+        checkpoint.index_name = main
+        weight_map = _read_index(checkpoint, opened(main) if is_folder else File.open(path))
         shards = sorted(set(map(str, weight_map.values())))
     for shard in shards:
-        _add_shard(checkpoint, shard, opened(shard))
+        file = opened(shard)
+        checkpoint.stamps[file.name] = stamp(os.fstat(file.descriptor))
+        with about(shard):
+            source = unpickled(shard) if _is_pytorch(file) else safetensors.read(file)
+        _add_shard(checkpoint, shard, source)
     for name, shard in weight_map.items():
         if checkpoint.shard_of.get(name) != shard:
             raise FmtError(f"the index puts '{name}' in {shard}, which does not hold it")
-    _sort_companions(checkpoint, [name for name in names if name != index_name and name not in shards])
-    return checkpoint
-
-
-def _add_shard(checkpoint: Checkpoint, shard: str, file: File) -> None:
-    checkpoint.stamps[file.name] = stamp(os.fstat(file.descriptor))
-    with about(shard):
-        refuse_lfs_pointer(file)
-        source = safetensors.read(file)
-    for name in source.offsets:
-        if checkpoint.shard_of.setdefault(name, shard) != shard:
-            raise FmtError(f"both {checkpoint.shard_of[name]} and {shard} hold '{name}'")
-    checkpoint.tensors += source.tensors
-    checkpoint.offsets |= source.offsets
-    checkpoint.shard_metadata[shard] = source.metadata
-    checkpoint.metadata |= source.metadata
-    checkpoint.extras = safetensors.metadata_extras(checkpoint.metadata)
-    check_count(len(checkpoint.tensors))
-
-
-def _sort_companions(checkpoint: Checkpoint, names: list[str]) -> None:
-    left: list[str] = []
-    for name in names:
-        is_file = os.path.isfile(os.path.join(checkpoint.folder, name)) and _is_inside(checkpoint.folder, name)
-        (checkpoint.companions if is_file and not name.endswith(_OTHER_WEIGHTS) else left).append(name)
+    checkpoint.companions, left = sort_companions(folder, sorted(set(names) - {main, *shards}))
     if left:
         checkpoint.lost.append(f"other weights, subfolders and links out of the folder ({some_of(left)})")
     if checkpoint.companions:
-        checkpoint.folder_extras.append(f"the folder's other files ({some_of(checkpoint.companions)})")
-    if others := [key for key in checkpoint.index.get("metadata") or {} if key != "total_size"]:
-        checkpoint.folder_extras.append(f"the index's metadata ({some_of(others)})")
+        checkpoint.folder_extras.insert(0, f"the folder's other files ({some_of(checkpoint.companions)})")
+    return checkpoint
+
+
+def _is_pytorch(shard: File) -> bool:
+    refuse_lfs_pointer(shard)
+    if safetensors.recognises(shard):
+        return False
+    refuse_foreign(shard, may_be_raw=False)
+    return is_zip(shard)
+
+
+def _add_shard(checkpoint: Checkpoint, shard: str, source: Source) -> None:
+    for tensor in source.tensors:
+        if checkpoint.shard_of.setdefault(tensor.name, shard) != shard:
+            raise FmtError(f"both {checkpoint.shard_of[tensor.name]} and {shard} hold '{tensor.name}'")
+    checkpoint.tensors += source.tensors
+    check_count(len(checkpoint.tensors))
+    if isinstance(source, safetensors.SafetensorsSource):
+        checkpoint.offsets |= source.offsets
+        checkpoint.shard_metadata[shard] = source.metadata
+        checkpoint.metadata |= source.metadata
+        checkpoint.extras = safetensors.metadata_extras(checkpoint.metadata)
+    else:
+        checkpoint.pytorch_shards.add(shard)
+        checkpoint.shard_metadata[checkpoint.written_name(shard)] = {"format": "pt"}  # older loaders insist on it
+        checkpoint.notes += source.notes
+        checkpoint.lost += [f"{what} in {shard}" for what in source.lost]
 
 
 def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
@@ -128,7 +155,7 @@ def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
     if isinstance(original, Checkpoint):
         shards: dict[str, list[Tensor]] = {}
         for tensor in tensors:
-            shards.setdefault(original.shard_of[tensor.made_from[0]], []).append(tensor)
+            shards.setdefault(original.written_name(original.shard_of[tensor.made_from[0]]), []).append(tensor)
         return shards
     groups: list[list[Tensor]] = [[]]
     size = 0
@@ -150,7 +177,10 @@ def original_shard(original: Source, shard: str) -> Source:
 
 def new_index_name(original: Source) -> str | None:
     """The name of the new index. A checkpoint that was a single file without one gets none."""
-    return original.index_name if isinstance(original, Checkpoint) else "model" + INDEX_SUFFIX
+    if not isinstance(original, Checkpoint):
+        return "model" + INDEX_SUFFIX
+    is_renamed = original.index_name and original.pytorch_shards and not is_safetensors_index(original.index_name)
+    return _safetensors_name(str(original.index_name)) if is_renamed else original.index_name
 
 
 def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:

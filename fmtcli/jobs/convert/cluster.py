@@ -21,12 +21,12 @@ _WORKER_PATIENCE_SECONDS = 600  # for its first worker, which a batch system may
 
 def _write_shard(request: Request, path: str, staged: str, name: str, items: list[Item]) -> Written:
     """Runs on a worker."""
-    with open_source(path, Access(SAFETENSORS.name)) as source, system_errors(f"write {name}"):
+    with open_source(path, Access()) as source, system_errors(f"write {name}"):
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
             os.remove(staged)
         file = File.create(staged, name)
         writer = Writer(source, None, stream_threads(request.threads), not request.no_sync)
-        written = write_checked(writer, file, source.container, items, source, request.verify)
+        written = write_checked(writer, file, SAFETENSORS, items, source, request.verify)
         if writer.syncs:
             os.fsync(file.descriptor)
         return written
@@ -48,7 +48,8 @@ def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str]
             client.wait_for_workers(1, timeout=_WORKER_PATIENCE_SECONDS)
             shards = {}
             for shard, held in items.items():
-                path, name = os.path.abspath(os.path.join(source.folder, shard)), os.path.join(plan.output, shard)
+                read_from = source.shard_of[held[0].output.made_from[0]]
+                path, name = os.path.abspath(os.path.join(source.folder, read_from)), os.path.join(plan.output, shard)
                 job = partial(_write_shard, request, path, paths[shard], name, held)  # Dask would rebuild bare tuples
                 shards[client.submit(job, pure=False)] = shard
             for future in as_completed(shards, loop=client.loop):

@@ -5,6 +5,7 @@ import os
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Source, Unfit
+from fmtcli.files.folders import is_safetensors_index
 from fmtcli.jobs.convert.choosing import Choice, choose
 from fmtcli.jobs.convert.items import plan_items
 from fmtcli.jobs.convert.plan import Plan
@@ -29,7 +30,7 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
         log.notes.general.append(f"left out, as --drop asks: {some_of(sorted(dropped))}")
     output, container = _destination(request, source, chosen)
     index_name = None
-    if container.is_folder and output.endswith(paths.INDEX_SUFFIX):
+    if container.is_folder and is_safetensors_index(output):
         output, index_name = os.path.dirname(output) or os.curdir, os.path.basename(output)
     if container.holds_one_tensor:
         if len(chosen) != 1:

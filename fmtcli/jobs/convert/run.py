@@ -27,7 +27,7 @@ def convert(request: Request, progress: Progress | None = None) -> ConvertResult
 
 
 def convert_source(request: Request, source: Source, progress: Progress | None = None) -> ConvertResult:
-    threads, log = stream_threads(request.threads), Log(source.notes)
+    threads, log = stream_threads(request.threads), Log(source.notes, source.warnings)
     plan = make_plan(request, source, log)
     if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
         raise FmtError("--scheduler converts a folder of shards to a new folder of shards, and nothing else")

@@ -7,9 +7,10 @@ from fmtcli.engine.regions import File
 from fmtcli.engine.values import rounding_warning
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import sidecar
+from fmtcli.files.companions import stale_dtype_note
 from fmtcli.files.container import Container, Written
+from fmtcli.files.folders import is_safetensors_index
 from fmtcli.files.output import Output
-from fmtcli.files.paths import INDEX_SUFFIX
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.verify import write_checked
@@ -21,7 +22,7 @@ from fmtcli.text import flag
 
 def stage(plan: Plan, writer: Writer, output: Output, log: Log) -> None:
     if plan.container.is_folder:
-        files = _stage_folder(plan, writer, output)
+        files = _stage_folder(plan, writer, output, log)
     else:
         files = [_stage_file(plan, writer, output, log)]
     rounded: Counter[str] = Counter()
@@ -73,18 +74,21 @@ def refuse_leftover_weights(plan: Plan) -> None:
     written = {*sharded.assign(plan.outputs, plan.original), plan.index_name or sharded.new_index_name(plan.original)}
     with system_errors(f"list {plan.output}"):
         names = sorted(set(os.listdir(plan.output)) - written)
-    if left := [name for name in names if name.endswith((".safetensors", INDEX_SUFFIX))]:
+    if left := [name for name in names if name.endswith(".safetensors") or is_safetensors_index(name)]:
         raise FmtError(f"{plan.output} holds other weights ({some_of(left, 3)}); remove them, or name another folder")
 
 
-def _stage_folder(plan: Plan, writer: Writer, output: Output) -> list[Written]:
+def _stage_folder(plan: Plan, writer: Writer, output: Output, log: Log) -> list[Written]:
     from fmtcli.files.formats import sharded
 
     original = plan.original
     shards = sharded.assign(plan.outputs, original)
     if isinstance(original, sharded.Checkpoint):
         for name in original.companions:
-            output.stage_copy(os.path.join(original.folder, name))
+            output.stage_copy(os.path.join(original.folder, name), name)
+        casts = {(item.stored_dtype.name, item.output.dtype.name) for item in plan.items if item.casts}
+        if note := stale_dtype_note(original.folder, original.companions, casts):
+            log.notes.general.append(note)
     planned = {item.output.name: item for item in plan.items}
     items = {shard: [planned[tensor.name] for tensor in held] for shard, held in shards.items()}
     staged = {shard: output.stage(shard) for shard in shards}

@@ -1,0 +1,115 @@
+"""Reads zip archives: .npz, PyTorch's files and .keras."""
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from lzma import LZMAError
+from weakref import WeakKeyDictionary
+
+from fmtcli import interrupts
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError, about
+from fmtcli.files.container import check_size
+from fmtcli.files.parts import Part
+from fmtcli.limits import MAX_HEADER_BYTES, MAX_ZIP_MEMBERS
+
+_PIECE_BYTES = 4 * 1024 * 1024
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
+_TAIL_BYTES = 2**17  # holds the end records and the longest comment
+_FAILURES = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
+
+
+@contextmanager
+def damage() -> Iterator[None]:
+    try:
+        yield
+    except FmtError:
+        raise
+    except (*_FAILURES, struct.error) as error:
+        raise FmtError(f"the zip archive is damaged or truncated ({error}); copy the file again") from None
+
+
+def is_zip(file: File) -> bool:
+    return file.read(0, 4) in (b"PK\3\4", b"PK\5\6")
+
+
+def member_names(file: File) -> list[str]:
+    """Empty unless the file is a sound zip. Several containers ask, so the answer is kept."""
+    if file not in _names:
+        _names[file] = []
+        with suppress(FmtError):
+            _names[file] = Archive(file).zip.namelist() if is_zip(file) else []
+    return _names[file]
+
+
+def _stated_directory(file: File) -> tuple[int, int]:
+    """The members and the bytes of the directory, by the records that end the file."""
+    tail = file.read(max(0, file.size - _TAIL_BYTES), _TAIL_BYTES)
+    end = tail.rfind(b"PK\5\6")
+    if end < 0:
+        raise zipfile.BadZipFile("it has no directory")
+    zip64_end = end - 76
+    if zip64_end >= 0 and tail.startswith(b"PK\6\6", zip64_end):
+        return struct.unpack_from("<QQ", tail, zip64_end + 32)
+    return struct.unpack_from("<HI", tail, end + 10)
+
+
+class Archive:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        with damage():
+            count, size = _stated_directory(file)
+            if count > MAX_ZIP_MEMBERS or size > MAX_HEADER_BYTES:
+                raise FmtError(
+                    f"its zip directory is past the limit of {MAX_ZIP_MEMBERS:,} members or {MAX_HEADER_BYTES:,} bytes"
+                )
+            self.zip = zipfile.ZipFile(Part(file, 0, file.size).stream())
+            # zipfile stops quietly at a damaged directory entry, which would lose the members after it.
+            if count not in (len(self.zip.filelist), 0xFFFF):
+                raise zipfile.BadZipFile(f"its directory lists {len(self.zip.filelist)} of {count} members")
+
+    def find(self, name: str) -> zipfile.ZipInfo | None:
+        return self.zip.NameToInfo.get(name)
+
+    def read(self, member: zipfile.ZipInfo) -> bytes:
+        """A small member, whole."""
+        if member.file_size > MAX_HEADER_BYTES:
+            raise FmtError(
+                f"its {member.filename} of {member.file_size:,} bytes is past the limit of {MAX_HEADER_BYTES:,}"
+            )
+        part = self.locate(member, check=member.CRC != 0)  # PyTorch can be told to write no checksums
+        return part.read(0, part.size)
+
+    def locate(self, member: zipfile.ZipInfo, check: bool) -> Part:
+        """Where a member's bytes can be read by position. A compressed one is inflated to a temporary file.
+
+        `check` has a stored member read through for its CRC, which a compressed one always is.
+        """
+        with damage():
+            if member.compress_type != zipfile.ZIP_STORED:
+                spool = File.spool(member.file_size)
+                self._read_through(member, spool)
+                return Part(spool, 0, member.file_size)
+            if check:
+                self._read_through(member, None)
+            self.zip.open(member).close()  # this checks the directory against the member's own header
+            # The local header's name and extra field can differ in length from the directory's.
+            _, *lengths = _LOCAL_HEADER.unpack(self.file.read(member.header_offset, _LOCAL_HEADER.size))
+            start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+            if member.compress_size != member.file_size or start + member.file_size > self.file.size:
+                raise zipfile.BadZipFile(f"{member.filename} does not fit its place")
+        return Part(self.file, start, member.file_size)
+
+    def _read_through(self, member: zipfile.ZipInfo, spool: File | None) -> None:
+        done = 0
+        with self.zip.open(member) as stream:
+            while piece := stream.read(_PIECE_BYTES):
+                interrupts.check()
+                if spool:
+                    spool.write(piece, done)
+                done += len(piece)
+        with about(member.filename):
+            check_size(done, member.file_size)

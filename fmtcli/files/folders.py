@@ -1,0 +1,64 @@
+"""Opens the files that a model names, which may lie only in its own folder. Knows Hugging Face's cache."""
+
+import os
+import re
+from typing import NamedTuple
+
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError
+
+_SHARED_STORE_MARK = ".huggingface-shared-blobs"
+
+
+class Snapshot(NamedTuple):
+    """One revision in Hugging Face's cache: CACHE/models--OWNER--NAME/snapshots/REVISION, a folder of links."""
+
+    repository: str  # the path up to "snapshots"
+    subfolders: list[str]  # from the revision's folder to the one that was asked about
+
+    @property
+    def title(self) -> str:
+        """The model's name without its owner's, and the subfolder's."""
+        return ".".join([os.path.basename(self.repository).rpartition("--")[2], *self.subfolders])
+
+    @property
+    def stores(self) -> list[str]:
+        """Where its links may lead: the repository's own blobs, and those that the cache shares among all."""
+        shared = os.path.join(os.path.dirname(self.repository), "blobs")
+        is_shared = os.path.isfile(os.path.join(shared, _SHARED_STORE_MARK))
+        return [os.path.join(self.repository, "blobs"), *([shared] if is_shared else [])]
+
+
+def is_index(path: str) -> bool:
+    """Of shards. A variant's is named as model.safetensors.index.fp16.json."""
+    return re.search(r"\.index(\.[\w-]+)?\.json$", path) is not None
+
+
+def is_safetensors_index(path: str) -> bool:
+    return re.search(r"\.safetensors\.index(\.[\w-]+)?\.json$", path) is not None
+
+
+def snapshot_of(folder: str) -> Snapshot | None:
+    repository, found, rest = os.path.realpath(folder).rpartition(f"{os.sep}snapshots{os.sep}")
+    if not found or not os.path.isdir(os.path.join(repository, "blobs")):
+        return None
+    return Snapshot(repository, rest.split(os.sep)[1:])
+
+
+def is_inside(folder: str, name: str) -> bool:
+    """Whether a name stays in the folder once links are followed. The stores of a snapshot count as inside."""
+    snapshot = snapshot_of(folder)
+    homes = [os.path.realpath(folder), *(snapshot.stores if snapshot else [])]
+    return os.path.realpath(os.path.join(folder, name)).startswith(tuple(os.path.join(home, "") for home in homes))
+
+
+def open_inside(folder: str, name: str) -> File:
+    """`name` comes from a file, and may have subfolders."""
+    if not name or not name.isprintable() or os.path.isabs(name) or "\\" in name or os.pardir in name.split("/"):
+        raise FmtError(f"it names {name[:200]!r}, which is not a file in its own folder")
+    path = os.path.join(folder, name)
+    if not os.path.isfile(path):
+        raise FmtError(f"{name[:200]} is missing; fetch the whole model")
+    if not is_inside(folder, name):
+        raise FmtError(f"{name} links to a file outside the folder; copy the folder with `cp -rL` first")
+    return File.open(path)

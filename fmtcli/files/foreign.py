@@ -1,0 +1,126 @@
+"""Names the weight formats that fmtcli does not read, so that none is taken for raw bytes."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError
+from fmtcli.files.protobuf import BYTES, Message, Span, Wire
+
+# Of files that hold weights, whether or not fmtcli reads them.
+WEIGHT_EXTENSIONS = (
+    *(".safetensors", ".npz", ".h5", ".hdf5", ".keras", ".bin", ".pt", ".pth", ".ckpt", ".ot", ".om", ".om2"),
+    *(".onnx", ".onnx_data", ".onnx.data", ".gguf", ".msgpack", ".pb", ".tflite", ".mindir", ".nemo", ".caffemodel"),
+    *(".pdparams", ".pdiparams"),
+)
+_SAVE = "safetensors.numpy.save_file"
+
+
+class Foreign(NamedTuple):
+    what: str
+    advice: str  # FILE stands for the file's name
+    magic: bytes | None = None  # a pattern for the start of the file
+    names: str | None = None  # a pattern for the end of its name, where the content does not tell
+    shows: Callable[[File], bool] | None = None
+
+
+def _first_entry(file: File) -> Message:
+    """Of a protobuf file that is a list of messages in field 1."""
+    wire = Wire(file.read, most_fields=1000)
+    field, wire_type, start, end = next(wire.fields(Span(0, file.size)), (0, 0, 0, 0))
+    return Message(wire, [Span(start, end)] if (field, wire_type) == (1, BYTES) else [])
+
+
+def _is_word(message: Message, field: int, pattern: bytes) -> bool:
+    span = message.last_span(field)
+    return span is not None and span.size <= 1024 and re.fullmatch(pattern, message.blob(field)) is not None
+
+
+def _is_mindspore(file: File) -> bool:
+    """Each entry has a name, and a tensor with the name of its type."""
+    entry = _first_entry(file)
+    return 1 in entry and _is_word(entry.message(2), 2, rb"(B?Float|U?Int|Complex)\d+|Bool|str")
+
+
+def _is_tensorflow_graph(file: File) -> bool:
+    """Each entry is a node with a name, an operator and attributes."""
+    node = _first_entry(file)
+    return _is_word(node, 1, rb"[\w./>-]+") and _is_word(node, 2, rb"[A-Z]\w{2,60}") and 5 in node
+
+
+def _is_pickle(file: File) -> bool:
+    """A pickle of a dict or an object, in protocol 2 or later. It takes several signs, as each is short."""
+    start = rb"\x80([\x02\x03](\}q\0|c[\w.]+\n)|[\x04\x05](\x95.{4}\0{4}[}\x8c]|\}\x94))"
+    return re.match(start, file.read(0, 128), re.DOTALL) is not None and file.read(file.size - 1, 1) == b"."
+
+
+_TO_ONNX = "convert it to ONNX, which fmtcli reads"
+FOREIGN = (
+    Foreign(
+        "a PyTorch file in the format from before version 1.6",
+        "save it again with torch.save(torch.load(FILE, map_location='cpu', weights_only=True), 'new.pt')",
+        magic=rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF",
+    ),
+    Foreign("a MATLAB v5 file", "save it with -v7.3", magic=rb"MATLAB 5\.0"),
+    Foreign("a GGUF file", "use the model's safetensors release", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
+    Foreign("a TensorFlow Lite model", f"{_TO_ONNX}, with tf2onnx", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),
+    Foreign(
+        "a MindSpore checkpoint",
+        "convert it with mindspore.ckpt_to_safetensors(FILE)",
+        shows=_is_mindspore,
+    ),
+    Foreign(
+        "a MindSpore MindIR model", "export the network as ONNX, or save its weights as safetensors", names=r"\.mindir"
+    ),
+    Foreign(
+        "a Paddle weight file",
+        f"if you trust it, convert it with {_SAVE}(paddle.load(FILE, return_numpy=True), 'new.safetensors')",
+        names=r"\.pdparams",
+    ),
+    Foreign("a Paddle inference model", f"{_TO_ONNX}, with paddle2onnx", names=r"\.(pdiparams|pdmodel)"),
+    Foreign(
+        "a TensorFlow graph, or another protobuf file that is no ONNX model",
+        f"{_TO_ONNX}, with tf2onnx",
+        names=r"\.pb",
+        shows=_is_tensorflow_graph,
+    ),
+    Foreign(
+        "part of a TensorFlow checkpoint",
+        f"read it with tf.train.load_checkpoint, and save the arrays with {_SAVE}",
+        names=r"\.data-\d{5}-of-\d{5}|(\.ckpt(-\d+)?|variables)\.index",
+    ),
+    Foreign(
+        "a Flax weight file",
+        f"read it with flax.serialization.msgpack_restore, and save the arrays with {_SAVE}",
+        names=r"\.msgpack",
+    ),
+    Foreign("a Caffe model", _TO_ONNX, names=r"\.caffemodel"),
+    Foreign("a NeMo archive", "unpack it with tar, and give its model_weights.ckpt", names=r"\.nemo"),
+    Foreign("the external data of an ONNX model", "give the .onnx file", names=r"\.onnx[._]data"),
+    Foreign(
+        "a Python pickle",
+        f"if you trust it, load it with the program that wrote it, and save the arrays with {_SAVE}",
+        shows=_is_pickle,
+    ),
+)
+
+
+def _is(kind: Foreign, file: File) -> bool:
+    if kind.magic and re.match(kind.magic, file.read(0, 64), re.DOTALL):
+        return True
+    if kind.names and re.search(f"({kind.names})$", file.name, re.IGNORECASE):
+        return True
+    try:
+        return kind.shows is not None and kind.shows(file)
+    except FmtError:
+        return False
+
+
+def refuse_foreign(file: File, may_be_raw: bool = True) -> None:
+    """For a file that no container recognises."""
+    for kind in FOREIGN:
+        if _is(kind, file):
+            advice = kind.advice.replace("FILE", repr(file.name))
+            otherwise = "; if it is raw data, give --input-container raw" if may_be_raw and not kind.magic else ""
+            raise FmtError(f"this is {kind.what}, which fmtcli does not read; {advice}{otherwise}")

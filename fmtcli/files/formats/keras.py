@@ -1,0 +1,67 @@
+"""A .keras archive, read only: a zip that holds the weights as an HDF5 file."""
+
+import os
+from dataclasses import replace
+from typing import BinaryIO, Literal
+
+from fmtcli.engine.regions import File, Region
+from fmtcli.errors import FmtError
+from fmtcli.files.archive import Archive, member_names
+from fmtcli.files.container import Source
+from fmtcli.files.formats import hdf5
+from fmtcli.files.parts import Part
+from fmtcli.tensors.tensor import Tensor
+
+_WEIGHTS = "model.weights.h5"
+
+
+class _Member(File):
+    """Shows the HDF5 reader a member as a file of its own, so that a large one need not be copied out."""
+
+    def __init__(self, part: Part, name: str) -> None:
+        super().__init__(os.open(os.devnull, os.O_RDONLY), name)  # the archive's descriptor would read at wrong places
+        self.part = part
+
+    @property
+    def size(self) -> int:
+        return self.part.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.part.read(offset, size)
+
+    def stream(self, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
+        return self.part.stream()
+
+
+def _weights(file: File) -> _Member:
+    archive = Archive(file)
+    member = archive.find(_WEIGHTS)
+    if member is None:
+        raise FmtError(f"the archive has no {_WEIGHTS}; save the weights with model.save_weights('x.weights.h5')")
+    return _Member(archive.locate(member, check=False), file.name)
+
+
+def recognises(file: File) -> bool:
+    names = member_names(file)
+    return _WEIGHTS in names or {"config.json", "model.weights.npz"} <= set(names)
+
+
+def trial_read(file: File) -> None:
+    hdf5.trial_read(_weights(file))
+
+
+def read(file: File) -> Source:
+    member = _weights(file)
+    source = hdf5.read(member)
+    region_in_member = source.region
+
+    def region(tensor: Tensor) -> Region:
+        found = region_in_member(tensor)
+        if found.file is not member:  # chunked data is in a temporary file by now
+            return found
+        return replace(found, file=member.part.file, offset=member.part.start + found.offset)
+
+    source.region = region
+    source.extras = []  # Keras' attributes only repeat the layers' names
+    source.lost.append("the model's configuration")
+    return source

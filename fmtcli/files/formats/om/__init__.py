@@ -1,0 +1,26 @@
+"""Ascend offline models, read only: the constants that the compiler ATC left in them, each with its layout."""
+
+from fmtcli.engine.regions import File
+from fmtcli.errors import FmtError
+from fmtcli.files.archive import is_zip
+from fmtcli.files.container import Source
+
+_SIGNATURE = b"IMOD\0\1\0\0"  # with the header's length, which is always 256
+
+
+def _is_om2(file: File) -> bool:
+    return is_zip(file) and file.name.lower().endswith((".om", ".om2"))
+
+
+def recognises(file: File) -> bool:
+    return file.read(0, len(_SIGNATURE)) == _SIGNATURE or _is_om2(file)
+
+
+def read(file: File) -> Source:
+    from fmtcli.files.formats.om import constants
+
+    if _is_om2(file):
+        raise FmtError("this is an OM2 model, a zip archive, which fmtcli does not read; compile an ordinary .om")
+    if not recognises(file):
+        raise FmtError("it does not begin as an offline model does; if it is raw data, give --input-container raw")
+    return constants.read(file)

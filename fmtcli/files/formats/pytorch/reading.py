@@ -1,0 +1,97 @@
+"""Lists the tensors of PyTorch's zip, and finds their bytes."""
+
+from dataclasses import replace
+from functools import lru_cache
+from zipfile import ZipInfo
+
+from fmtcli.engine.regions import File, Region
+from fmtcli.engine.views import dense, reach
+from fmtcli.errors import FmtError, about, some_of
+from fmtcli.files import pickles
+from fmtcli.files.archive import Archive
+from fmtcli.files.container import Source, region_of
+from fmtcli.files.distinct import distinct_names, renaming_notes
+from fmtcli.files.formats.pytorch import PICKLE, folders_in
+from fmtcli.files.formats.pytorch.tree import contents_of
+from fmtcli.files.formats.pytorch.views import View
+from fmtcli.files.paths import stem
+from fmtcli.index.sizes import Shape, c_strides, check_extent
+from fmtcli.tensors.tensor import Tensor
+
+
+def _byte_strides(view: View) -> Shape:
+    return tuple(stride * view.dtype.itemsize for stride in view.strides)
+
+
+def _is_in_c_order(view: View) -> bool:
+    axes = zip(view.shape, view.strides, c_strides(view.shape))
+    return 0 in view.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
+
+
+def _tensor(name: str, view: View, storage: ZipInfo | None) -> Tensor:
+    tensor = Tensor(name, view.dtype, view.shape, unreadable=view.unreadable)
+    if view.unreadable:
+        return tensor
+    if storage is None:
+        raise FmtError(f"the archive lacks its storage '{view.storage}'")
+    if storage.file_size != view.storage_bytes:
+        raise FmtError(f"its storage has {storage.file_size:,} bytes, but the pickle says {view.storage_bytes:,}")
+    span = reach(view.shape, _byte_strides(view), view.dtype.itemsize)
+    if span and view.offset * view.dtype.itemsize + span > storage.file_size:
+        raise FmtError("it runs past the end of its storage")
+    if not view.dtype.is_sub_byte:
+        return tensor
+    *outer, last = view.shape or (1,)
+    shape = (*outer, last * 8 // view.dtype.bits)
+    check_extent(shape)
+    cause = None if _is_in_c_order(view) else f"it is a strided view of {view.dtype.name}; save its .contiguous()"
+    return replace(tensor, shape=shape, unreadable=cause)
+
+
+def _is_big_endian(archive: Archive, folder: str) -> bool:
+    member = archive.find(folder + "byteorder")
+    order = archive.read(member) if member else b"little"
+    if order not in (b"little", b"big"):
+        raise FmtError("its byte order is damaged: it is neither little nor big")
+    return order == b"big"
+
+
+def read(file: File) -> Source:
+    archive = Archive(file)
+    folders = folders_in(archive.zip.namelist())
+    if len(folders) != 1:
+        raise FmtError(f"a PyTorch file has one {PICKLE}, and this zip archive has {len(folders)}")
+    (folder,) = folders
+    if archive.find(folder + "constants.pkl"):
+        raise FmtError(
+            "this is a TorchScript program, which fmtcli does not read; if you trust it, save its weights with "
+            f"torch.save(torch.jit.load({file.name!r}, map_location='cpu').state_dict(), 'weights.pt')"
+        )
+    big_endian = _is_big_endian(archive, folder)
+    contents = contents_of(pickles.load(archive.read(archive.zip.getinfo(folder + PICKLE))))
+    if not contents.tensors:
+        raise FmtError("it holds no tensors" + (f", only {some_of(contents.others)}" if contents.others else ""))
+    paths = [path or stem(file.name) for path, _ in contents.tensors]
+    views = dict(zip(distinct_names(paths), (view for _, view in contents.tensors)))
+    tensors = []
+    for name, view in views.items():
+        with about(f"tensor '{name}'"):
+            tensors.append(_tensor(name, view, archive.find(f"{folder}data/{view.storage}")))
+
+    # PyTorch does not check the CRC of data either. Doing so would read every tensor twice.
+    locate = lru_cache(maxsize=1)(lambda key: archive.locate(archive.zip.getinfo(f"{folder}data/{key}"), check=False))
+
+    def region(tensor: Tensor) -> Region:
+        view = views[tensor.name]
+        with about(f"{file.name}: tensor '{tensor.name}'"):
+            storage = locate(view.storage)
+        start = storage.start + view.offset * view.dtype.itemsize
+        if _is_in_c_order(view):
+            return region_of(storage.file, start, tensor, big_endian=big_endian)
+        whole = region_of(storage.file, start, Tensor(tensor.name, view.dtype, view.shape), big_endian=big_endian)
+        return dense(replace(whole, strides=_byte_strides(view)))
+
+    lost = [f"entries that are not tensors ({some_of(contents.others)})"] if contents.others else []
+    if contents.classes:
+        lost.append(f"the classes and settings of its objects ({some_of(list(contents.classes)[::-1], 3)})")
+    return Source(file.name, tensors, region, renaming_notes(paths, list(views)), lost=lost)

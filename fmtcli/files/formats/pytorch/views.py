@@ -1,0 +1,162 @@
+"""Stand-ins for the functions by which PyTorch rebuilds tensors. They only read their arguments."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
+from fmtcli.errors import FmtError
+from fmtcli.files.pickles import Name, Object, Persistent
+from fmtcli.index.sizes import Shape, check_extent
+from fmtcli.limits import MAX_NESTING, MAX_RANK, MAX_SIZE
+
+_STORAGE_DTYPES = {
+    "Double": "float64",
+    "Float": "float32",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Long": "int64",
+    "Int": "int32",
+    "Short": "int16",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Untyped": "uint8",
+    "Bool": "bool",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
+    "QInt8": "int8",
+    "QInt32": "int32",
+    "QUInt8": "uint8",
+    "QUInt4x2": "uint8",
+    "QUInt2x4": "uint8",
+}
+_SPECIAL_DTYPES = {
+    "float4_e2m1fn_x2": DTYPES["float4_e2m1"],  # one of PyTorch's elements is two of these
+    "bits16": opaque(2),
+    **dict.fromkeys(("bits8", "bits1x8", "bits2x4", "bits4x2"), opaque(1)),
+}
+# Where each function takes its dtype and its metadata. All begin with the storage, offset, shape and strides.
+_PLAIN = {
+    "_rebuild_tensor": (None, None),
+    "_rebuild_tensor_v2": (None, 6),
+    "_rebuild_tensor_v3": (6, 7),
+    "_rebuild_npu_tensor": (None, None),  # older torch_npu saved a copy on the CPU
+}
+_WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_device_tensor_from_cpu_tensor")
+_SUBCLASSES = ("_rebuild_from_type", "_rebuild_from_type_v2")
+_UNREADABLE = {
+    "_rebuild_qtensor": "it is a quantised tensor, which fmtcli does not read; save its .int_repr() or .dequantize()",
+    "_rebuild_sparse_tensor": "it is a sparse tensor, which fmtcli does not read; save its .to_dense()",
+    "_rebuild_nested_tensor": "it is a nested tensor, which fmtcli does not read; save its .unbind()",
+    "_rebuild_meta_tensor_no_storage": "it is a meta tensor, which has no data",
+}
+_OTHER_KIND = "it is a kind of tensor that fmtcli does not read; save it as a plain tensor on the CPU"
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor as PyTorch describes it. The offset and the strides count its own elements."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape = ()
+    offset: int = 0
+    storage: str = ""  # names a member of the archive
+    storage_bytes: int = 0
+    unreadable: str | None = None
+
+
+def _damaged() -> FmtError:
+    return FmtError("its entry in the pickle is damaged")
+
+
+def _size(value: Any) -> int:
+    if type(value) is not int or not 0 <= value <= MAX_SIZE:
+        raise _damaged()
+    return value
+
+
+def _sizes(value: Any) -> Shape:
+    if isinstance(value, Object) and value.maker == "torch.Size" and value.arguments:
+        value = value.arguments[0]
+    if not isinstance(value, tuple | list):
+        raise _damaged()
+    if len(value) > MAX_RANK:
+        raise FmtError(f"a shape of {len(value)} axes is past the limit of {MAX_RANK}")
+    return tuple(map(_size, value))
+
+
+def _last_word(name: Any) -> str:
+    if not isinstance(name, Name):
+        raise _damaged()
+    return name.text.rpartition(".")[2]
+
+
+def _storage(reference: Any) -> View:
+    """A whole storage, as one axis."""
+    match reference:
+        case Persistent(("storage", kind, str(key), _, count)) if len(key) <= 255:
+            dtype_name = _STORAGE_DTYPES.get(_last_word(kind).removesuffix("Storage"))
+            if dtype_name is None:
+                raise FmtError(f"unknown PyTorch storage type {kind.text!r}")
+            dtype = DTYPES[dtype_name]
+            return View(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
+    raise _damaged()
+
+
+def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | None) -> View:
+    if len(arguments) < 4 or (dtype_at and len(arguments) <= dtype_at):
+        raise _damaged()
+    storage, offset, shape, strides = arguments[:4]
+    view = replace(_storage(storage), offset=_size(offset), shape=_sizes(shape), strides=_sizes(strides))
+    check_extent(view.shape)
+    if len(view.shape) != len(view.strides):
+        raise _damaged()
+    if dtype_at:
+        word = _last_word(arguments[dtype_at])
+        dtype = _SPECIAL_DTYPES.get(word) or find_dtype(word)
+        if dtype is None or (dtype.is_sub_byte and word not in _SPECIAL_DTYPES):
+            return replace(view, dtype=opaque(1), unreadable=f"fmtcli does not know its type, torch.{word}")
+        view = replace(view, dtype=dtype)
+    if metadata_at and len(arguments) > metadata_at and isinstance(arguments[metadata_at], Object):
+        flags = (arguments[metadata_at].entries or [])[:100:2]
+        for flag in ("conj", "neg"):  # the stored values are then not the tensor's
+            if flag in flags:
+                return replace(view, unreadable=f"it is a lazy view of other values; save its .resolve_{flag}()")
+    return view
+
+
+def _unreadable(function: str, arguments: tuple[Any, ...]) -> View:
+    """Its type and shape are listed where they are easy to find."""
+    view = View(opaque(1), (0,))
+    if function == "_rebuild_qtensor":
+        view = _plain(arguments, None, None)
+    elif function == "_rebuild_meta_tensor_no_storage" and len(arguments) > 1:
+        view = View(find_dtype(_last_word(arguments[0])) or opaque(1), _sizes(arguments[1]))
+    elif function == "_rebuild_sparse_tensor":
+        match arguments:
+            case (_, (_, _, _, Object("torch.Size") as size, *_) | (_, _, Object("torch.Size") as size, *_)):
+                view = View(opaque(1), _sizes(size))
+    check_extent(view.shape)
+    return replace(view, unreadable=_UNREADABLE.get(function, _OTHER_KIND))
+
+
+def view_of(value: Any) -> View | None:
+    """The tensor that a value of the pickle stands for, if it is one."""
+    if isinstance(value, Persistent):
+        return _storage(value)
+    if not isinstance(value, Object) or not value.maker.startswith(("torch.", "torch_npu.")):
+        return None
+    function, arguments = value.maker.rpartition(".")[2], value.arguments
+    if not function.startswith("_rebuild_"):
+        return None
+    for _ in range(MAX_NESTING):
+        match arguments:
+            case _ if function in _PLAIN:
+                return _plain(arguments, *_PLAIN[function])
+            case (Object(maker, inner), *_) if function in _WRAPPERS:
+                function, arguments = maker.rpartition(".")[2], inner
+            case (Name(maker), _, tuple(inner), *_) if function in _SUBCLASSES:
+                function, arguments = maker.rpartition(".")[2], inner
+            case _:
+                return _unreadable(function, arguments)
+    raise _damaged()

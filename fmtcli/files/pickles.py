@@ -1,0 +1,207 @@
+"""Reads a pickle as data. Nothing that it names is imported or called.
+
+Python's own unpickler is not used, even restricted: it hashes keys and sizes its memo as the file tells it to, and so a
+few bytes can exhaust the stack or the memory. Here a name stays a `Name`, and a call stays an `Object`.
+"""
+
+from __future__ import annotations
+
+import pickletools
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from fmtcli.errors import FmtError
+from fmtcli.limits import MAX_PICKLE_STEPS
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A class or function, such as `collections.OrderedDict`."""
+
+    text: str
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Persistent:
+    """A reference to data outside the pickle."""
+
+    key: Any
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Object:
+    """What calling `maker` would have made, and all that the pickle then puts in it. A dict is one too."""
+
+    maker: str
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+    items: list[Any] | None = None  # appended
+    entries: list[Any] | None = None  # keys and values in turn
+
+    @property
+    def pairs(self) -> list[tuple[Any, Any]]:
+        entries = self.entries or []
+        return list(zip(entries[::2], entries[1::2]))
+
+
+DICT = "builtins.dict"
+_LITERALS = frozenset(
+    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING "  # noqa: SIM905
+    "UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()
+)
+
+
+class _Malformed(Exception):
+    pass
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if type(value) is not kind:
+        raise _Malformed(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
+    return value
+
+
+def _made_by(maker: Any, arguments: Any) -> Object:
+    # The maker may itself be the result of a call, such as a method found by getattr.
+    return Object(maker.text if isinstance(maker, Name) else "?", _expect(arguments, tuple))
+
+
+class _Machine:
+    """The pickle machine's stack and memo."""
+
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+        self._below_marks: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+
+    def _take(self, count: int) -> list[Any]:
+        return [self.stack.pop() for _ in range(count)][::-1]
+
+    def _take_marked(self) -> list[Any]:
+        marked, self.stack = self.stack, self._below_marks.pop()
+        return marked
+
+    def _append(self, items: list[Any]) -> None:
+        target = self.stack[-1]
+        if isinstance(target, Object):
+            target.items = target.items or []
+            target = target.items
+        _expect(target, list).extend(items)
+
+    def _set(self, entries: list[Any]) -> None:
+        target = _expect(self.stack[-1], Object)
+        if len(entries) % 2:
+            raise _Malformed("a key has no value")
+        target.entries = target.entries or []
+        target.entries += entries
+
+    def _push(self, value: Any) -> None:
+        self.stack.append(value)
+
+    def step(self, code: str, argument: Any) -> None:
+        if code in _LITERALS:
+            self._push(argument)
+            return
+        match code:
+            case "BINPUT" | "LONG_BINPUT" | "PUT":
+                if not 0 <= argument < 2**32:  # longer numbers can be chosen to collide in a dict
+                    raise _Malformed("a memo key is out of range")
+                self._memo[argument] = self.stack[-1]
+            case "BINGET" | "LONG_BINGET" | "GET":
+                self._push(self._memo[argument])
+            case "MEMOIZE":
+                self._memo[len(self._memo)] = self.stack[-1]
+            case "MARK":
+                self._below_marks.append(self.stack)
+                self.stack = []
+            case "TUPLE":
+                self._push(tuple(self._take_marked()))
+            case "EMPTY_TUPLE":
+                self._push(())
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                self._push(tuple(self._take(int(code[-1]))))
+            case "REDUCE" | "NEWOBJ":
+                self._push(_made_by(*self._take(2)))
+            case "NEWTRUE" | "NEWFALSE":
+                self._push(code == "NEWTRUE")
+            case "BINPERSID":
+                self._push(Persistent(self.stack.pop()))
+            case "PERSID":
+                self._push(Persistent(argument))
+            case "EMPTY_LIST" | "EMPTY_SET":
+                self._push([])
+            case "LIST" | "FROZENSET":
+                self._push(self._take_marked())
+            case "APPEND":
+                self._append(self._take(1))
+            case "APPENDS" | "ADDITEMS":
+                self._append(self._take_marked())
+            case "EMPTY_DICT":
+                self._push(Object(DICT))
+            case "DICT":
+                entries = self._take_marked()
+                self._push(Object(DICT))
+                self._set(entries)
+            case "SETITEM":
+                self._set(self._take(2))
+            case "SETITEMS":
+                self._set(self._take_marked())
+            case "BUILD":
+                state = self.stack.pop()
+                _expect(self.stack[-1], Object).state = state
+            case "GLOBAL":
+                self._push(_name(*argument.split(" ", 1)))
+            case "STACK_GLOBAL":
+                self._push(_name(*self._take(2)))
+            case "EXT1" | "EXT2" | "EXT4":
+                self._push(Name("?"))
+            case "NEWOBJ_EX":
+                maker, arguments, keywords = self._take(3)
+                made = _made_by(maker, arguments)
+                made.items = [keywords]
+                self._push(made)
+            case "INST":
+                self._push(_made_by(_name(*argument.split(" ", 1)), tuple(self._take_marked())))
+            case "OBJ":
+                marked = self._take_marked()
+                self._push(_made_by(marked[0], tuple(marked[1:])))
+            case "POP" if self.stack:
+                self.stack.pop()
+            case "POP" | "POP_MARK":
+                self._take_marked()
+            case "DUP":
+                self._push(self.stack[-1])
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case _:
+                raise _Malformed(f"{code} refers to data that is not in the file")
+
+
+def _name(module: Any, name: Any) -> Name:
+    """Cut short, since the memo lets a few bytes repeat a text of any length."""
+    return Name(f"{_expect(module, str)[:100]}.{_expect(name, str)[:100]}")
+
+
+def load(data: bytes) -> Any:
+    """Numbers, text, bytes, lists and tuples are themselves, and a set is a list. The result may hold cycles.
+
+    >>> made = load(b"cos\\nsystem\\n(Vecho\\ntR.")
+    >>> made.maker, made.arguments
+    ('os.system', ('echo',))
+    """
+    machine = _Machine()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of unknown escapes in the oldest protocol's text
+            for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+                if count == MAX_PICKLE_STEPS:
+                    break
+                machine.step(opcode.name, argument)
+            else:
+                return machine.stack.pop()
+    except LookupError:
+        raise FmtError("its pickle is damaged: it uses a value that it has not made") from None
+    except (_Malformed, ValueError, OverflowError) as error:
+        raise FmtError(f"its pickle is damaged: {str(error)[:100]}") from None
+    raise FmtError(f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} instructions")

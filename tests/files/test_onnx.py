@@ -1,0 +1,144 @@
+"""ONNX models, against what the onnx library reads from them."""
+
+import os
+import runpy
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import MODELS, contents, expected_of, external_tensor, proto, save_onnx, varint
+from safetensors.numpy import load_file
+from support import DATA, A, assert_same, noise, process
+
+from fmtcli.files import protobuf
+
+WRITTEN = ["dtypes.onnx", "graph.onnx", "external.onnx"]
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_files_read_as_onnx_reads_them(cli, name):
+    assert contents(cli, MODELS / name) == expected_of(MODELS / name)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_files_from_the_installed_onnx(cli):
+    pytest.importorskip("onnx", minversion="1.20")
+    runpy.run_path(DATA / "make_models.py")["write_onnx"](Path())
+    for name in WRITTEN:
+        assert contents(cli, name) == expected_of(name)
+
+
+def test_a_model_is_told_by_its_content_and_goes_to_safetensors(cli):
+    Path("model").write_bytes((MODELS / "graph.onnx").read_bytes())
+    assert cli("convert model --from NCHW --to NHWC --verify").out == "model.NHWC.safetensors\n"
+    assert_same(load_file("model.NHWC.safetensors")["conv.weight"], A.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("is_packed", [True, False])
+def test_long_lists_of_numbers(cli, monkeypatch, is_packed):
+    monkeypatch.setattr(protobuf, "_PIECE_BYTES", 37)  # so that numbers lie across pieces
+    integers = noise((500,), "i8") >> np.arange(500) % 64
+    floats = noise((50,), "f4")
+    if is_packed:  # in two runs, which protobuf joins
+        listed = proto(*((7, b"".join(map(varint, half.tolist()))) for half in np.split(integers, 2)))
+        listed_floats = proto(*((4, half.tobytes()) for half in np.split(floats, 2)))
+    else:
+        listed = proto(*((7, number) for number in integers.tolist()))
+        listed_floats = b"".join(b"\x25" + number.tobytes() for number in floats)
+    save_onnx(
+        "in.onnx",
+        (5, proto((1, 500), (2, 7), (8, "i")) + listed),
+        (5, proto((1, 50), (2, 1), (8, "f")) + listed_floats),
+    )
+    cli("convert in.onnx -o out.safetensors")
+    assert_same(load_file("out.safetensors")["i"], integers)
+    assert_same(load_file("out.safetensors")["f"], floats)
+
+
+def test_functions_and_branches_that_use_one_name(cli):
+    def constant(number):
+        return proto((2, "c"), (4, "Constant"), (5, proto((1, "value_int"), (3, number))))
+
+    branches = [
+        (5, proto((1, name), (6, proto((1, constant(number)))))) for number, name in enumerate(["then", "else"])
+    ]
+    by_caller = proto((2, "r"), (4, "Constant"), (5, proto((1, "value"), (21, "alpha"))))
+    function = proto((25, proto((1, "F"), (7, constant(2)), (7, by_caller))))
+    save_onnx("in.onnx", (1, proto((4, "If"), *branches)), more=function)
+    assert "'c_2'" in cli("convert in.onnx -o out.safetensors").err
+    assert load_file("out.safetensors") == {"c": 0, "c_2": 1, "F/c": 2}
+
+
+@pytest.mark.parametrize(
+    ("field", "saying"),
+    [
+        ((5, proto((1, 1), (2, 8), (6, "word"), (8, "w"))), "holds text"),
+        ((5, proto((1, 1), (2, 99), (8, "w"))), "ONNX type 99"),
+        ((15, proto((1, proto((8, "w"))), (3, 4))), "sparse"),
+        ((5, proto((1, 3), (2, 1), (8, "w"), (9, bytes(8)))), "it has 8 bytes, but float32 3 needs 12"),
+        ((5, proto((1, 3), (2, 1), (8, "w"), (4, struct.pack("<2f", 1, 2)))), "it has 8 bytes"),
+        ((5, proto((1, 3), (2, 6), (8, "w"), (5, b"\1\2"))), "it has 8 bytes"),
+        ((5, proto((1, 2), (2, 6), (8, "w"), (5, b"\1\2\x80"))), "does not end"),
+        ((5, proto((1, 2**40), (2, 6), (8, "w"))), "too few values"),
+        ((5, proto((1, -1), (2, 6), (8, "w"))), "overflows"),
+        ((2, "graph"), "no initializers"),
+    ],
+)
+def test_refusals(cli, field, saying):
+    save_onnx("in.onnx", field)
+    cli.refuses("convert in.onnx -o out.npz", saying=saying)
+
+
+def test_a_truncated_model(cli):
+    Path("in.onnx").write_bytes((MODELS / "graph.onnx").read_bytes()[:900])
+    cli.refuses("inspect in.onnx", saying="truncated")
+
+
+@pytest.fixture
+def folder():
+    os.makedirs("model/weights")
+    Path("model/weights/data").write_bytes(b"abcdef")
+    Path("outside").write_bytes(b"secret")
+    os.symlink("../outside", "model/link")
+    os.symlink("..", "model/up")
+
+
+def test_external_data_in_a_subfolder(cli, folder):
+    save_onnx("model/in.onnx", (5, external_tensor("w", 3, location="./weights/data", offset=2)))
+    cli("convert model/in.onnx -o out.bin")
+    assert Path("out.bin").read_bytes() == b"cde"
+    cli.refuses("convert model/in.onnx --container raw -f -o model/weights/data", saying="is the input")
+
+
+@pytest.mark.parametrize(
+    ("place", "saying"),
+    [
+        ({"location": "../outside"}, "not a file in its own folder"),
+        ({"location": "weights/../../outside"}, "not a file in its own folder"),
+        ({"location": "{here}/outside"}, "not a file in its own folder"),
+        ({"location": "link"}, "outside the folder"),
+        ({"location": "up/outside"}, "outside the folder"),
+        ({"location": "a\0b"}, "not a file in its own folder"),
+        ({"location": "gone"}, "gone is missing"),
+        ({"location": "weights/data", "offset": "4"}, "truncated"),
+        ({"location": "weights/data", "offset": "-1"}, "no number of bytes"),
+        ({"location": "weights/data", "length": "4"}, "it has 4 bytes"),
+    ],
+)
+def test_external_data_that_is_refused(cli, folder, place, saying):
+    place = {key: value.format(here=os.getcwd()) for key, value in place.items()}
+    save_onnx("model/in.onnx", (5, external_tensor("w", 3, **place)))
+    cli.refuses("convert model/in.onnx -o out.npy", saying=saying)
+
+
+def test_a_model_without_its_data_is_still_listed(cli):
+    Path("in.onnx").write_bytes((MODELS / "external.onnx").read_bytes())
+    listing = cli("inspect in.onnx")
+    assert "conv.weight" in listing.out and "external.onnx_data is missing" in listing.err
+
+
+def test_a_model_from_a_pipe_reads_no_file():
+    Path("external.onnx_data").write_bytes((MODELS / "external.onnx_data").read_bytes())
+    done = process("convert", "-", "-o", "out.npz", input=(MODELS / "external.onnx").read_bytes())
+    assert done.returncode == 2 and b"has no folder" in done.stderr
