@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fmtcli.dtypes import DType
+from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine import codes, native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes
@@ -33,6 +33,10 @@ def values_of(memory: Bytes, dtype: DType) -> Array:
         return values if dtype.numpy_code else values.astype(np.float32)
 
 
+def _part_of(complex_type: DType) -> DType:
+    return DTYPES[f"float{complex_type.bits // 2}"]
+
+
 def _round_to_odd(values: Array) -> Array:
     """To float32, such that rounding once more gives what rounding the original would have."""
     exact = values.astype(np.float64 if values.dtype.kind == "f" else np.longdouble, copy=False)
@@ -48,6 +52,8 @@ def cast(values: Array, target: DType) -> Bytes:
     """Round to nearest even. A value that the target cannot hold is refused."""
     if target.is_coded:
         return codes.encode(values, target)
+    if target.kind == "complex":  # part by part, or a NaN in one would hide an overflow of the other
+        return cast(values.view(values.real.dtype), _part_of(target))
     to_type = numpy_type(target)
     with np.errstate(all="ignore"):
         if target.is_integer:
@@ -96,6 +102,8 @@ def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     """The sum in the same type, refused where it overflows."""
     if dtype.is_coded:
         return codes.encode(np.add(codes.decode(left, dtype), codes.decode(right, dtype), dtype=np.float64), dtype)
+    if dtype.kind == "complex":
+        return add(left, right, _part_of(dtype))
     a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))
     with np.errstate(all="ignore"):
         total = a + b

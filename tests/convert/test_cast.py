@@ -51,3 +51,15 @@ def test_c0_follows_the_cast(cli):
     np.save("v.npy", counting((2, 33), "f4"))
     cli("convert v.npy --from ND --to NZ --cast int8 -o out.npy --verify")
     assert_same(np.load("out.npy"), oracle.pack(counting((2, 33), "i1"), "ND", "FRACTAL_NZ", c0=32))
+
+
+@pytest.mark.parametrize("value", [complex(np.nan, 1e300), complex(1e300, np.inf)])
+def test_one_part_of_a_complex_value_does_not_hide_the_overflow_of_the_other(cli, value):
+    np.save("w.npy", np.array([1j, value]))
+    cli.refuses("convert w.npy --cast complex64", saying="1e+300 would overflow")
+    np.save("w.npy", np.array([complex(np.nan, 3e38)], "c8"))
+    np.save("sum.npy", np.array([3e38j], "c8"))
+    cli.refuses("convert w.npy -o sum.npy --add-to", saying="would overflow")
+    np.save("w.npy", np.array([complex(np.nan, 1 / 3), 2 - 1j]))
+    cli("convert w.npy --cast complex64 -o narrow.npy --verify")
+    assert np.load("narrow.npy").tobytes() == np.load("w.npy").astype("c8").tobytes()
