@@ -14,6 +14,8 @@ from fmtcli.limits import MAX_TENSORS
 from fmtcli.tensors.tensor import Tensor
 
 Stamp = tuple[int, int, int]
+# For --verify: the little-endian elements at some C-order offsets, as the format's own library reads them, if it can.
+Peek = Callable[[Tensor, list[int]], list[bytes] | None]
 
 
 def stamp(status: os.stat_result) -> Stamp:
@@ -36,6 +38,7 @@ class Source:
     lost: list[str] = field(default_factory=list)
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of each file that it reads, by path
     close: Callable[[], None] = lambda: None
+    peek: Peek | None = None
 
     def check_unchanged(self) -> None:
         for path, before in self.stamps.items():

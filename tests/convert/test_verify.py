@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from support import FILES, counting
 
+from fmtcli.engine import stream
 from fmtcli.engine.regions import Region
-from fmtcli.jobs.convert import cube_check
+from fmtcli.jobs.convert import restated
 from fmtcli.layouts import connecting
+from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.placements import Groups
 
 PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
@@ -42,6 +44,7 @@ def test_a_wrong_formula_that_unpacks_cleanly_is_caught_by_the_convolution(cli, 
     place = Groups.place
     with monkeypatch.context() as patch:
         patch.setattr(Groups, "place", lambda self, at, *rest: place(self, at, *rest) | {"c": at["c"]})  # no diagonal
+        patch.setattr(restated, "offset_of", Packing.offset)
         assert "does not convolve" in cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 --verify", status=1).err
         cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 -o bad.npy")
     connecting.connect.cache_clear()
@@ -78,7 +81,7 @@ def test_a_mistake_that_packing_and_unpacking_share_is_caught_by_the_sample():
     ("shape", "groups"), [((70, 20, 1, 2), 1), ((96, 16, 1, 2), 2), ((50, 1, 3, 3), 50), ((66, 3, 2, 1), 11)]
 )
 def test_a_large_weight_is_convolved_in_pieces(cli, monkeypatch, shape, groups):
-    monkeypatch.setattr(cube_check, "_PIECE_ELEMENTS", 600)
+    monkeypatch.setattr(stream, "WINDOW_BYTES", 20_000)
     np.save("w.npy", counting(shape, "f4"))
     outcome = cli(f"convert w.npy --from NCHW --to FZ --groups {groups} --verify")
     assert "verified" in outcome.err and "skipped" not in outcome.err

@@ -35,3 +35,25 @@ def test_an_unnamed_type_is_never_guessed(cli):
     assert "give --dtype bfloat16" in cli("convert named.npy --to origin -o first.npy -q").err
     cli("convert named.npy --to origin -o out.safetensors")
     assert raw_safetensors("out.safetensors")["named"] == ("BF16", A.shape, (FILES / "bf16.npy").read_bytes()[-240:])
+
+
+def saved_as(descr, data, shape):
+    with open("w.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": descr, "fortran_order": False, "shape": shape})
+        file.write(data)
+
+
+def test_byte_swapped_bfloat16(cli):
+    saved_as(">V2", bytes.fromhex("3f80 c000"), (2,))
+    cli("convert w.npy --dtype bf16 --cast f32 -o out.npy --verify")
+    assert np.load("out.npy").tolist() == [1, -2]
+    saved_as(">V4", bytes(8), (2,))
+    cli.refuses("convert w.npy -o out.bin", saying="big-endian")
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_the_complex32_of_ml_dtypes(cli, order):
+    parts = np.arange(8, dtype="f2").reshape(2, 2, 2)
+    saved_as(order + "c4", parts.astype(order + "f2").tobytes(), (2, 2))
+    assert cli("convert w.npy --perm 1,0 -o out.bin --verify --json").json["tensors"][0]["dtype"] == "complex32"
+    assert np.fromfile("out.bin", "f2").tolist() == parts.transpose(1, 0, 2).ravel().tolist()

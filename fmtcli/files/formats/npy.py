@@ -4,11 +4,11 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fmtcli.dtypes import BY_NUMPY_CODE, DType, opaque
+from fmtcli.dtypes import BY_NUMPY_CODE, DTYPES, DType, opaque
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Fill, Source, Unfit, Written, check_size, region_of
@@ -20,6 +20,8 @@ from fmtcli.tensors.tensor import Tensor
 MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
 _OBJECTS = "it holds Python objects, which fmtcli never unpickles; save a numeric array"
+# The types of ml_dtypes that NumPy saves but cannot load. `f1` does not say which 8-bit float it is.
+_UNKNOWN_TO_NUMPY = {"f1": opaque(1), "c4": DTYPES["complex32"]}
 
 
 class Header(NamedTuple):
@@ -27,6 +29,7 @@ class Header(NamedTuple):
     length: int
     fortran: bool
     big_endian: bool
+    numpy_reads_it: bool
 
     def region(self, file: File, start: int, tensor: Tensor) -> Region:
         return region_of(file, start + self.length, tensor, self.fortran, self.big_endian)
@@ -68,15 +71,39 @@ def read_header(read: Callable[[int], bytes], name: str) -> Header:
             python3 = re.sub(r"(?<=\d)L(?=[,)])", "", text.decode("utf-8" if start[6] == 3 else "latin-1"))
             fields = ast.literal_eval(python3.strip())
             descr, fortran, shape = fields["descr"], fields["fortran_order"], fields["shape"]
-            # ml_dtypes saves float8_e5m2 as `<f1`, which does not say which 8-bit float it is.
-            numpy_type = np.dtype("V1") if descr in ("<f1", "|f1") else np.lib.format.descr_to_dtype(descr)
+            order, code = (descr[0], descr[1:]) if isinstance(descr, str) else ("|", "")
+            unknown = _UNKNOWN_TO_NUMPY.get(code)
+            numpy_type = np.dtype(f"V{unknown.itemsize}") if unknown else np.lib.format.descr_to_dtype(descr)
         if not isinstance(fortran, bool) or numpy_type.subdtype or not numpy_type.itemsize:
             raise ValueError
-        dtype = dtype_of(numpy_type)
+        dtype = unknown or dtype_of(numpy_type)
     except (ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError, OverflowError):
         raise FmtError("its .npy header is damaged") from None
-    tensor = Tensor(name, dtype, stored_shape(shape), unreadable=_OBJECTS if numpy_type.hasobject else None)
-    return Header(tensor, 8 + length_bytes + length, fortran, numpy_type.byteorder == ">" and dtype.kind != "other")
+    # NumPy forgets the byte order of a type that it does not know, so that is taken from the text.
+    big_endian = order == ">" and dtype.kind != "other"
+    unreadable = _OBJECTS if numpy_type.hasobject else None
+    if big_endian and dtype.kind == "opaque" and dtype.itemsize > 2:
+        unreadable = f"its type {descr} is big-endian, and does not say how wide its numbers are; save it little-endian"
+    tensor = Tensor(name, dtype, stored_shape(shape), unreadable=unreadable)
+    numpy_reads_it = start[6] < 3 and not unknown and big_endian == (numpy_type.byteorder == ">")
+    return Header(tensor, 8 + length_bytes + length, fortran, big_endian, numpy_reads_it and dtype.kind != "other")
+
+
+def peek(stream: IO[bytes], offsets: list[int]) -> list[bytes]:
+    """Some elements, where NumPy's own reading of the header says that they are."""
+    version = np.lib.format.read_magic(stream)
+    parse = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a header that Python 2 wrote
+        shape, fortran, numpy_type = parse(stream, max_header_size=MAX_NPY_HEADER_BYTES)
+    if fortran and shape:
+        offsets = np.ravel_multi_index(np.unravel_index(offsets, shape), shape, order="F").tolist()
+    start, found = stream.tell(), {}
+    for offset in sorted(set(offsets)):  # a zip's member is read anew for each step back
+        stream.seek(start + offset * numpy_type.itemsize)
+        element = np.frombuffer(stream.read(numpy_type.itemsize), numpy_type)
+        found[offset] = (element.byteswap() if numpy_type.byteorder == ">" else element).tobytes()
+    return [found[offset] for offset in offsets]
 
 
 def header_for(tensor: Tensor) -> bytes:
@@ -97,7 +124,12 @@ def read(file: File) -> Source:
     if header.tensor.unreadable:
         raise FmtError(header.tensor.unreadable)
     check_size(file.size, header.length + header.tensor.nbytes)
-    return Source(file.name, [header.tensor], lambda tensor: header.region(file, 0, tensor))
+
+    def peek_file(_: Tensor, offsets: list[int]) -> list[bytes] | None:
+        with file.stream() as stream:
+            return peek(stream, offsets) if header.numpy_reads_it else None
+
+    return Source(file.name, [header.tensor], lambda tensor: header.region(file, 0, tensor), peek=peek_file)
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:

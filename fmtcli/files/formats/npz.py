@@ -95,12 +95,19 @@ def read(file: File) -> Source:
     if archive.comment.startswith(_COMMENT_PREFIX):
         tensors = records.attach_all(tensors, archive.comment.removeprefix(_COMMENT_PREFIX))
     others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
+
+    def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
+        member, header = members[tensor.name]
+        with archive.open(member) as data:
+            return npy.peek(data, offsets) if header.numpy_reads_it else None
+
     return Source(
         file.name,
         tensors,
         lambda tensor: _region(file, archive, *members[tensor.name], tensor),
         lost=[f"members that are not arrays ({some_of(others)})"] if others else [],
         close=stream.close,
+        peek=peek,
     )
 
 

@@ -15,7 +15,11 @@ def recognises(file: File) -> bool:
 
 def read(file: File) -> Source:
     undescribed = Tensor(stem(file.name), opaque(1), (file.size,), headerless=True)
-    return Source(file.name, [undescribed], lambda tensor: region_of(file, 0, tensor))
+
+    def peek(tensor: Tensor, offsets: list[int]) -> list[bytes]:
+        return [file.read(offset * tensor.dtype.itemsize, tensor.dtype.itemsize) for offset in offsets]
+
+    return Source(file.name, [undescribed], lambda tensor: region_of(file, 0, tensor), peek=peek)
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:

@@ -5,13 +5,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
+from fmtcli.files.container import Fill, Peek, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.index.sizes import show, stored_shape
 from fmtcli.limits import MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
@@ -86,6 +87,18 @@ def recognises(file: File) -> bool:
     return int.from_bytes(start[:8], "little") < 2**32 and b"".join(start[8:].split()).startswith((b'{"', b"{}"))
 
 
+def peek_into(file: File) -> Peek:
+    """The format's own library is no dependency, so this reads the header a second time, in the plainest way."""
+    length = int.from_bytes(file.read(0, 8), "little")
+    header = cache(lambda: json.loads(file.read(8, length)))
+
+    def peek(tensor: Tensor, offsets: list[int]) -> list[bytes]:
+        start, width = 8 + length + header()[tensor.name]["data_offsets"][0], tensor.dtype.itemsize
+        return [file.read(start + offset * width, width) for offset in offsets]
+
+    return peek
+
+
 def read(file: File) -> SafetensorsSource:
     length = int.from_bytes(file.read(0, 8), "little")
     header = read_json(file, 8, length, "safetensors header")
@@ -114,6 +127,7 @@ def read(file: File) -> SafetensorsSource:
         extras=metadata_extras(metadata),
         metadata=metadata,
         offsets=offsets,
+        peek=peek_into(file),
     )
 
 

@@ -94,6 +94,7 @@ def read(path: str) -> Checkpoint:
     main = _main_file(names) if is_folder else os.path.basename(path)
     opened = lru_cache(maxsize=1)(lambda shard: _open_shard(folder, shard))  # there may be more than can be open
     unpickled = lru_cache(maxsize=_OPEN_PYTORCH_SHARDS)(lambda shard: pytorch.read(opened(shard)))
+    peek_into = lru_cache(maxsize=1)(lambda shard: safetensors.peek_into(opened(shard)))
 
     def region(tensor: Tensor) -> Region:
         shard = checkpoint.shard_of[tensor.name]
@@ -101,7 +102,11 @@ def read(path: str) -> Checkpoint:
             return unpickled(shard).region(tensor)
         return region_of(opened(shard), checkpoint.offsets[tensor.name], tensor)
 
-    checkpoint = Checkpoint(path, [], region, folder=folder)
+    def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
+        shard = checkpoint.shard_of[tensor.name]
+        return None if shard in checkpoint.pytorch_shards else peek_into(shard)(tensor, offsets)
+
+    checkpoint = Checkpoint(path, [], region, peek=peek, folder=folder)
     weight_map, shards = {}, [main]
     if is_index(main) or not is_folder:
         checkpoint.index_name = main

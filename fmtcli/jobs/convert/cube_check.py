@@ -1,79 +1,109 @@
-"""Checks that a packed weight convolves as the plain one does. The packed side is never unpacked."""
+"""Checks that a packed weight convolves as the plain one does. The packed side is never unpacked.
+
+The input is as large as the kernel, so each output channel is one sum. Both sides add to those sums a window at a time.
+"""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+import threading
 
 import numpy as np
 
-from fmtcli.engine import convolution, values
+from fmtcli.engine import values
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.engine.stream import load_box
-from fmtcli.engine.windows import feed, grid
+from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.threads import run_tasks
+from fmtcli.engine.windows import Feed, feed
 from fmtcli.errors import VerificationError
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.steps import reorder
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.writing import new_elements
 from fmtcli.layouts.connecting import unpacking
-from fmtcli.layouts.packing import Packing
-from fmtcli.layouts.placements import CUBE
 
-_PIECE_ELEMENTS = 2**21  # 16 MiB as float64
-_TOLERANCE = 1e-12  # of the largest possible sum; the two sides add in different orders
-
-
-class _Piece(NamedTuple):
-    """Some output channels, which make a convolution of their own."""
-
-    packed: Box
-    first: int
-    count: int  # type: ignore[assignment]
-    groups: int
+_MOST_ROWS = 2**20  # of the packed weight; each has a sum in memory
+_WORKING_BYTES = 64  # for each element of a window: its value as float64, the input there, and their products
+_TOLERANCE = 1e-10  # of the sum of all terms' sizes; the two sides add in different orders
 
 
-def _pieces(packing: Packing) -> Iterator[_Piece]:
-    fine, filters, enlarge = packing.fine_shape, packing.quantities["No"], packing.quantities["E"]
-    merged_groups, row_tiles = fine[0], fine[-3]
-    tiles = max(1, _PIECE_ELEMENTS * merged_groups * row_tiles // math.prod(fine))
-    rows = row_tiles if enlarge > 1 else min(row_tiles, tiles)  # a diagonal is not cut
-    for box in grid(Box.whole(fine), (max(1, tiles // row_tiles), *fine[1:-3], rows, *fine[-2:])):
-        first = box.start[0] * enlarge * filters + box.start[-3] * CUBE
-        if rows == row_tiles:
-            count = min(box.shape[0] * enlarge * filters, packing.sizes["n"] - first)
-            yield _Piece(box, first, count, count // filters)
-        else:
-            yield _Piece(box, first, min(box.shape[-3] * CUBE, filters - box.start[-3] * CUBE), 1)
+def _noise(numbers: Array) -> Array:
+    """From 1 to 3, and different for each whole number. It is a formula, so that no input is held in memory."""
+    return 2 + np.sin(numbers + 0.5)
+
+
+def _indices(box: Box) -> list[Array]:
+    return [np.arange(start, start + size) for start, size in zip(box.start, box.shape)]
+
+
+def _in_space(depths: Array, heights: Array, widths: Array) -> Array:
+    """The input at a channel and a position is the noise of that channel, times this."""
+    return _noise(depths[:, None, None] * math.e + heights[:, None] * math.sqrt(2) + widths)
+
+
+def _floats(item: Item, memory: Bytes) -> Array:
+    return values.values_of(memory, item.output.dtype).astype(np.float64)
+
+
+def _plain_sums(item: Item, plain: Feed, groups: int, threads: int) -> tuple[Array, Array]:
+    """For each output channel of an NCDHW weight, its result and the sum of the sizes of its terms."""
+    filters, channels = plain.mapping.target_shape[:2]
+    sums, sizes, adding = np.zeros(filters), np.zeros(filters), threading.Lock()
+
+    @np.errstate(all="ignore")
+    def add(box: Box, loaded: list[Bytes]) -> None:
+        n, c, *position = _indices(box)
+        weight = _floats(item, new_elements(item, loaded)).reshape(len(n), len(c), -1)
+        seen_groups, group_of = np.unique(n // (filters // groups), return_inverse=True)
+        seen = _noise(seen_groups[:, None] * channels + c)[group_of]
+        terms = np.einsum("ncp,p,nc->n", weight, _in_space(*position).reshape(-1), seen)
+        size = np.abs(weight, out=weight).sum(axis=(1, 2))
+        with adding:
+            sums[n] += terms
+            sizes[n] += size
+
+    run_tasks(window_tasks([plain], add, threads, working_bytes=_WORKING_BYTES), threads)
+    return sums, sizes
+
+
+def _cube_sums(item: Item, packed: Feed, threads: int) -> Array:
+    """As the cube unit works: each merged group takes the next blocks of the input, and multiplies whole tiles."""
+    merged_groups, *_, blocks, _, _, row_tiles, rows, c0 = shape = packed.mapping.target_shape
+    sums, adding = np.zeros((merged_groups, row_tiles, rows)), threading.Lock()
+
+    @np.errstate(all="ignore")
+    def add(box: Box, loaded: list[Bytes]) -> None:
+        if len(shape) == 7:  # FRACTAL_Z has no depth
+            box = Box((box.start[0], 0, *box.start[1:]), (box.shape[0], 1, *box.shape[1:]))
+        g, d, c1, h, w, _, _, lanes = _indices(box)
+        seen = _noise((g[:, None, None] * blocks + c1[:, None]) * c0 + lanes)
+        tiles = _floats(item, loaded[0]).reshape(box.shape)
+        terms = np.einsum("gdchwnr,dhw->gnr", np.einsum("gdchwnrl,gcl->gdchwnr", tiles, seen), _in_space(d, h, w))
+        with adding:
+            sums[box.slices[0], box.slices[5], box.slices[6]] += terms
+
+    run_tasks(window_tasks([packed], add, threads, working_bytes=_WORKING_BYTES), threads)
+    return sums.reshape(merged_groups, -1)
 
 
 @np.errstate(all="ignore")
-def check_convolution(item: Item, source: Region, written: Region) -> str | None:
+def check_convolution(item: Item, source: Region, written: Region, threads: int) -> str | None:
     """Returns what was skipped and why, if the check cannot be made."""
     assert item.conversion
     packing, dtype = item.conversion.target, item.output.dtype
     if not dtype.has_values or dtype.kind == "complex":
         cause = "the dtype is unknown" if dtype.kind == "opaque" else f"it has no real arithmetic for {dtype.name}"
         return f"the convolution, as {cause},"
+    if packing.fine_shape[0] * math.prod(packing.fine_shape[-3:-1]) > _MOST_ROWS:
+        return f"the convolution, as the packed weight has more than {_MOST_ROWS:,} rows,"
     steps = item.conversion.steps + reorder(packing.letters or "", packing.origin_shape, "NCDHW")
     plain = feed(source, unpacking(item.conversion.source.packing, steps))
-    packed = feed(written, identity(packing.fine_shape))
-    _, channels, *kernel = shape = plain.mapping.target_shape
-    layer = convolution.Layer.unit(3)
-    random = np.random.default_rng(0)
-    for box, first, count, groups in _pieces(packing):
-        weight = values.values_of(
-            new_elements(item, [load_box(plain, Box((first, 0, 0, 0, 0), (count, *shape[1:])))]), dtype
-        )
-        tiles = values.values_of(load_box(packed, box), dtype)
-        largest = float(np.abs(weight.astype(np.float64)).max()) * 4 * channels * math.prod(kernel)
-        if not math.isfinite(largest):
-            return "the convolution, as the values are not finite,"
-        sample = random.uniform(-4, 4, (1, groups * channels, *kernel[:-1], kernel[-1] + 1))
-        expected = convolution.plain(sample, weight.astype(np.float64).reshape(count, *shape[1:]), groups, layer)
-        cube = convolution.CubeWeight.of(tiles.astype(np.float64).reshape(box.shape), packing, count)
-        found = convolution.cube(convolution.in_blocks(sample, box.shape[-1]), cube, layer)
-        wrong = ~(np.abs(found - expected) <= _TOLERANCE * largest)
-        if wrong.any():
-            channel = first + int(np.argwhere(wrong)[0][1])
-            raise VerificationError(f"output channel {channel} does not convolve as that of the plain weight does")
+    expected, sizes = _plain_sums(item, plain, packing.parameters.groups or 1, threads)
+    if not (np.isfinite(expected).all() and np.isfinite(sizes).all()):
+        return "the convolution, as the values are not finite,"
+    by_merged_group = _cube_sums(item, feed(written, identity(packing.fine_shape)), threads)
+    found = by_merged_group[:, : packing.extents["n"]].reshape(-1)[: len(expected)]
+    wrong = ~(np.abs(found - expected) <= _TOLERANCE * sizes)
+    if wrong.any():
+        raise VerificationError(f"output channel {wrong.argmax()} does not convolve as that of the plain weight does")
     return None

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-import numpy as np
-
 from fmtcli.engine import values
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.regions import File, Region
+from fmtcli.engine.regions import File
 from fmtcli.engine.stream import differing, nonzero_padding, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed, feed
@@ -15,14 +13,11 @@ from fmtcli.errors import FmtError, VerificationError, counted, some_of
 from fmtcli.files.container import Container, Source, Written
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
-from fmtcli.index.steps import moved_index
 from fmtcli.jobs.convert.plan import Item
+from fmtcli.jobs.convert.spot_check import check_sample
 from fmtcli.jobs.convert.writing import Writer, new_elements
-from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.layouts.connecting import unpacking
 from fmtcli.tensors.tensor import Tensor
-
-_SAMPLED = 32
 
 
 def write_checked(
@@ -80,6 +75,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     conversion = item.conversion
     if conversion is None:
         _compare(item, writer, [Feed(region, identity(region.shape)) for region in (source, *earlier, written)])
+        check_sample(item, writer, result, stored)
         return None
     # The result was made by packing, so it is checked by unpacking.
     target = conversion.target
@@ -90,14 +86,14 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
         whose = " (which --add-to keeps from the existing output)" if earlier else ""
         raise VerificationError(f"padding{whose} is not zero in {counted(dirty, 'place')}, the first at offset {first}")
     writer.advance(target.padding * written.itemsize)
-    if earlier:
-        return "the convolution, as --add-to changes the values," if "groups" in target.layout.parameters else None
-    _check_sample(item, source, written)
+    check_sample(item, writer, result, stored)
     if "groups" not in target.layout.parameters or target.is_unpacked:
         return None
+    if earlier:
+        return "the convolution, as --add-to changes the values,"
     from fmtcli.jobs.convert.cube_check import check_convolution
 
-    return check_convolution(item, source, written)
+    return check_convolution(item, source, written, writer.threads)
 
 
 def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
@@ -112,13 +108,3 @@ def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
 
     working_bytes = values.WORKING_BYTES if item.casts or writer.existing else 0
     run_tasks(window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes), writer.threads)
-
-
-def _check_sample(item: Item, source: Region, written: Region) -> None:
-    assert item.conversion
-    packing, steps, target = item.conversion.source.packing, item.conversion.steps, item.conversion.target
-    for index in sample_indices(packing.origin_shape, _SAMPLED):
-        moved = moved_index(steps, index, packing.origin_shape)
-        expected = new_elements(item, [element_at(source, packing, index)])
-        if not np.array_equal(expected, element_at(written, target, moved)):
-            raise VerificationError(f"element {show(moved)} is not where the layout's formula puts it")

@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from h5py import h5a, h5d, h5o, h5t
+import numpy as np
+from h5py import h5a, h5d, h5o, h5s, h5t
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
@@ -97,7 +98,26 @@ def _list(source: Hdf5Source, file: File) -> None:
         source.extras.append(f"a user block of {size:,} bytes")
 
 
+def _peek(dataset: Id, offsets: list[int]) -> list[bytes]:
+    stored, in_file = dataset.get_type(), dataset.get_space()
+    if dataset.shape:
+        in_file.select_elements(np.transpose(np.unravel_index(offsets, dataset.shape)))
+    elements = np.zeros(len(offsets), f"V{stored.get_size()}")
+    dataset.read(h5s.create_simple(elements.shape), in_file, elements, mtype=stored)
+    # h5py has no type for a 16-bit float that is not IEEE's, but NumPy swaps it as it would an integer.
+    if stored.get_class() == h5t.FLOAT:
+        is_big_endian, numbers = stored.get_order() == h5t.ORDER_BE, elements.view(f"u{stored.get_size()}")
+    else:
+        is_big_endian, numbers = stored.dtype.byteorder == ">", elements.view(stored.dtype)
+    if is_big_endian:
+        numbers.byteswap(inplace=True)
+    return [element.tobytes() for element in elements]
+
+
 def read(file: File) -> Hdf5Source:
+    def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
+        return _peek(h5o.open(handle, encode(tensor.name)), offsets) if tensor.dtype.kind != "other" else None
+
     def region(tensor: Tensor) -> Region:
         big_endian = tensor.name in source.big_endian
         if tensor.name in source.offsets:
@@ -109,7 +129,7 @@ def read(file: File) -> Hdf5Source:
 
     with failures(DAMAGED):
         handle = open_file(file)
-        source = Hdf5Source(file.name, [], region, close=handle.close, handle=handle)
+        source = Hdf5Source(file.name, [], region, close=handle.close, peek=peek, handle=handle)
         try:
             _list(source, file)
         except BaseException:

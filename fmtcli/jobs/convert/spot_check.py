@@ -1,0 +1,85 @@
+"""Follows a few elements from the input to the result, by other roads than the writer took.
+
+Each is read by its format's own library, found by a second statement of its layout, and rounded in exact arithmetic.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fmtcli.errors import FmtError, VerificationError
+from fmtcli.files.container import Source
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape, c_strides, dot, show, unravel
+from fmtcli.index.steps import moved_index
+from fmtcli.jobs.convert import restated
+from fmtcli.jobs.convert.plan import Input, Item
+from fmtcli.jobs.convert.writing import Writer
+from fmtcli.jobs.sampling import sample_indices
+from fmtcli.tensors.tensor import Tensor
+
+_SAMPLED = 32
+
+
+class _Way(NamedTuple):
+    """Of one element. Offsets count stored elements in C order."""
+
+    logical: Shape  # in the result's logical tensor
+    source_offset: int
+    target_offset: int
+
+
+def _ways(origin: Input) -> list[_Way]:
+    tensor, conversion = origin
+    if conversion is None:
+        indices = sample_indices(tensor.shape, _SAMPLED)
+        return [_Way(index, offset := dot(index, c_strides(tensor.shape)), offset) for index in indices]
+    packing, ways = conversion.source.packing, []
+    for index in sample_indices(packing.origin_shape, _SAMPLED):
+        moved = moved_index(conversion.steps, index, packing.origin_shape)
+        ways.append(_Way(moved, restated.offset_of(packing, index), restated.offset_of(conversion.target, moved)))
+    return ways
+
+
+def _elements(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
+    try:
+        found = source.peek(tensor, offsets) if source.peek else None
+    except FmtError:
+        raise
+    except Exception as error:  # whatever that library raises
+        raise VerificationError(f"the library of its format cannot read {source.name}: {error}") from None
+    if found is not None:
+        return found
+    region, found = source.region(tensor), []
+    for offset in offsets:
+        element = np.empty(region.itemsize, np.uint8)
+        region.read(Box(unravel(offset, region.shape), (1,) * len(region.shape)), element)
+        found.append(element.tobytes())
+    return found
+
+
+def _is_right(item: Item, given: bytes, earlier: bytes | None, found: bytes) -> bool:
+    if not item.casts and earlier is None:
+        return given == found
+    dtype, results = item.output.dtype, restated.numbers_in(found, item.output.dtype)
+    expected = [restated.nearest(part, dtype) for part in restated.numbers_in(given, item.stored_dtype)]
+    if earlier is not None:
+        expected = [restated.nearest(a + b, dtype) for a, b in zip(expected, restated.numbers_in(earlier, dtype))]
+    return all(a == b or (a != a and b != b) for a, b in zip(expected, results))  # NaN is not equal to itself
+
+
+def check_sample(item: Item, writer: Writer, result: Source, stored: Tensor) -> None:
+    """`stored` is the item's tensor as `result` lists it."""
+    if stored.dtype.is_sub_byte:
+        return
+    for origin in item.inputs:
+        ways = _ways(origin)
+        places = [way.target_offset for way in ways]
+        given = _elements(writer.source, origin.tensor, [way.source_offset for way in ways])
+        found = _elements(result, stored, places)
+        earlier = _elements(writer.existing, item.added_to, places) if writer.existing and item.added_to else None
+        for number, way in enumerate(ways):
+            if not _is_right(item, given[number], earlier[number] if earlier else None, found[number]):
+                raise VerificationError(
+                    f"element {show(way.logical)} is not where the layout's formula puts it, or has another value"
+                )
