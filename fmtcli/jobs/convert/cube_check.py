@@ -17,10 +17,8 @@ from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.errors import VerificationError
 from fmtcli.index.mapping import Box, identity
-from fmtcli.index.steps import reorder
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.writing import new_elements
-from fmtcli.layouts.connecting import unpacking
 
 _MOST_ROWS = 2**20  # of the packed weight; each has a sum in memory
 _WORKING_BYTES = 64  # for each element of a window: its value as float64, the input there, and their products
@@ -45,9 +43,9 @@ def _floats(item: Item, memory: Bytes) -> Array:
     return values.values_of(memory, item.output.dtype).astype(np.float64)
 
 
-def _plain_sums(item: Item, plain: Feed, groups: int, threads: int) -> tuple[Array, Array]:
+def _plain_sums(item: Item, plain: list[Feed], groups: int, threads: int) -> tuple[Array, Array]:
     """For each output channel of an NCDHW weight, its result and the sum of the sizes of its terms."""
-    filters, channels = plain.mapping.target_shape[:2]
+    filters, channels = plain[0].mapping.target_shape[:2]
     sums, sizes, adding = np.zeros(filters), np.zeros(filters), threading.Lock()
 
     @np.errstate(all="ignore")
@@ -62,7 +60,7 @@ def _plain_sums(item: Item, plain: Feed, groups: int, threads: int) -> tuple[Arr
             sums[n] += terms
             sizes[n] += size
 
-    run_tasks(window_tasks([plain], add, threads, working_bytes=_WORKING_BYTES), threads)
+    run_tasks(window_tasks(plain, add, threads, working_bytes=_WORKING_BYTES, joined=len(plain)), threads)
     return sums, sizes
 
 
@@ -87,8 +85,8 @@ def _cube_sums(item: Item, packed: Feed, threads: int) -> Array:
 
 
 @np.errstate(all="ignore")
-def check_convolution(item: Item, source: Region, written: Region, threads: int) -> str | None:
-    """Returns what was skipped and why, if the check cannot be made."""
+def check_convolution(item: Item, plain: list[Feed], written: Region, threads: int) -> str | None:
+    """`plain` feeds the weight as NCDHW. Returns what was skipped and why, if the check cannot be made."""
     assert item.conversion
     packing, dtype = item.conversion.target, item.output.dtype
     if not dtype.has_values or dtype.kind == "complex":
@@ -96,8 +94,6 @@ def check_convolution(item: Item, source: Region, written: Region, threads: int)
         return f"the convolution, as {cause},"
     if packing.fine_shape[0] * math.prod(packing.fine_shape[-3:-1]) > _MOST_ROWS:
         return f"the convolution, as the packed weight has more than {_MOST_ROWS:,} rows,"
-    steps = item.conversion.steps + reorder(packing.letters or "", packing.origin_shape, "NCDHW")
-    plain = feed(source, unpacking(item.conversion.source.packing, steps))
     expected, sizes = _plain_sums(item, plain, packing.parameters.groups or 1, threads)
     if not (np.isfinite(expected).all() and np.isfinite(sizes).all()):
         return "the convolution, as the values are not finite,"

@@ -9,20 +9,37 @@ from fractions import Fraction
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.values import numpy_type
+from fmtcli.engine.values import numpy_type, values_of
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.packing import Packing
 
 Number = Fraction | float  # a float only for infinity and NaN
+_SMALL_FLOATS = {
+    "bfloat16": (7, -126),
+    "float8_e4m3fn": (3, -6),
+    "float8_e4m3fnuz": (3, -7),
+    "float8_e5m2": (2, -14),
+    "float8_e5m2fnuz": (2, -15),
+    "float8_e8m0": (0, -127),
+    "float4_e2m1": (1, 0),
+}
 
 
 def numbers_in(element: bytes, dtype: DType) -> list[Number]:
     """The value of an element, or the two parts of a complex one."""
-    value = np.frombuffer(element, numpy_type(dtype))[0]
+    value = values_of(np.frombuffer(element, np.uint8), dtype)[0]
     if dtype.is_integer:
         return [Fraction(int(value))]
     parts = (float(value.real), float(value.imag)) if dtype.kind == "complex" else (float(value),)
     return [Fraction(part) if math.isfinite(part) else part for part in parts]
+
+
+def _float_form(dtype: DType) -> tuple[int, int]:
+    """The bits after the point, and the exponent of the smallest normal number."""
+    if dtype.name in _SMALL_FLOATS:
+        return _SMALL_FLOATS[dtype.name]
+    form = np.finfo(numpy_type(dtype))
+    return int(form.nmant), int(form.minexp)
 
 
 def nearest(number: Number, dtype: DType) -> Number:
@@ -31,15 +48,11 @@ def nearest(number: Number, dtype: DType) -> Number:
         return number
     if dtype.is_integer:
         return Fraction(round(number))
-    if dtype.numpy_code:
-        form = np.finfo(numpy_type(dtype))
-    else:
-        import ml_dtypes
-
-        form = ml_dtypes.finfo(numpy_type(dtype))
+    fraction_bits, least_exponent = _float_form(dtype)
     exponent = number.numerator.bit_length() - number.denominator.bit_length()  # exact: the latter is a power of two
-    step = Fraction(2) ** (max(exponent, int(form.minexp)) - int(form.nmant))
-    return round(number / step) * step
+    step = Fraction(2) ** (max(exponent, least_exponent) - fraction_bits)
+    rounded = round(number / step) * step
+    return max(rounded, step) if not fraction_bits else rounded  # a type of bare exponents has no zero
 
 
 def _up(size: int, tile: int) -> int:

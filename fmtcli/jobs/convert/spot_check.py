@@ -3,15 +3,17 @@
 Each is read by its format's own library, found by a second statement of its layout, and rounded in exact arithmetic.
 """
 
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from fmtcli.errors import FmtError, VerificationError
 from fmtcli.files.container import Source
+from fmtcli.index.blocks import LeftOut
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, show, unravel
-from fmtcli.index.steps import moved_index
+from fmtcli.index.steps import source_of
 from fmtcli.jobs.convert import restated
 from fmtcli.jobs.convert.plan import Input, Item
 from fmtcli.jobs.convert.writing import Writer
@@ -34,16 +36,17 @@ def _ways(origin: Input) -> list[_Way]:
     if conversion is None:
         indices = sample_indices(tensor.shape, _SAMPLED)
         return [_Way(index, offset := dot(index, c_strides(tensor.shape)), offset) for index in indices]
-    packing, ways = conversion.source.packing, []
-    for index in sample_indices(packing.origin_shape, _SAMPLED):
-        moved = moved_index(conversion.steps, index, packing.origin_shape)
-        ways.append(_Way(moved, restated.offset_of(packing, index), restated.offset_of(conversion.target, moved)))
+    packing, target, ways = conversion.source.packing, conversion.target, []
+    for index in sample_indices(target.origin_shape, _SAMPLED):
+        with suppress(LeftOut):  # another input has this element
+            before = cast(Shape, tuple(source_of(conversion.steps, index, packing.origin_shape)))
+            ways.append(_Way(index, restated.offset_of(packing, before), restated.offset_of(target, index)))
     return ways
 
 
 def _elements(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
     try:
-        found = source.peek(tensor, offsets) if source.peek else None
+        found = source.peek(tensor, offsets) if source.peek and not tensor.dtype.is_sub_byte else None
     except FmtError:
         raise
     except Exception as error:  # whatever that library raises
@@ -70,10 +73,11 @@ def _is_right(item: Item, given: bytes, earlier: bytes | None, found: bytes) -> 
 
 def check_sample(item: Item, writer: Writer, result: Source, stored: Tensor) -> None:
     """`stored` is the item's tensor as `result` lists it."""
-    if stored.dtype.is_sub_byte:
-        return
+    if stored.dtype.is_sub_byte and not item.conversion:
+        return  # it was copied as bytes
     for origin in item.inputs:
-        ways = _ways(origin)
+        if not (ways := _ways(origin)):
+            continue
         places = [way.target_offset for way in ways]
         given = _elements(writer.source, origin.tensor, [way.source_offset for way in ways])
         found = _elements(result, stored, places)

@@ -13,6 +13,7 @@ from fmtcli.errors import FmtError, VerificationError, counted, some_of
 from fmtcli.files.container import Container, Source, Written
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
+from fmtcli.index.steps import Steps, reorder
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.spot_check import check_sample
 from fmtcli.jobs.convert.writing import Writer, new_elements
@@ -70,17 +71,21 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
         return "the data, which was copied without being read,"
     if not stored.nbytes:
         return None
-    source, written = writer.source.region(item.inputs[0].tensor), result.region(stored)
+    written = result.region(stored)
     earlier = [writer.existing.region(item.added_to)] if writer.existing and item.added_to else []
-    conversion = item.conversion
-    if conversion is None:
-        _compare(item, writer, [Feed(region, identity(region.shape)) for region in (source, *earlier, written)])
+    if item.conversion is None:
+        regions = (writer.source.region(item.inputs[0].tensor), *earlier, written)
+        _compare(item, writer, [Feed(region, identity(region.shape)) for region in regions])
         check_sample(item, writer, result, stored)
         return None
     # The result was made by packing, so it is checked by unpacking.
-    target = conversion.target
-    plain = feed(source, unpacking(conversion.source.packing, conversion.steps))
-    _compare(item, writer, [plain, *(feed(region, unpacking(target)) for region in (*earlier, written))])
+    target = item.conversion.target
+    parts = [(writer.source.region(tensor), conversion) for tensor, conversion in item.inputs if conversion]
+
+    def plain(more: Steps = ()) -> list[Feed]:
+        return [feed(region, unpacking(each.source.packing, each.steps + more)) for region, each in parts]
+
+    _compare(item, writer, [*plain(), *(feed(region, unpacking(target)) for region in (*earlier, written))])
     dirty, first = nonzero_padding(written, target, writer.threads)
     if dirty:
         whose = " (which --add-to keeps from the existing output)" if earlier else ""
@@ -93,7 +98,8 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
         return "the convolution, as --add-to changes the values,"
     from fmtcli.jobs.convert.cube_check import check_convolution
 
-    return check_convolution(item, source, written, writer.threads)
+    in_ncdhw = plain(reorder(target.letters or "", target.origin_shape, "NCDHW"))
+    return check_convolution(item, in_ncdhw, written, writer.threads)
 
 
 def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
@@ -107,4 +113,5 @@ def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
         writer.advance(loaded[-1].size)
 
     working_bytes = values.WORKING_BYTES if item.casts or writer.existing else 0
-    run_tasks(window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes), writer.threads)
+    tasks = window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes, joined=len(item.inputs))
+    run_tasks(tasks, writer.threads)
