@@ -16,9 +16,9 @@ from fmtcli.index.mapping import identity
 from fmtcli.index.sizes import Shape, unravel
 from fmtcli.index.steps import Steps, inverse, moved_index
 from fmtcli.jobs.diff.comparing import Judge, Tally, Tolerance, compare
-from fmtcli.jobs.diff.diagnosis import diagnose
+from fmtcli.jobs.diff.hints.readings import diagnose
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
-from fmtcli.jobs.diff.pairing import Alignment, Side, alignments, logical_shape, read_both
+from fmtcli.jobs.diff.sides import Alignment, Side, alignments, logical_shape, read_both
 from fmtcli.jobs.fitting import misfit
 from fmtcli.jobs.names import NameFilter
 from fmtcli.jobs.remarks import Remarks, about_tensor

@@ -14,7 +14,7 @@ from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse, move
 from fmtcli.jobs.diff.comparing import Judge, compare
-from fmtcli.jobs.diff.pairing import Side
+from fmtcli.jobs.diff.sides import Side
 from fmtcli.jobs.sampling import element_at, sample_indices
 from fmtcli.layouts.chips import DEFAULT_M0
 from fmtcli.layouts.connecting import unpacking

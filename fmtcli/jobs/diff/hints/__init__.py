@@ -1,0 +1,1 @@
+"""Why two tensors differ. `readings` and `faults` propose explanations, and `search` names one that it has checked."""
