@@ -10,17 +10,52 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from fmtcli.api.arrays import convert
-    from fmtcli.api.files import convert_file, diff_files, inspect_file
+    from fmtcli.api.comparing import diff_arrays, diff_files
+    from fmtcli.api.files import convert_file
+    from fmtcli.api.looking import inspect_file, load
     from fmtcli.api.shapes import infer_shape, list_layouts, locate
     from fmtcli.errors import FmtError
+    from fmtcli.jobs.convert.report import ConvertResult, TensorResult
+    from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
+    from fmtcli.jobs.inspection import InspectResult, TensorInfo
+    from fmtcli.layouts.describing import LayoutInfo
+    from fmtcli.tensors.locating import Location
 
-__all__ = ["FmtError", "convert", "convert_file", "diff_files", "infer_shape", "inspect_file", "list_layouts", "locate"]
-_HOMES = {
-    "FmtError": "errors",
-    "convert": "api.arrays",
-    **dict.fromkeys(("convert_file", "diff_files", "inspect_file"), "api.files"),
-    **dict.fromkeys(("infer_shape", "list_layouts", "locate"), "api.shapes"),
+__all__ = [
+    "ConvertResult",
+    "DiffResult",
+    "FmtError",
+    "InspectResult",
+    "LayoutInfo",
+    "Location",
+    "Mismatch",
+    "TensorDiff",
+    "TensorInfo",
+    "TensorResult",
+    "convert",
+    "convert_file",
+    "diff_arrays",
+    "diff_files",
+    "infer_shape",
+    "inspect_file",
+    "list_layouts",
+    "load",
+    "locate",
+]
+_NAMES_IN = {
+    "api.arrays": "convert",
+    "api.comparing": "diff_arrays diff_files",
+    "api.files": "convert_file",
+    "api.looking": "inspect_file load",
+    "api.shapes": "infer_shape list_layouts locate",
+    "errors": "FmtError",
+    "jobs.convert.report": "ConvertResult TensorResult",
+    "jobs.diff.report": "DiffResult Mismatch TensorDiff",
+    "jobs.inspection": "InspectResult TensorInfo",
+    "layouts.describing": "LayoutInfo",
+    "tensors.locating": "Location",
 }
+_HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 
 if not TYPE_CHECKING:  # a type checker would take this to mean that any name exists
 

@@ -17,6 +17,7 @@ MAX_ATB_HEADER_BYTES = 2**16
 MAX_HDF5_PATH_BYTES = 4096
 MAX_CHUNK_BYTES = 2**31  # of an HDF5 dataset; a chunk is inflated whole
 MAX_TYPED_BYTES = 2**24  # rules files, platform files and shape lists
+MAX_LISTED = 200_000  # elements that `show` prints, and mismatches that `diff` lists, of one tensor
 MAX_THREADS = 1024
 MAX_CONV_ELEMENTS = 2**28  # of padded input, weight and result together: 2 GiB as float64
 MAX_CONV_PRODUCTS = 2**40

@@ -1,1 +1,1 @@
-"""The public functions, which `fmtcli` re-exports. They are in three modules, so that shapes need no NumPy."""
+"""The public functions, which `fmtcli` re-exports. They are in several modules, so that shapes need no NumPy."""

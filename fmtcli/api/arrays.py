@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, unless_default
 from fmtcli.api.edge import speaks_python, warn
+from fmtcli.api.pytorch import as_array
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import values
 from fmtcli.engine.arrays import rearrange
@@ -98,7 +99,7 @@ def convert(
         "state_size": state_size,
     }
     given = {name: value for name, value in given.items() if value is not None}
-    data = np.asarray(array)
+    data = as_array(array)
     is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
     conversion, remarks = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
     result = rearrange(data, conversion.mapping, conversion.target.shape, thread_count(threads))

@@ -1,19 +1,14 @@
-"""Converting, inspecting and comparing files."""
+"""Converting files."""
 
 import os
 
 from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
 from fmtcli.api.edge import speaks_python
 from fmtcli.files.opening import Access
-from fmtcli.jobs import inspection
 from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import convert
-from fmtcli.jobs.diff.comparing import parse_tolerance
-from fmtcli.jobs.diff.run import Comparison, DiffResult
-from fmtcli.jobs.inspection import InspectResult
 from fmtcli.jobs.names import NameFilter, as_patterns
-from fmtcli.layouts.names import parse_layout
 from fmtcli.tensors.options import Options
 
 
@@ -94,99 +89,3 @@ def convert_file(
         scheduler=scheduler,
     )
     return convert(request)
-
-
-@speaks_python
-def inspect_file(
-    input: PathLike,
-    *,
-    check_padding: bool = False,
-    src: LayoutLike | None = None,
-    groups: int | None = None,
-    c0: int | None = None,
-    m0: int | None = None,
-    origin: LayoutLike | None = None,
-    origin_shape: ShapeLike | None = None,
-    shape: ShapeLike | None = None,
-    dtype: object = None,
-    soc: PathLike | None = None,
-    reshape_type: str | None = None,
-    input_size: int | None = None,
-    hidden_size: int | None = None,
-    state_size: int | None = None,
-    tensor: Patterns | None = None,
-    exclude: Patterns | None = None,
-    input_container: str | None = None,
-    ignore_record: bool = False,
-    threads: int | None = None,
-) -> InspectResult:
-    """What `fmtcli inspect` does. With `check_padding`, the verdict is the result's `padding_is_zero`."""
-    options = Options.parse(
-        src=src,
-        origin=origin,
-        origin_shape=origin_shape,
-        shape=shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
-    names, access = NameFilter.of(tensor, exclude), Access(input_container, ignore_record)
-    return inspection.inspect(os.fsdecode(input), options, names, access, check_padding, threads)
-
-
-@speaks_python
-def diff_files(
-    a: PathLike,
-    b: PathLike,
-    *,
-    a_layout: LayoutLike | None = None,
-    b_layout: LayoutLike | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
-    max_mismatch: float | None = None,
-    groups: int | None = None,
-    c0: int | None = None,
-    m0: int | None = None,
-    origin: LayoutLike | None = None,
-    origin_shape: ShapeLike | None = None,
-    dtype: object = None,
-    soc: PathLike | None = None,
-    reshape_type: str | None = None,
-    input_size: int | None = None,
-    hidden_size: int | None = None,
-    state_size: int | None = None,
-    tensor: Patterns | None = None,
-    exclude: Patterns | None = None,
-    ignore_record: bool = False,
-    threads: int | None = None,
-) -> DiffResult:
-    """What `fmtcli diff` does. A difference is no error: the verdict is the result's `equal`."""
-    options = Options.parse(
-        origin=origin,
-        origin_shape=origin_shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
-    comparison = Comparison(
-        options,
-        None if a_layout is None else parse_layout(a_layout),
-        None if b_layout is None else parse_layout(b_layout),
-        parse_tolerance(atol, rtol, max_mismatch),
-        NameFilter.of(tensor, exclude),
-        Access(ignore_record=ignore_record),
-        threads,
-    )
-    return comparison.run(os.fsdecode(a), os.fsdecode(b))

@@ -6,47 +6,29 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.errors import counted
-from fmtcli.index.sizes import show
-from fmtcli.layouts.names import parse_layout
+from fmtcli.errors import FmtError
 
 if TYPE_CHECKING:
-    from fmtcli.jobs.diff.mismatch_map import MismatchMap
-    from fmtcli.jobs.diff.run import TensorDiff
-
-_MOST_IN_DETAIL = 5  # tensors; the others get a line each
-_LEGEND = ". none wrong   - under 10%   + under 90%   # more"
+    from fmtcli.jobs.diff.request import Request
 
 
-def _headline(tensor: "TensorDiff") -> str:
-    if tensor.mismatches is None or tensor.elements is None:
-        return f"{tensor.name}: {tensor.reason}"
-    allowed = ", which is allowed" if tensor.equal else ""
-    share = terminal.share(tensor.mismatches, tensor.elements)
-    return f"{tensor.name}: {tensor.mismatches:,} of {counted(tensor.elements, 'element')} differ ({share}){allowed}"
+def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
+    from fmtcli.jobs.diff.request import Request, Said, parse_pair, parse_top
+    from fmtcli.jobs.diff.tolerance import Criteria
+    from fmtcli.jobs.names import NameFilter
 
-
-def _details(tensor: "TensorDiff") -> list[str]:
-    lines = []
-    if tensor.max_abs_error is not None:
-        relative = "" if tensor.max_rel_error is None else f", {tensor.max_rel_error:.6g} relative to B"
-        lines.append(f"largest error: {tensor.max_abs_error:.6g}{relative}")
-    if tensor.not_finite:
-        lines.append(f"NaN or infinity against another value: {counted(tensor.not_finite, 'element')}")
-    rows = [
-        (show(each.index), show(each.a_index), each.a, show(each.b_index), each.b) for each in tensor.first_mismatches
-    ]
-    return lines + (terminal.columns([("index", "in A at", "A", "in B at", "B"), *rows]) if rows else [])
-
-
-def _drawn(where: "MismatchMap") -> list[str]:
-    down, across = (
-        None if axis is None else f"{where.letters[axis] if where.letters else f'axis {axis}'} ({cell} to a cell)"
-        for axis, cell in zip(where.axes, where.cell)
+    return Request(
+        options.about_tensors(given),
+        Said.parse(given["a_layout"], given["a_dtype"]),
+        Said.parse(given["b_layout"], given["b_dtype"]),
+        Criteria.parse(given["atol"], given["rtol"], given["max_mismatch"], given["min_cosine"]),
+        NameFilter(given["tensor"], given["exclude"]),
+        options.access(given),
+        parse_pair(given["pair"]),
+        parse_top(given["top"]),
+        given["threads"],
+        wants_maps,
     )
-    rows = ["".join(".-+#"[(each > 0) + (each >= 0.1) + (each >= 0.9)] for each in row) for row in where.shares()]
-    lines = terminal.columns([(str(number * where.cell[0]) if down else "", row) for number, row in enumerate(rows)])
-    return [(f"down: {down}; " if down else "") + f"across: {across}", *lines, _LEGEND]
 
 
 @click.command("diff")
@@ -54,59 +36,64 @@ def _drawn(where: "MismatchMap") -> list[str]:
 @click.argument("b", type=click.Path(readable=False, allow_dash=True))
 @options.layout_option("--a-layout", help="A's layout. Not needed where it has a record.")
 @options.layout_option("--b-layout", help="B's layout.")
+@click.option("--a-dtype", metavar="DTYPE", help="What A's bytes are, where the sides differ.")
+@click.option("--b-dtype", metavar="DTYPE", help="What B's bytes are.")
+@click.option("--shape", metavar="DIMS", help="The shape of raw input. Without it, two raw files are compared flat.")
 @click.option("--atol", type=float, metavar="X", help="Compare values, and allow |a - b| up to atol + rtol * |b|.")
 @click.option("--rtol", type=float, metavar="X", help="The relative part of that.")
 @click.option("--max-mismatch", type=float, metavar="SHARE", help="Compare values, and allow this share to differ.")
+@click.option("--min-cosine", type=float, metavar="X", help="Compare values, and require this cosine similarity.")
+@click.option("--pair", metavar="BY", help="Pair tensors by their `names` (the default) or their `values`.")
+@click.option("--top", metavar="N", help="List this many mismatches of a tensor. Default: 5.")
+@options.flag("--map", "with_map", help="Draw where the mismatches lie, also off a terminal.")
+@options.flag("--csv", "as_csv", help="Print a row of figures for each tensor.")
 @options.origin
 @options.tensor
 @options.reading
 @options.printing
-def command(as_json: bool, quiet: bool, **given: Any) -> int:
-    """Compare two files by logical position, whatever their layouts.
+def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: Any) -> int:
+    """Compare two files or folders by logical position. B is the golden.
 
-    Padding is ignored. The comparison is bit for bit unless a tolerance is given. When many elements differ, other
-    readings of the same bytes are tried, and one that matches is named. Exits 1 on a difference.
+    Layouts do not matter, and padding is ignored. The comparison is bit for bit unless a tolerance is given. When many
+    elements differ, likely causes are tried, such as another layout, a factor or a shift, and one that fits is named.
+    Exits 1 on a difference.
 
     \b
     Examples:
       fmtcli diff w.npy w.FRACTAL_Z_3D.npy
-      fmtcli diff golden.npy out.bin --a-layout NCHW --b-layout NC1HWC0 \\
+      fmtcli diff output.bin golden.bin --dtype fp16 --atol 1e-3
+      fmtcli diff out.bin golden.npy --a-layout NC1HWC0 --b-layout NCHW \\
         --dtype fp16 --atol 1e-3 --rtol 1e-3
-      fmtcli diff golden.npy Conv2D.conv1.6.1.1700000000000000 --tensor output0
+      fmtcli diff dumps/new dumps/good --min-cosine 0.999
+      fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
-    from fmtcli.jobs.diff.comparing import parse_tolerance
-    from fmtcli.jobs.diff.run import Comparison
-    from fmtcli.jobs.names import NameFilter
+    from fmtcli.cli import diff_report as report
+    from fmtcli.jobs.diff.run import diff_paths
 
-    comparison = Comparison(
-        options.about_tensors(given),
-        None if given["a_layout"] is None else parse_layout(given["a_layout"]),
-        None if given["b_layout"] is None else parse_layout(given["b_layout"]),
-        parse_tolerance(given["atol"], given["rtol"], given["max_mismatch"]),
-        NameFilter(given["tensor"], given["exclude"]),
-        options.access(given),
-        given["threads"],
-    )
-    comparison.maps = {} if sys.stderr.isatty() and not (quiet or as_json) else None
-    result = comparison.run(given["a"], given["b"])
-    different = [tensor for tensor in result.tensors if not tensor.equal]
+    if as_json and as_csv:
+        raise FmtError("--json and --csv cannot both go to stdout; give one of them")
+    is_text = not (as_json or as_csv)
+    request = _request(given, wants_maps=with_map or (is_text and not quiet and sys.stderr.isatty()))
+    findings = diff_paths(given["a"], given["b"], request)
+    result, criteria = findings.result, request.criteria
     if as_json:
         terminal.result_json(result)
     else:
-        for number, tensor in enumerate(each for each in result.tensors if not each.equal or each.mismatches):
-            in_detail = number < _MOST_IN_DETAIL
-            lines = (_details(tensor) if in_detail else []) + ([f"hint: {tensor.hint}"] if tensor.hint else [])
-            terminal.result(terminal.printable(_headline(tensor)), *(f"  {line}" for line in lines))
-            if in_detail and comparison.maps and tensor.name in comparison.maps:
-                summary.facts([("", line) for line in _drawn(comparison.maps[tensor.name])])
-        if result.equal or len(result.tensors) > 1:
-            terminal.result(
-                "equal" if result.equal else f"{len(different):,} of {len(result.tensors):,} tensors differ"
-            )
-    if result.equal and not (quiet or as_json):
-        elements = counted(sum(each.elements or 0 for each in result.tensors), "element")
-        largest = max(each.max_abs_error or 0.0 for each in result.tensors)
-        how = f"by value; the largest error is {largest:.6g}" if comparison.tolerance else "bit for bit"
-        summary.facts([("compared", f"{counted(len(result.tensors), 'tensor')}, {elements}, {how}")])
+        terminal.result(*(report.csv_rows(result) if as_csv else report.partners(result)))
+    told = report.worth_telling(findings, criteria)
+    detailed = report.in_detail(told, is_asked_for=with_map or given["top"] is not None)
+    mapped = {each.name for each in detailed} & findings.maps.keys()
+    for name, lines in report.entries(told, detailed, criteria, may_fold=not findings.is_in_time_order):
+        if is_text:
+            terminal.result(*lines)
+        if name in mapped:
+            title = [] if is_text else [name]
+            summary.facts([("", line) for line in (*title, *report.drawn(findings.maps[name]))])
+    if is_text and result.equal:
+        terminal.result("equal")
+        if not quiet:
+            summary.facts(report.what_was_compared(result, criteria))
+    elif is_text and len(result.tensors) > 1:
+        terminal.result(f"{sum(not each.equal for each in result.tensors):,} of {len(result.tensors):,} tensors differ")
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return 0 if result.equal else terminal.DIFFERENT

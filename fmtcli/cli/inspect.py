@@ -1,17 +1,22 @@
 """fmtcli inspect"""
 
+import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fmtcli.cli import options, summary, terminal, wording
 from fmtcli.errors import counted
+from fmtcli.folding import fold
 from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
     from fmtcli.jobs.inspection import TensorInfo
 
+_MOST_UNFOLDED = 20
 _HEADING = ("tensor", "dtype", "shape", "layout", "origin", "C0", "groups", "size", "padding")
+_STATISTICS = ("min", "max", "mean", "zeros", "not finite")
 
 
 def _row(tensor: "TensorInfo") -> tuple[str, ...]:
@@ -29,9 +34,23 @@ def _row(tensor: "TensorInfo") -> tuple[str, ...]:
     )
 
 
+def _statistics(tensor: "TensorInfo") -> tuple[str, ...]:
+    figures = (tensor.min, tensor.max, tensor.mean, tensor.zeros, tensor.not_finite)
+    return tuple("" if each is None else f"{each:.6g}" if isinstance(each, float) else str(each) for each in figures)
+
+
+def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
+    """On a terminal, tensors whose rows are the same share one, and its size is that of each."""
+    rows = [_row(each) + _statistics(each) for each in tensors]
+    if sys.stdout.isatty() and len(rows) > _MOST_UNFOLDED:
+        rows = [(name, *alike[0][1:]) for name, alike in fold(rows, lambda row: row[0], lambda row: row[1:])]
+    return [_HEADING + _STATISTICS, *rows]
+
+
 @click.command("inspect")
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
 @options.flag("--check-padding", help="Read the data, and exit 1 where padding is not zero.")
+@options.flag("--stats", help="Read the data, and add its range, mean, zeros and NaN or infinities.")
 @options.stored
 @options.tensor
 @options.reading
@@ -39,11 +58,13 @@ def _row(tensor: "TensorInfo") -> tuple[str, ...]:
 def command(as_json: bool, quiet: bool, **given: Any) -> int:
     """List the tensors in a file, from its headers.
 
-    A layout is shown only where a record, a dump's header or --from gives one.
+    A layout is shown only where a record, a dump's header or --from gives one. On a terminal, a long list has its names
+    folded, as in layers.{0..29}.weight.
 
     \b
     Examples:
       fmtcli inspect model.safetensors
+      fmtcli inspect out.bin --dtype fp16 --stats
       fmtcli inspect w.FRACTAL_Z_3D.npy --check-padding
       fmtcli inspect x.npy --from NZ --origin-shape 100,60 --check-padding
     """
@@ -51,12 +72,13 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
     from fmtcli.jobs.names import NameFilter
 
     parsed, names = options.about_tensors(given), NameFilter(given["tensor"], given["exclude"])
-    result = inspect(given["input"], parsed, names, options.access(given), given["check_padding"], given["threads"])
+    access = options.access(given)
+    result = inspect(given["input"], parsed, names, access, given["check_padding"], given["stats"], given["threads"])
     tensors = result.tensors
     if as_json:
         terminal.result_json(result)
     else:
-        terminal.result_table([_HEADING, *map(_row, tensors)])
+        terminal.result_table(_table(tensors))
         terminal.result(
             *(
                 f"{terminal.printable(each.name)}: padding is not zero in {counted(each.nonzero_padding, 'place')}, "

@@ -13,7 +13,7 @@ from fmtcli import __version__, interrupts
 from fmtcli.cli import terminal
 from fmtcli.errors import FmtError, VerificationError, suggestion
 
-COMMANDS = ("convert", "shape", "locate", "layouts", "inspect", "diff", "conv")
+COMMANDS = ("convert", "shape", "locate", "layouts", "inspect", "show", "diff", "conv")
 ERROR = 2
 
 

@@ -40,6 +40,10 @@ class Source:
     close: Callable[[], None] = lambda: None
     peek: Peek | None = None
 
+    def other_names(self) -> dict[str, str]:
+        """Each further name that leads to a tensor, with that tensor's own name."""
+        return {alias: tensor.name for tensor in self.tensors for alias in tensor.aliases}
+
     def check_unchanged(self) -> None:
         for path, before in self.stamps.items():
             if not os.path.exists(path) or stamp(os.stat(path)) != before:

@@ -1,15 +1,19 @@
-"""Lists a file's tensors from its headers, and on request checks their padding."""
+"""Lists a file's tensors from its headers, and on request checks their padding and measures their values."""
 
 from dataclasses import dataclass, replace
 
+from fmtcli.engine.statistics import statistics
 from fmtcli.engine.stream import nonzero_padding, stream_threads
+from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about
+from fmtcli.files.container import Source
 from fmtcli.files.opening import Access, open_source
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.fitting import misfit, named_by
 from fmtcli.jobs.names import NameFilter
 from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.remarks import Remarks, about_tensor
+from fmtcli.jobs.remarks import Log, Remarks, about_tensor
+from fmtcli.layouts.connecting import unpacking
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
@@ -31,6 +35,11 @@ class TensorInfo:
     padding_bytes: int | None = None
     nonzero_padding: int | None = None  # in elements
     first_nonzero_offset: int | None = None
+    min: float | None = None  # of the logical elements that are finite, as the next two
+    max: float | None = None
+    mean: float | None = None
+    zeros: int | None = None
+    not_finite: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,17 @@ def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> Ten
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 
+def _with_statistics(info: TensorInfo, opened: Opened, threads: int, notes: Remarks) -> TensorInfo:
+    dtype = opened.reading.dtype
+    if not dtype.has_values:
+        advice = "; --dtype names its type" if dtype.kind == "opaque" else ""
+        notes.add(info.name, f"{dtype.name} has no values to measure{advice}")
+        return info
+    found = statistics(feed(opened.region, unpacking(opened.packing)), dtype, threads)
+    least, most = found.extremes or (None, None)
+    return replace(info, min=least, max=most, mean=found.mean, zeros=found.zeros, not_finite=found.not_finite)
+
+
 def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Claim:
     """The options describe only the tensors that fit --from. --origin also completes a dump's headers."""
     dtype = options.dtype if is_typed else None
@@ -99,37 +119,75 @@ def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool
         return None
 
 
+def _flat_unless_shaped(tensor: Tensor, claim: Claim) -> Claim:
+    """The values of raw bytes need only a dtype."""
+    if claim.dtype is None:
+        raise FmtError("raw bytes do not say what they are; give --dtype")
+    if claim.src or claim.shape is not None or claim.origin_shape is not None:
+        return claim
+    return claim._replace(shape=(tensor.nbytes * 8 // claim.dtype.bits,))
+
+
+def identified(
+    source: Source,
+    options: Options,
+    names: NameFilter,
+    access: Access,
+    log: Log,
+    must_succeed: bool,
+    reads_values: bool,
+) -> list[tuple[Tensor, Reading | None]]:
+    """The chosen tensors, each with its reading if a record or an option says anything of it."""
+    log.notes.general += source.notes
+    log.warnings.general += source.warnings
+    with about(source.name):
+        tensors = names.apply(source.tensors, log.warnings.general)
+    if access.ignore_record:
+        tensors = [tensor.without_record() for tensor in tensors]
+    typed = named_by(options.dtype, tensors) if options.dtype else set()
+    found, used = [], set[str]()
+    for tensor in tensors:
+        claim = options.claim if len(tensors) == 1 else _claim_among_others(tensor, options, tensor.name in typed)
+        with about_tensor(source, tensor):
+            if reads_values and tensor.headerless:
+                claim = _flat_unless_shaped(tensor, claim)
+            if reading := _reading(tensor, claim, log.warnings, must_succeed):
+                used |= reading.used
+                log.notes.add(tensor.name, *reading.notes)
+                log.warnings.add(tensor.name, *reading.warnings)
+        found.append((tensor, reading))
+    log.warnings.general += options.ignored(used)
+    return found
+
+
 def inspect(
-    path: str, options: Options, names: NameFilter, access: Access, check_padding: bool, threads: int | None
+    path: str,
+    options: Options,
+    names: NameFilter,
+    access: Access,
+    check_padding: bool,
+    stats: bool,
+    threads: int | None,
 ) -> InspectResult:
     with open_source(path, access) as source:
-        notes, warnings = Remarks(source.notes), Remarks(source.warnings)
-        with about(source.name):
-            tensors = names.apply(source.tensors, warnings.general)
-        if access.ignore_record:
-            tensors = [tensor.without_record() for tensor in tensors]
-        typed = named_by(options.dtype, tensors) if options.dtype else set()
-        infos, used = [], set[str]()
-        for tensor in tensors:
-            claim = options.claim if len(tensors) == 1 else _claim_among_others(tensor, options, tensor.name in typed)
-            info = _from_header(tensor)
+        log, infos = Log(), []
+        for tensor, reading in identified(source, options, names, access, log, check_padding, reads_values=stats):
+            info = _from_reading(tensor, reading) if reading else _from_header(tensor)
             with about_tensor(source, tensor):
-                if reading := _reading(tensor, claim, warnings, must_succeed=check_padding):
-                    info = _from_reading(tensor, reading)
-                    used |= reading.used
-                    notes.add(tensor.name, *reading.notes)
-                    warnings.add(tensor.name, *reading.warnings)
-                if reading and reading.is_labelled and check_padding:
-                    info = _with_padding_checked(info, Opened(source, tensor, reading), stream_threads(threads))
+                if stats and not (reading or tensor.record or tensor.record_fault):
+                    reading = identify(tensor, Claim())
+                opened = reading and Opened(source, tensor, reading)
+                if opened and check_padding and opened.reading.is_labelled:
+                    info = _with_padding_checked(info, opened, stream_threads(threads))
+                if opened and stats and not tensor.unreadable:
+                    info = _with_statistics(info, opened, stream_threads(threads), log.notes)
             if tensor.unreadable:
-                notes.add(tensor.name, tensor.unreadable)
+                log.notes.add(tensor.name, tensor.unreadable)
             infos.append(info)
-        warnings.general += options.ignored(used)
         if check_padding and not any(info.layout for info in infos):
             raise FmtError(
                 f"{source.name} has no layout record, so its padding is unknown; give --from and --origin-shape"
             )
         is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
-        many = len(source.tensors) > 1
-        container = source.container.name
-        return InspectResult(path, container, tuple(infos), is_zero, notes.lines(many), warnings.lines(many))
+        many, container = len(source.tensors) > 1, source.container.name
+        return InspectResult(path, container, tuple(infos), is_zero, log.notes.lines(many), log.warnings.lines(many))

@@ -17,6 +17,8 @@ def sample_indices(shape: Shape, count: int) -> Iterator[Shape]:
     """Indices spread over a shape, the last among them. A step of the golden ratio falls in with no tile size."""
     size = math.prod(shape)
     step = int(size * 0.6180339887) | 1
+    while size and math.gcd(step, size) > 1:  # else it would keep to some columns, and repeat itself
+        step += 2
     offsets = range(size) if size <= count else ((size - 1 + turn * step) % size for turn in range(count))
     return (unravel(offset, shape) for offset in offsets)
 

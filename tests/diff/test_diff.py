@@ -172,14 +172,14 @@ def test_diagnosis_of_a_and_within_a_tolerance(cli):
     assert found["hint"] == "A equals B if read as FRACTAL_NZ with C0=8"
 
 
-def test_a_reading_that_only_nearly_matches_is_not_named():
+def test_a_reading_that_only_nearly_matches_is_named_with_its_share():
     matrix = noise((64, 64))
     np.save("a.npy", matrix)
     stored = oracle.pack(matrix, "ND", "FRACTAL_NZ", c0=8)
     stored.flat[2000] ^= 1
     stored.tofile("b.bin")
     (found,) = fmtcli.diff_files("a.npy", "b.bin", b_layout="NZ").tensors
-    assert found.mismatches > 3000 and found.hint is None
+    assert found.mismatches > 3000 and found.hint == "99.9% agree if B is read as FRACTAL_NZ with C0=8"
 
 
 def test_a_transposition_is_undone_only_for_a_side_that_says_nothing(cli):

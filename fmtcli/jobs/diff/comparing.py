@@ -3,127 +3,105 @@
 import math
 import threading
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from fmtcli.dtypes import DType
-from fmtcli.engine import values
-from fmtcli.engine.arrays import Array
+from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
-from fmtcli.engine.windows import Feed
-from fmtcli.errors import FmtError
 from fmtcli.index.mapping import Box
-from fmtcli.index.sizes import Shape, unravel
+from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
+from fmtcli.jobs.diff.views import View
 
-FIRST_KEPT = 5
-_WORKING_BYTES = 32  # where every element differs, NumPy holds its values, errors and position at once
-
-
-class Tolerance(NamedTuple):
-    """An element agrees where |a - b| <= atol + rtol * |b|."""
-
-    atol: float = 0.0
-    rtol: float = 0.0
-    share: float = 0.0  # of the elements that need not
-
-
-def parse_tolerance(atol: float | None, rtol: float | None, max_mismatch: float | None) -> Tolerance | None:
-    """None, which compares bits, unless one of the three is given."""
-    given = {"--atol": atol, "--rtol": rtol, "--max-mismatch": max_mismatch}
-    for name, value in given.items():
-        if value is not None and not 0 <= value < math.inf:
-            raise FmtError(f"{name} must be a number of at least 0, not {value}")
-    if (max_mismatch or 0) >= 1:
-        raise FmtError(f"--max-mismatch is a share below 1, such as 0.001, not {max_mismatch:g}")
-    return None if set(given.values()) == {None} else Tolerance(atol or 0.0, rtol or 0.0, max_mismatch or 0.0)
-
-
-class Verdict(NamedTuple):
-    """On some elements."""
-
-    wrong: Array  # their positions
-    absolute: Array  # errors, of all whose values differ; infinite where only one is a finite number
-    relative: Array
-
-
-def _integer_distance(a: Array, b: Array) -> Array:
-    """float64 cannot tell large neighbours apart, so the halves of each number are subtracted separately."""
-    wide = [each.astype(np.uint64 if each.dtype.kind == "u" else np.int64) for each in (a, b)]
-    high, low = (
-        [(each // 2**32).astype(np.float64) for each in wide],
-        [(each % 2**32).astype(np.float64) for each in wide],
-    )
-    return np.abs((high[0] - high[1]) * 2**32 + (low[0] - low[1]))
-
-
-def _distance(a: Array, b: Array) -> Array:
-    """0 between NaNs, and infinite only where a side is not finite."""
-    has_long_integers = any(each.dtype.kind in "iu" and each.itemsize == 8 for each in (a, b))
-    wide = np.result_type(a, b, np.longdouble if has_long_integers else np.float64)
-    a, b = a.astype(wide), b.astype(wide)
-    error: Array = np.minimum(np.abs(a - b), np.finfo(np.float64).max).astype(np.float64, copy=False)
-    error[~(np.isfinite(a) & np.isfinite(b))] = np.inf
-    error[(a == b) | (np.isnan(a) & np.isnan(b))] = 0.0
-    return error
-
-
-class Judge(NamedTuple):
-    a_dtype: DType
-    b_dtype: DType
-    tolerance: Tolerance | None  # None compares bits
-
-    def __call__(self, a: Bytes, b: Bytes) -> Verdict:
-        none = np.empty(0)
-        positions = None
-        if self.a_dtype == self.b_dtype:  # equal bits need no arithmetic
-            positions = np.flatnonzero(differing(a, b, self.a_dtype.itemsize))
-            if not positions.size or not self.a_dtype.has_values:
-                return Verdict(positions, none, none)
-            a, b = (each.view(f"V{self.a_dtype.itemsize}")[positions].view(np.uint8) for each in (a, b))
-        x, y = values.values_of(a, self.a_dtype), values.values_of(b, self.b_dtype)
-        with np.errstate(all="ignore"):
-            are_integers = self.a_dtype.is_integer and self.b_dtype.is_integer
-            error = _integer_distance(x, y) if are_integers else _distance(x, y)
-            size = np.abs(y.astype(np.result_type(y, np.float64)))
-            wrong = np.arange(error.size)
-            if self.tolerance:
-                allowed = self.tolerance.atol + self.tolerance.rtol * np.where(np.isfinite(size), size, 0.0)
-                wrong = np.flatnonzero(error > allowed)
-            return Verdict(wrong if positions is None else positions[wrong], error, error / size)
+Spans = tuple[tuple[int, int], ...]
+_WORKING_BYTES = 4  # for an element: its place in two masks, and in the sums of a map
+_SCANNED = 2**16  # elements of a mask at a time, so that their positions take little memory
 
 
 @dataclass
 class Tally:
     mismatches: int = 0
-    not_finite: int = 0  # where one side is NaN or infinite and the other is not the same
-    max_abs_error: float | None = None
-    max_rel_error: float | None = None
     first: list[Shape] = field(default_factory=list)
+    spans: Spans | None = None  # for each axis, the first and the last index of a mismatch
+    figures: Figures | None = None
 
 
-def _largest(errors: Array, so_far: float | None) -> float | None:
-    finite = errors[np.isfinite(errors)]
-    return max(float(finite.max()), so_far or 0.0) if finite.size else so_far
+class _Differs(Exception):
+    """Ends a pass at the first window that differs."""
 
 
-def compare(a: Feed, b: Feed, judge: Judge, threads: int, where: MismatchMap | None = None) -> Tally:
+def _is_identical(a: View, b: View, threads: int) -> bool:
+    def check(box: Box, loaded: list[Bytes]) -> None:
+        word = f"u{math.gcd(loaded[0].size, 8)}"
+        if not np.array_equal(loaded[0].view(word), loaded[1].view(word)):
+            raise _Differs
+
+    try:
+        run_tasks(window_tasks([a.feed, b.feed], check, threads), threads)
+    except _Differs:
+        return False
+    return True
+
+
+def compare(
+    a: View, b: View, tolerance: Tolerance | None, listed: int, threads: int, where: MismatchMap | None = None
+) -> Tally:
+    """With no tolerance, bits are compared. The first `listed` mismatches are kept."""
+    has_values = a.dtype.has_values and b.dtype.has_values
+    if a.dtype == b.dtype and _is_identical(a, b, threads):  # which needs no arithmetic
+        has_figures = has_values and tolerance is not None
+        return Tally(figures=Figures(finite=math.prod(a.shape), max_abs_error=0.0) if has_figures else None)
     tally, lock = Tally(), threading.Lock()
+    figures: dict[Box, Figures] = {}
 
     def count(box: Box, loaded: list[Bytes]) -> None:
-        wrong, absolute, relative = judge(*loaded)
-        first = [tuple(map(int.__add__, box.start, unravel(int(at), box.shape))) for at in wrong[:FIRST_KEPT]]
-        with lock:
-            tally.mismatches += wrong.size
-            tally.not_finite += int(np.count_nonzero(np.isinf(absolute)))
-            tally.max_abs_error = _largest(absolute, tally.max_abs_error)
-            tally.max_rel_error = _largest(relative, tally.max_rel_error)
-            tally.first = sorted(tally.first + first)[:FIRST_KEPT]
-            if where and wrong.size:
-                where.add(box, wrong)
+        left, right = loaded
+        wrong = np.empty(box.size, bool)
+        if has_values:
+            found = measure(left, a.dtype, right, b.dtype, *(tolerance or EXACT), wrong)
+            worst = _index_at(box, found.max_abs_offset)
+            figures[box] = found._replace(max_abs_offset=dot(worst, c_strides(a.shape)))
+        if tolerance is None or not has_values:
+            wrong = differing(left, right, a.region.itemsize)
+        if mismatches := int(np.count_nonzero(wrong)):
+            first, spans = [_index_at(box, at) for at in _first_offsets(wrong, listed)], _spans(box, wrong)
+            with lock:
+                tally.mismatches += mismatches
+                tally.first = sorted(tally.first + first)[:listed]
+                tally.spans = tuple((min(*one, *two), max(*one, *two)) for one, two in zip(spans, tally.spans or spans))
+                if where:
+                    where.add(box, wrong)
 
-    run_tasks(window_tasks([a, b], count, threads, working_bytes=_WORKING_BYTES), threads)
+    run_tasks(window_tasks([a.feed, b.feed], count, threads, working_bytes=_WORKING_BYTES), threads)
+    if has_values:
+        tally.figures = Figures()
+        for box in sorted(figures):  # so that the sums do not depend on which thread came first
+            tally.figures = tally.figures.joined(figures[box])
     return tally
+
+
+def _index_at(box: Box, offset: int) -> Shape:
+    return tuple(start + at for start, at in zip(box.start, unravel(offset, box.shape)))
+
+
+def _first_offsets(wrong: Mask, most: int) -> list[int]:
+    found: list[int] = []
+    for start in range(int(wrong.argmax()), wrong.size, _SCANNED):
+        found += (start + np.flatnonzero(wrong[start : start + _SCANNED])[: most - len(found)]).tolist()
+        if len(found) == most:
+            break
+    return found
+
+
+def _spans(box: Box, wrong: Mask) -> Spans:
+    """Each axis is folded away once it is measured, so the mask shrinks as it goes."""
+    spans = []
+    for start, size in zip(box.start, box.shape):
+        rows = wrong.reshape(size, -1)
+        is_hit = np.logical_or.reduce(rows, axis=1)
+        spans.append((start + int(is_hit.argmax()), start + size - 1 - int(is_hit[::-1].argmax())))
+        wrong = np.logical_or.reduce(rows)
+    return tuple(spans)

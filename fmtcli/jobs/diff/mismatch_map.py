@@ -35,16 +35,18 @@ class MismatchMap:
         self.counts = np.zeros([-(-size // cell) for size, cell in zip(self.sizes, self.cell)], np.int64)
 
     def add(self, box: Box, wrong: Array) -> None:
-        """`wrong` are offsets within a box of the tensor."""
-        row, column = (
-            0
-            if axis is None
-            else (box.start[axis] + wrong // math.prod(box.shape[axis + 1 :]) % box.shape[axis]) // cell
-            for axis, cell in zip(self.axes, self.cell)
-        )
-        self.counts += np.bincount(row * self.counts.shape[1] + column, minlength=self.counts.size).reshape(
-            self.counts.shape
-        )
+        """`wrong` is a flat mask over a box of the tensor."""
+        others = tuple(axis for axis in range(len(box.shape)) if axis not in self.axes)
+        counts = wrong.reshape(box.shape)
+        counts = np.atleast_2d(counts.sum(axis=others, dtype=np.uint32) if others else counts)
+        cells = []
+        for way in (1, 0):
+            axis, cell = self.axes[way], self.cell[way]
+            start = 0 if axis is None else box.start[axis]
+            edges = np.arange(-(start % cell), counts.shape[way], cell).clip(0)
+            counts = np.add.reduceat(counts, edges, axis=way, dtype=np.uint32)
+            cells.append(slice(start // cell, start // cell + edges.size))
+        self.counts[cells[1], cells[0]] += counts
 
     def shares(self) -> list[list[float]]:
         """Of each cell's elements, the share that is wrong."""

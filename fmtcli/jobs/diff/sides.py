@@ -11,6 +11,8 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
+from fmtcli.jobs.diff.views import View
+from fmtcli.jobs.opened import Opened
 from fmtcli.jobs.remarks import about_tensor
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing
@@ -26,6 +28,7 @@ class Side:
     source: Source
     tensor: Tensor
     layout: Spec | None  # as the user gave it
+    own_dtype: DType | None = None  # likewise
     claim: Claim = field(default_factory=Claim)  # what it is read as
     reading: Reading | None = None
     misfit: str | None = None
@@ -41,10 +44,15 @@ class Side:
 
     @cached_property
     def region(self) -> Region:
-        """Raw bytes are one long axis, which any reading can split."""
+        """Raw bytes that fit no reading are one long axis, which any other reading can split."""
+        if self.reading:
+            return Opened(self.source, self.tensor, self.reading).region
         tensor = replace(self.tensor, dtype=self.dtype)
-        shape = (self.tensor.nbytes // self.dtype.itemsize,) if tensor.headerless else tensor.shape
+        shape = (self.tensor.nbytes * 8 // self.dtype.bits,) if tensor.headerless else tensor.shape
         return self.source.region(replace(tensor, shape=shape))
+
+    def view(self, steps: Steps = ()) -> View:
+        return View(self.region, self.dtype, self.packing, steps)
 
     @property
     def has_unknown_dtype(self) -> bool:
@@ -62,28 +70,50 @@ class Side:
     @property
     def needs_shape(self) -> bool:
         record = self.tensor.record
-        return record.origin_shape is None if record else self.is_packed or self.tensor.headerless
+        if record:
+            return record.origin_shape is None
+        return self.is_packed or (self.tensor.headerless and self.claim.shape is None)
 
 
 def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
     """--dtype is for the sides that do not name their own. If both do, it relabels those of its width."""
-    unknown = [side for side in (a, b) if side.has_unknown_dtype]
-    relabelled = unknown or [side for side in (a, b) if given and side.tensor.dtype.bits == given.bits]
+    for side in (a, b):
+        side.claim = Claim(dtype=side.own_dtype)
+    free = [side for side in (a, b) if not side.own_dtype]
+    unknown = [side for side in free if side.has_unknown_dtype]
+    relabelled = unknown or [side for side in free if given and side.tensor.dtype.bits == given.bits]
     for side in relabelled:
-        other = (b if side is a else a).tensor
-        dtype = given or (None if other.headerless else other.dtype)
+        other = b if side is a else a
+        dtype = given or other.own_dtype or (None if other.tensor.headerless else other.tensor.dtype)
         if dtype and (side.tensor.headerless or dtype.bits == side.tensor.dtype.bits):
             side.claim = Claim(dtype=dtype)
     if given and not any(side.claim.dtype for side in (a, b)) and len(a.source.tensors) == 1:
         a.claim = Claim(dtype=given)  # which reading refuses, with the reason
 
 
+def _settle_shapes(a: Side, b: Side, given: Claim) -> None:
+    """--shape is for plain raw bytes, if there are any. Two raw sides that nothing describes are flat."""
+    raw = [side for side in (a, b) if side.tensor.headerless]
+    plain = [side for side in raw if not side.is_packed]
+    if given.shape is not None:
+        is_reordered = len(plain) == 2 and a.layout and b.layout and a.layout != b.layout
+        for side in [a] if is_reordered else plain or raw:
+            side.claim = side.claim._replace(shape=given.shape)
+    elif len(plain) == 2 and given.origin_shape is None and not any(map(_names_axes, plain)):
+        for side in plain:
+            side.claim = side.claim._replace(shape=(side.tensor.nbytes * 8 // side.dtype.bits,))
+
+
+def _names_axes(side: Side) -> bool:
+    return side.layout is not None and side.layout.layout.names_axes
+
+
 def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
     """Those of the command's options that describe this side."""
-    own = given._replace(src=side.layout, dtype=side.claim.dtype)
+    own = given._replace(src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape)
     record = side.tensor.record
     lacks_origin = record is not None and record.origin is None
-    if not side.is_packed and not side.needs_shape:
+    if not side.is_packed and not side.needs_shape and not side.tensor.headerless:
         own = own._replace(origin=given.origin if lacks_origin else None, origin_shape=None)
     elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
         own = own._replace(parameters=own.parameters.only(*TENSOR_PARAMETERS))
@@ -96,7 +126,7 @@ def _read(side: Side, given: Claim, other: Side) -> None:
     side.claim = _claim_for(side, given, other)
     with about_tensor(side.source, side.tensor):
         side.tensor.require_sound_record()
-        if side.tensor.headerless and side.claim.origin_shape is None:
+        if side.tensor.headerless and side.claim.origin_shape is None and side.claim.shape is None:
             raise FmtError("raw bytes have no shape; give --origin-shape")
         try:
             side.reading = identify(side.tensor, side.claim)
@@ -126,11 +156,20 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
 def read_both(a: Side, b: Side, given: Claim) -> None:
     """Give each side its reading or, where its size does not fit what it is said to be, the reason."""
     _settle_dtypes(a, b, given.dtype)
+    _settle_shapes(a, b, given)
     first, second = (b, a) if a.needs_shape or (a.tensor.record and not a.tensor.record.origin) else (a, b)
     _read(first, given, second)
     if first.misfit and second.needs_shape and given.origin_shape is None:
         raise FmtError(first.misfit)
     _read(second, given, first)
+
+
+def read_alone(side: Side, given: Claim) -> None:
+    """Likewise for a side whose partner is still to be found, and so can lend it nothing."""
+    fits = given.dtype and side.has_unknown_dtype and (side.tensor.headerless or given.dtype.bits == side.dtype.bits)
+    shape = given.shape if side.tensor.headerless else None
+    side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape)
+    _read(side, given, side)
 
 
 class _Form(NamedTuple):

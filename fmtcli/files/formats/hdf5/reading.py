@@ -13,6 +13,7 @@ from fmtcli.files.container import Source, region_of
 from fmtcli.files.formats.hdf5 import chunks, keras
 from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
+from fmtcli.files.formats.hdf5.links import linked_names
 from fmtcli.files.formats.hdf5.tree import ROOT, Link, walk
 from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of
 from fmtcli.index.sizes import stored_shape
@@ -29,6 +30,9 @@ class Hdf5Source(Source):
     links: list[Link] = field(default_factory=list)
     offsets: dict[str, int] = field(default_factory=dict)  # of the datasets that lie whole in one place
     big_endian: set[str] = field(default_factory=set)
+
+    def other_names(self) -> dict[str, str]:
+        return linked_names(self.links, {tensor.name for tensor in self.tensors})
 
 
 def _why_unreadable(creation: Id, itemsize: int) -> str | None:

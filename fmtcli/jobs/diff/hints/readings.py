@@ -1,4 +1,4 @@
-"""Looks for another reading of one side's bytes under which two tensors are equal. It names only what has matched."""
+"""Explanations that are layouts: other readings of one side's bytes that fit their size."""
 
 import itertools
 import math
@@ -7,44 +7,26 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
-from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
-from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, Transpose, inverse, move
-from fmtcli.jobs.diff.comparing import Judge, compare
-from fmtcli.jobs.diff.sides import Side
-from fmtcli.jobs.sampling import element_at, sample_indices
+from fmtcli.index.sizes import show
+from fmtcli.index.steps import Steps, Transpose, inverse
+from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
+from fmtcli.jobs.diff.views import View
 from fmtcli.layouts.chips import DEFAULT_M0
-from fmtcli.layouts.connecting import unpacking
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.names import Spec
-from fmtcli.layouts.packing import Packing, bind, unpacked
+from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, PACKED, PLAIN
-from fmtcli.layouts.tiling import choose_tiles
 
 _C0S = (16, 32, 8, 4, 2, 64, 128, 256)
 _MOST_GROUPINGS = 64
 _MOST_PERMUTED_AXES = 5
-_SAMPLED = 48
-_MOST_FULL_COMPARISONS = 4
 
 
 class Candidate(NamedTuple):
     packing: Packing
     steps: Steps  # from the logical tensor to the packing's origin
     words: str
-
-
-class Believed(NamedTuple):
-    """What a side was said to be."""
-
-    layout: Layout
-    origin: Layout
-    shape: Shape
-    parameters: Parameters
 
 
 def _plain_candidates(believed: Believed) -> Iterator[Candidate]:
@@ -120,55 +102,26 @@ def _candidates(believed: Believed, elements: int) -> list[Candidate]:
     return [each for each in every if math.prod(each.packing.shape) == elements]
 
 
-def _believed(suspect: Side, trusted: Side, steps: Steps | None) -> Believed:
-    layout, claim = (suspect.tensor.record or suspect.layout or Spec(ND)).layout, suspect.claim
-    if steps is not None:
-        packing = suspect.packing
-        origin = trusted.packing.origin if packing.origin == ND and not steps else packing.origin
-        return Believed(layout, origin, packing.origin_shape, packing.parameters)
-    if suspect.reading:
-        parameters = suspect.packing.parameters
-    else:
-        given = (suspect.layout or Spec(ND)).parameters.over(claim.parameters)
-        parameters = choose_tiles(layout, given, suspect.dtype, claim.soc).parameters
-    origin = trusted.packing.origin if trusted.packing.origin != ND else claim.origin or ND
-    return Believed(layout, origin, trusted.packing.origin_shape, parameters)
-
-
-def diagnose(
-    suspect: Side, trusted: Side, steps: Steps | None, judge: Judge, known_wrong: list[Shape], threads: int
-) -> str | None:
-    """`steps` lead from the trusted side's origin to the suspect's, in which `known_wrong` are indices.
-
-    They are None where the shapes do not fit, and the suspect is then read with the trusted side's shape.
-    """
-    believed, steps = _believed(suspect, trusted, steps), steps or ()
-    region, shape = suspect.region, believed.shape
-    stated = suspect.packing.origin_shape if suspect.reading and suspect.is_packed else None
-    if not math.prod(shape) or suspect.tensor.nbytes % region.itemsize:
+def as_believed(suspect: Suspect) -> View | None:
+    """The suspect's bytes in the layout that they were said to have, whether or not their size fits it."""
+    flat = suspect.region.flattened()
+    if flat is None or not flat.shape[0]:
         return None
+    try:
+        packing = packing_of(*suspect.believed)
+        packing.require_placement()
+    except FmtError:
+        return None
+    return View(flat, suspect.dtype, packing, suspect.steps, shift=0)
+
+
+def readings(suspect: Suspect) -> Iterator[Explanation]:
+    region, shape = suspect.region, suspect.believed.shape
+    if suspect.raw_bytes and suspect.raw_bytes.shape[0] % region.itemsize:
+        return
     flat = region.flattened()
-    back = inverse(steps, trusted.packing.origin_shape)
-    indices = [*known_wrong, *sample_indices(shape, _SAMPLED)]
-    expected = np.concatenate([element_at(trusted.region, trusted.packing, move(back, at, shape)) for at in indices])
-    share = judge.tolerance.share if judge.tolerance else 0.0
-    comparisons = 0
-    for candidate in _candidates(believed, math.prod(region.shape)):
-        packing = candidate.packing
-        if flat is None and packing.shape != region.shape:
-            continue
-        found = np.concatenate([element_at(region, packing, move(candidate.steps, at, shape)) for at in indices])
-        pair = (expected, found) if suspect.label == "B" else (found, expected)
-        if judge(*pair).wrong.size > (len(indices) * (share + 0.25) if share else 0):
-            continue
-        feeds = (
-            feed(trusted.region, unpacking(trusted.packing, steps)),
-            feed(flat or region, unpacking(packing, inverse(candidate.steps, shape))),
-        )
-        a, b = feeds if suspect.label == "B" else reversed(feeds)
-        if compare(a, b, judge, threads).mismatches <= share * math.prod(shape):
-            its_shape = "" if stated in (None, shape) or candidate.steps else f" of shape {show(shape)}"
-            return f"{suspect.label} equals {trusted.label} if read {candidate.words}{its_shape}"
-        if (comparisons := comparisons + 1) == _MOST_FULL_COMPARISONS:
-            break
-    return None
+    for packing, steps, words in _candidates(suspect.believed, math.prod(region.shape)):
+        if flat or packing.shape == region.shape:
+            view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
+            its_shape = "" if suspect.stated_shape in (None, shape) or steps else f" of shape {show(shape)}"
+            yield suspect.if_read(view, words + its_shape)

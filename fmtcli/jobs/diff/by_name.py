@@ -1,0 +1,52 @@
+"""Pairs the tensors of two files by their names."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fmtcli.files.container import Source
+from fmtcli.jobs.diff.judging import Judge
+from fmtcli.jobs.diff.report import TensorDiff
+from fmtcli.jobs.names import NameFilter
+from fmtcli.tensors.tensor import Tensor
+
+Named = dict[str, Tensor]
+
+
+def under_every_name(source: Source, other: Source) -> Named:
+    """A second name of a tensor, such as an HDF5 link, can differ or be missing like any other."""
+    named = {tensor.name: tensor for tensor in source.tensors}
+    if other.container.holds_one_tensor:  # which has no name to go by
+        return named
+    return named | {name: named[first] for name, first in source.other_names().items()}
+
+
+def only_in(name: str, is_in_a: bool) -> TensorDiff:
+    return TensorDiff(name, False, reason=f"only in {'A' if is_in_a else 'B'}")
+
+
+def _pairs(left: Named, right: Named, names: NameFilter, warnings: list[str]) -> Iterator[tuple[str, str]]:
+    """The names in A and in B. They differ only where a file's one tensor takes whatever partner is chosen."""
+    every = left | right
+    listed = [tensor if name == tensor.name else replace(tensor, name=name) for name, tensor in every.items()]
+    chosen = {tensor.name for tensor in names.apply(listed, warnings)}
+    alone = [tensor for named in (left, right) if chosen and len(named) == 1 for tensor in named.values()]
+    spared = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(alone, [])}
+    in_a, in_b = (
+        [name for name in named if name in chosen or (len(named) == 1 and name in spared)] for named in (left, right)
+    )
+    if len(in_a) == len(in_b) == 1 and spared:
+        yield in_a[0], in_b[0]
+    else:
+        yield from ((name, name) for name in dict.fromkeys(in_a + in_b))
+
+
+def compare_by_name(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
+    names, left, right = judge.request.names, under_every_name(a, b), under_every_name(b, a)
+    for in_a, in_b in _pairs(left, right, names, judge.log.warnings.general):
+        name = in_b if len(left) < len(right) else in_a
+        if in_a in left and in_b in right:
+            is_alone = 1 in (len(left), len(right)) or name in names.wanted
+            sides = judge.side("A", a, left[in_a], is_alone), judge.side("B", b, right[in_b], is_alone)
+            yield judge.pair(name, *sides, is_alone)
+        else:
+            yield only_in(name, in_a in left)

@@ -1,0 +1,181 @@
+"""Finds for each tensor of B the tensor of A that holds the same values.
+
+A few elements of each tensor rule out nearly every pair, so that a tensor is usually read in full only once.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.values import values_of
+from fmtcli.errors import FmtError, counted, some_of
+from fmtcli.files.container import Source
+from fmtcli.folding import fold_names
+from fmtcli.index.sizes import Shape
+from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, simplified
+from fmtcli.jobs.diff.judging import Judge
+from fmtcli.jobs.diff.report import TensorDiff
+from fmtcli.jobs.diff.sides import Side, read_alone
+from fmtcli.jobs.diff.tolerance import EXACT, suited
+from fmtcli.jobs.diff.views import View
+from fmtcli.jobs.sampling import sample_indices
+from fmtcli.tensors.tensor import Tensor
+
+_SAMPLED = 24
+_NEAREST_TRIED = 3  # where some elements may differ, so that no single one rules a tensor out
+
+
+class _Form(NamedTuple):
+    """One way to see a tensor, without its axes of 1."""
+
+    side: Side
+    steps: Steps
+    shape: Shape
+
+    def view(self) -> View:
+        """Of a copy of the side, so that only the files in use stay open."""
+        return replace(self.side).view(self.steps)
+
+
+def _forms(side: Side) -> list[_Form]:
+    """As it is, as it was before its conversions, and with named axes in one common order."""
+    assert side.reading
+    origin_shape, letters, first = side.packing.origin_shape, side.packing.letters, side.reading.record.history
+    ways: list[Steps] = [(), inverse(first.steps, first.shape)]
+    if letters and set(letters) <= set("NCDHW"):
+        ways.append(reorder(letters, origin_shape, "NCDHW"))
+    forms = {}
+    for way in ways:
+        shape = tuple(size for size in shape_after(way, origin_shape) if size != 1)
+        steps = simplified((*way, Reshape(shape)), origin_shape)
+        forms[steps] = _Form(side, steps, shape)
+    return list(forms.values())
+
+
+def _numbers(view: View, indices: list[Shape]) -> Array:
+    """Numbers that are near each other wherever the elements are."""
+    if not indices:
+        return np.empty(0)
+    elements = view.elements(indices)
+    if not view.dtype.has_values:
+        return elements.reshape(len(indices), -1).sum(axis=1, dtype=np.float64)  # type: ignore[no-any-return]
+    values = values_of(elements, view.dtype)
+    return (np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values).astype(np.float64)
+
+
+class _Shelf:
+    """The tensors of A that have one shape, and types that can be compared with the same others."""
+
+    def __init__(self) -> None:
+        self.forms: list[_Form] = []
+
+    @cached_property
+    def indices(self) -> list[Shape]:
+        return list(sample_indices(self.forms[0].shape, _SAMPLED))
+
+    @cached_property
+    def samples(self) -> Array:
+        """A row for each index."""
+        return np.stack([_numbers(form.view(), self.indices) for form in self.forms], axis=1)
+
+
+class _Finder:
+    def __init__(self, judge: Judge, sides: list[Side]) -> None:
+        self.judge, self.taken = judge, set[str]()
+        self.is_strict = judge.criteria.counts_mismatches and not judge.criteria.max_mismatch
+        self.shelves: dict[Shape, dict[Hashable, _Shelf]] = defaultdict(lambda: defaultdict(_Shelf))
+        for side in sides:
+            for form in _forms(side):
+                self.shelves[form.shape][self._kind(side)].forms.append(form)
+
+    def _kind(self, side: Side) -> Hashable:
+        return None if self.judge.tolerance and side.dtype.has_values else side.dtype
+
+    def _may_agree(self, a: Array, b: float) -> Array:
+        atol, rtol = self.judge.tolerance or EXACT
+        return np.isclose(a, b, rtol + 1e-15, atol, equal_nan=True)  # the numbers were rounded to float64
+
+    def _candidates(self, shelf: _Shelf, view: View) -> list[_Form]:
+        own, rows = _numbers(view, shelf.indices), np.arange(len(shelf.forms))
+        if self.is_strict:
+            for theirs, number in zip(shelf.samples, own):
+                rows = rows[self._may_agree(theirs[rows], number)]
+        else:
+            theirs, own = np.nan_to_num(shelf.samples), np.nan_to_num(own)
+            if self.judge.criteria.counts_mismatches:
+                distance = np.abs(theirs - own[:, None]).clip(max=np.abs(own).mean() if own.size else 0).sum(axis=0)
+            else:
+                distance = -(own @ theirs) / np.linalg.norm(theirs, axis=0).clip(1e-300)
+            rows = np.argsort(distance, kind="stable")[:_NEAREST_TRIED]
+        return [shelf.forms[row] for row in rows]
+
+    def _search(self, b: Side, form: _Form, shelf: _Shelf) -> TensorDiff | None:
+        name, view = b.tensor.name, b.view(form.steps)
+        waiting = self._candidates(shelf, view)
+        # Among equal tensors, such as biases of zero, each should find its own.
+        waiting.sort(key=lambda each: (each.side.tensor.name != name, each.side.tensor.name in self.taken))
+        while waiting:
+            first, *waiting = waiting
+            a = replace(first.side)
+            found, _ = self.judge.measured(name, a, a.view(first.steps), b, view)
+            if found.equal:
+                self.taken.add(a.tensor.name)
+                self.judge.remark_on(name, a)
+                self.judge.warn_of_data_in_padding(name, a, b)
+                return replace(found, paired_with=a.tensor.name)
+            if self.is_strict and found.first_index is not None:  # the sample missed what tells these tensors apart
+                index = [found.first_index]
+                (own,) = _numbers(view, index)
+                waiting = [each for each in waiting if self._may_agree(_numbers(each.view(), index), own)[0]]
+        return None
+
+    def partner_of(self, b: Side) -> TensorDiff:
+        forms = [form for form in _forms(b) if form.shape in self.shelves]
+        shelves = [(form, self.shelves[form.shape].get(self._kind(b))) for form in forms]
+        for form, shelf in shelves:
+            if shelf and (found := self._search(b, form, shelf)) is not None:
+                return found
+        reason = "no tensor of A with its shape agrees" if forms else "no tensor of A has its shape"
+        others = [shelf.forms[0].side.dtype for form in forms for shelf in self.shelves[form.shape].values()]
+        castable = [dtype for dtype in others if dtype != b.dtype and dtype.has_values and b.dtype.has_values]
+        if castable and not self.judge.tolerance:
+            reason += f"; for those of {castable[0].name}, give {suited(castable[0], b.dtype).flags}"
+        return TensorDiff(b.tensor.name, False, reason=reason)
+
+
+def _read(judge: Judge, label: str, source: Source, tensor: Tensor) -> Side:
+    """Among many, a tensor that cannot be read gets its `misfit`, and does not stop the search."""
+    is_alone = len(source.tensors) == 1
+    side = judge.side(label, source, tensor, is_alone)
+    try:
+        side.tensor.require_readable()
+        if tensor.dtype.is_sub_byte:
+            raise FmtError(f"{tensor.dtype.name} is narrower than a byte")
+        read_alone(side, judge.claim(side, is_alone=is_alone))
+    except FmtError as error:
+        if is_alone:
+            raise
+        side.misfit = str(error)
+    return side
+
+
+def compare_by_value(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
+    """--tensor and --exclude choose among the tensors of B."""
+    sides = [_read(judge, "A", a, tensor) for tensor in a.tensors]
+    finder = _Finder(judge, [side for side in sides if side.reading])
+    for side in sides:
+        if side.misfit:
+            judge.log.warnings.general.append(side.misfit)
+    for tensor in judge.request.names.apply(b.tensors, judge.log.warnings.general):
+        side = _read(judge, "B", b, tensor)
+        judge.remark_on(tensor.name, side)
+        with np.errstate(all="ignore"):
+            found = TensorDiff(tensor.name, False, reason=side.misfit) if side.misfit else finder.partner_of(side)
+        yield found
+    if left := [tensor.name for tensor in a.tensors if tensor.name not in finder.taken]:
+        judge.log.notes.general.append(f"A has {counted(len(left), 'tensor')} left over: {some_of(fold_names(left))}")

@@ -1,0 +1,154 @@
+"""Explanations that are not layouts. Each function proposes what is worth checking, and checks nothing."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from fmtcli.dtypes import DTYPES
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.regions import Region
+from fmtcli.engine.values import values_of
+from fmtcli.errors import counted
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import round_up, show
+from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
+from fmtcli.jobs.diff.tolerance import rounding
+from fmtcli.jobs.diff.views import Constant, Mirrored, Scaled, View
+
+_MOST_MIRRORED_AXES = 5
+_FARTHEST_SHIFT = 2**15  # elements
+_SHIFT_PROBES = 16
+_PITCH_UNITS = tuple(2**power for power in range(11))  # elements
+_USUAL_DTYPES = "float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2 int8 uint8 int16 int32 int64"
+
+
+def _sampled_values(view: View) -> Array:
+    return values_of(view.elements(sample_of(view.shape)), view.dtype).astype(np.float64)
+
+
+def _is_real(view: View) -> bool:
+    return view.dtype.has_values and view.dtype.kind != "complex"
+
+
+def constants(a: View, b: View, is_tolerant: bool) -> Iterator[Explanation]:
+    """One side was never written, or was filled. Under a tolerance, values near zero count as zero."""
+    if not (_is_real(a) and _is_real(b)):
+        return
+    for label, side, other in (("A", a, b), ("B", b, a)):
+        own, others = _sampled_values(side), _sampled_values(other)
+        elements = side.elements(sample_of(side.shape)).reshape(own.size, -1)
+        commonest, count = Counter(map(bytes, elements)).most_common(1)[0]
+        likely = [np.frombuffer(commonest, np.uint8)] if count > 0.75 * own.size else []
+        for element in likely or ([np.zeros_like(elements[0])] if is_tolerant else []):
+            value = values_of(element, side.dtype)[0]
+            if count == own.size or np.mean(others == value) < 0.75:  # else both are merely sparse
+                name = str(value) if value else "zero" if likely else "zero, within the tolerance"
+                filled = Constant(side, element)
+                yield Explanation(side, filled, f"{label} is all {name}", f"{{share}} of {label} is {name}")
+
+
+def factors(a: View, b: View) -> Iterator[Explanation]:
+    """A scale was forgotten or applied twice."""
+    if not (_is_real(a) and _is_real(b)):
+        return
+    x, y = _sampled_values(a), _sampled_values(b)
+    usable = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & (y != 0))
+    if usable.size < 2:
+        return
+    largest = usable[np.argsort(np.abs(y[usable]))[usable.size // 2 :]]  # noise disturbs their ratios least
+    ratios = x[largest] / y[largest]
+    middle = float(np.median(ratios))
+    doubt = 8 * np.median(np.abs(ratios - middle)) / math.sqrt(ratios.size)  # four standard errors of a median
+    roundings = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    factor = next((each for each in roundings if abs(each - middle) <= doubt), middle)
+    if math.isfinite(factor) and factor not in (0, 1):
+        yield Explanation.stating(a, Scaled(b, factor, a.dtype), f"A is {factor:.7g} times B")
+
+
+def mirrors(a: View, b: View) -> Iterator[Explanation]:
+    """A convolution took the place of a correlation, or channels are in the other order."""
+    long_axes = [axis for axis, size in enumerate(a.shape) if size > 1][-_MOST_MIRRORED_AXES:]
+    for count in range(1, len(long_axes) + 1):
+        for axes in itertools.combinations(long_axes, count):
+            index = ", ".join("::-1" if axis in axes else ":" for axis in range(axes[-1] + 1))
+            words = f"A is B with {'axis' if count == 1 else 'axes'} {show(axes)} reversed, as by --step '[{index}]'"
+            yield Explanation.stating(a, Mirrored(b, axes), words)
+
+
+def spare_bytes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+    """A whole allocation was saved. `believed` reads the suspect's bytes from their start, as in the next three."""
+    stored = suspect.raw_bytes or suspect.region
+    spare = math.prod(stored.shape) * stored.itemsize - suspect.dtype.nbytes(math.prod(believed.packing.shape))
+    if spare > 0:
+        yield suspect.if_read(believed, f"without the {counted(spare, 'spare byte')} at its end")
+
+
+def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+    elements, raw = math.prod(believed.packing.shape), suspect.raw_bytes
+    if not suspect.trusted.dtype.has_values:
+        return
+    for dtype in map(DTYPES.__getitem__, _USUAL_DTYPES.split()):
+        if raw and raw.shape == (dtype.nbytes(elements),):
+            region = Region.dense(raw.file, raw.offset, (elements,), dtype.itemsize)
+        elif dtype.bits == suspect.dtype.bits and believed.region.shape == (elements,):
+            region = believed.region
+        else:
+            continue
+        if dtype != suspect.dtype:
+            found = suspect.if_read(View(region, dtype, believed.packing, believed.steps), f"as {dtype.name}")
+            slack = None if dtype == suspect.trusted.dtype else rounding(dtype, suspect.trusted.dtype)
+            yield found._replace(advice=f"; give --{suspect.label.lower()}-dtype {dtype.name}", slack=slack)
+
+
+def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+    """Each row begins at an aligned address. The buffer may have been cut to the size that dense rows would have."""
+    packing, stored = believed.packing, believed.region.shape[0]
+    if not packing.is_unpacked or math.prod(packing.shape[:-1]) < 2:
+        return
+    *outer, width = packing.shape
+    rows = math.prod(outer)
+    likely = [stored // rows, (stored - width) // (rows - 1)]  # the last row may lack its tail
+    if stored == rows * width:
+        likely = [each for unit in _PITCH_UNITS for each in (round_up(width, unit), width + unit)]
+    is_named = packing.origin.names_axes and packing.letters
+    *leading, last = list(packing.origin.name.lower()) if is_named else ["m" if len(outer) == 1 else "...", "k"]
+    for pitch in dict.fromkeys(each for each in likely if width < each < stored):
+        formula = ",".join([*leading, f"({last}/{pitch} {last}%{pitch})"])
+        yield suspect.if_read(replace(believed, pitch=pitch), f"with a row pitch of {pitch} elements, as '{formula}'")
+
+
+def shifts(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+    """A pointer was off. The shift is the one at which some trusted values all find their like nearby."""
+    trusted, stored = suspect.trusted, believed.region.shape[0]
+    if not (_is_real(trusted) and _is_real(believed)) or stored < math.prod(believed.packing.shape):
+        return
+    indices, values = sample_of(trusted.shape), _sampled_values(trusted)
+    telling = np.flatnonzero(np.isfinite(values) & (values != 0))[:_SHIFT_PROBES]
+    if not telling.size:
+        return
+    usual, reach = np.median(np.abs(values[telling])), min(stored // 2, _FARTHEST_SHIFT)
+    distance = np.zeros(2 * reach + 1)
+    for probe in telling:
+        nearby = _stretch(believed, believed.offset(indices[probe]) - reach, distance.size)
+        distance += np.fmin(np.abs(nearby - values[probe]), usual)  # so that one bad element does not decide
+    shift = int(min(np.flatnonzero(distance == distance.min()) - reach, key=abs))
+    if shift:
+        words = f"{suspect.label} is {suspect.other_label} shifted by {counted(abs(shift), 'element')}"
+        words += f" towards the {'end' if shift > 0 else 'start'}"
+        yield Explanation.stating(*suspect.beside(replace(believed, shift=shift % stored)), words)
+
+
+def _stretch(view: View, start: int, length: int) -> Array:
+    """Stored values, going round at the end."""
+    region, pieces = view.region, []
+    while length:
+        start %= region.shape[0]
+        count = min(length, region.shape[0] - start)
+        pieces.append(np.empty(count * region.itemsize, np.uint8))
+        region.read(Box((start,), (count,)), pieces[-1])
+        start, length = start + count, length - count
+    return values_of(np.concatenate(pieces), view.dtype).astype(np.float64)

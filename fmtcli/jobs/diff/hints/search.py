@@ -1,0 +1,213 @@
+"""Finds the explanation that fits best. A few probes and then a sample sift them, and every element has the last word.
+
+Agreement alone is not enough, since two sparse or nearly constant tensors agree however they are read. An explanation
+must also do much better than the tensors do as they are, and than their elements do when paired by chance.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fmtcli.engine.figures import Mask
+from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.threads import run_tasks
+from fmtcli.engine.values import WORKING_BYTES, values_of
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape
+from fmtcli.jobs.diff.hints import faults
+from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
+from fmtcli.jobs.diff.hints.readings import as_believed, readings
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, rounded_up, rounding, wrong_elements
+from fmtcli.jobs.diff.views import AnyView, Constant, View
+
+_MOST_WRONG = 0.1  # of the elements, under an explanation that is named
+_MOST_WRONG_IN_SAMPLE = 0.2
+LEAST_EXPLAINED = 0.02  # fewer mismatches than this are bad elements, and not a fault of the whole
+_LEAST_GAIN = 3  # an explanation divides the mismatches by this
+_LEAST_EVIDENCE = 12.0  # minus the logarithm of the odds that chance does as well
+_PROBES = 12
+_CHANCE_PAIRINGS = 8
+_MOST_FULL_CHECKS = 4
+_NOISE = (1e-3, 0.125)  # the least and the most that is put down to arithmetic, relative to a value
+
+
+class _Likely(NamedTuple):
+    """An explanation that the sample bears out."""
+
+    explanation: Explanation
+    tolerance: Tolerance | None
+    in_sample: float  # the share that is wrong, as in the next two
+    as_it_is: float
+    by_chance: float
+
+
+def find_hint(
+    aligned: tuple[View, View] | None, suspects: Sequence[Suspect], tolerance: Tolerance | None, threads: int
+) -> str | None:
+    """`aligned` is A and B as they were compared, if their shapes fit. The likelier suspect comes first."""
+    with np.errstate(all="ignore"):
+        for group in [suspects] if aligned else [[each] for each in suspects]:
+            shape = group[0].trusted.shape
+            if math.prod(shape) > 1:
+                search = _Search(shape, aligned, tolerance, threads)
+                if hint := search.hint(_explanations(aligned, group, tolerance not in (None, EXACT))):
+                    return hint
+    return None
+
+
+def _explanations(
+    aligned: tuple[View, View] | None, suspects: Sequence[Suspect], is_tolerant: bool
+) -> Iterator[Explanation]:
+    """Of two that fit equally, the earlier is named. So the simple ones come first, which are also the cheap ones."""
+    believed = [(suspect, view) for suspect in suspects if (view := as_believed(suspect))]
+    if aligned:
+        yield from faults.factors(*aligned)
+        yield from faults.constants(*aligned, is_tolerant)
+    for fault in (faults.spare_bytes, faults.dtypes, faults.pitches):
+        for suspect, view in believed:
+            yield from fault(suspect, view)
+    for suspect in suspects:
+        yield from readings(suspect)
+    if aligned:
+        yield from faults.mirrors(*aligned)
+    if all(view.packing.is_unpacked and not view.steps for _, view in believed):
+        believed = sorted(believed, key=lambda each: each[0].label)[:1]  # it is one shift seen twice; B is the golden
+    for suspect, view in believed:
+        yield from faults.shifts(suspect, view)
+
+
+def _wrong(a: AnyView, b: AnyView, indices: Sequence[Shape], tolerance: Tolerance | None) -> Mask:
+    return wrong_elements(a.elements(indices), a.dtype, b.elements(indices), b.dtype, tolerance)
+
+
+class _Search:
+    def __init__(self, shape: Shape, aligned: tuple[View, View] | None, given: Tolerance | None, threads: int) -> None:
+        self.aligned, self.given, self.threads = aligned, given, threads
+        self.elements, self.sample = math.prod(shape), sample_of(shape)
+
+    def hint(self, explanations: Iterable[Explanation]) -> str | None:
+        """With no tolerance given, an exact explanation is sought first, and then one that allows for noise."""
+        if self.given:
+            return self._best(explanations, self._as_given, self.given)
+        first, again = itertools.tee(explanations)
+        if not self.aligned:
+            return self._best(first, lambda _: None, None) or self._best(again, self._noise_in, None)
+        a, b = self.aligned
+        one_rounding = rounding(a.dtype, b.dtype) if a.dtype.has_values else None  # which is no fault
+        hint = self._best(first, lambda _: None, one_rounding)
+        noise = self._noise(a, b)
+        return hint or (noise and self._best(again, self._noise_in, noise))
+
+    def _as_given(self, explanation: Explanation) -> Tolerance | None:
+        return self.given and self.given.at_least(explanation.slack or EXACT)
+
+    def _noise_in(self, explanation: Explanation) -> Tolerance | None:
+        a, b = explanation.a, explanation.b
+        return None if isinstance(b, Constant) else self._noise(a, b)
+
+    def _noise(self, a: AnyView, b: AnyView) -> Tolerance | None:
+        """What two sound ways to compute a tensor may differ by: some roundings, of a value or of a usual value."""
+        step = rounding(a.base.dtype, b.base.dtype).rtol
+        if not (step and a.dtype.has_values and b.dtype.has_values):
+            return None
+        rtol = rounded_up(min(max(5 * step, _NOISE[0]), _NOISE[1]))
+        sizes = np.abs(values_of(b.elements(self.sample[: 4 * _PROBES]), b.dtype))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        return Tolerance(rounded_up(rtol * float(np.median(sizes))) if sizes.size else 0.0, rtol)
+
+    def _probes(self, tolerance: Tolerance | None) -> Sequence[Shape]:
+        """Elements that are wrong as it is, and so tell explanations apart. There are none if too few are wrong."""
+        if not self.aligned:
+            return self.sample[:_PROBES]
+        wrong = np.flatnonzero(_wrong(*self.aligned, self.sample, tolerance))
+        if wrong.size < max(2, LEAST_EXPLAINED * len(self.sample)):
+            return []
+        return [self.sample[at] for at in wrong[:: max(1, wrong.size // _PROBES)][:_PROBES]]
+
+    def _best(
+        self,
+        explanations: Iterable[Explanation],
+        tolerance_of: Callable[[Explanation], Tolerance | None],
+        harmless: Tolerance | None,
+    ) -> str | None:
+        """`harmless` is the difference between A and B that needs no explanation."""
+        probes = self._probes(harmless)
+        if not probes:
+            return None
+        checked: list[tuple[int, _Likely]] = []
+        waiting: list[_Likely] = []
+        for explanation in explanations:
+            likely = self._sifted(explanation, tolerance_of(explanation), probes)
+            if likely and not likely.in_sample and len(checked) < _MOST_FULL_CHECKS:
+                checked.append((self._mismatches(likely), likely))
+                if not checked[-1][0] and self._convinces(*checked[-1]):
+                    return self._worded(*checked[-1])
+            elif likely:
+                waiting.append(likely)
+        waiting.sort(key=lambda each: each.in_sample)
+        checked += [(self._mismatches(each), each) for each in waiting[: _MOST_FULL_CHECKS - len(checked)]]
+        convincing = [each for each in checked if self._convinces(*each)]
+        return self._worded(*min(convincing, key=lambda each: each[0])) if convincing else None
+
+    def _sifted(self, explanation: Explanation, tolerance: Tolerance | None, probes: Sequence[Shape]) -> _Likely | None:
+        a, b = explanation.a, explanation.b
+        if a.dtype != b.dtype and not (a.dtype.has_values and b.dtype.has_values):
+            return None
+        if _wrong(a, b, probes, tolerance).mean() > 0.6:
+            return None
+        in_sample = float(_wrong(a, b, self.sample, tolerance).mean())
+        if in_sample > _MOST_WRONG_IN_SAMPLE:
+            return None
+        as_it_is = float(_wrong(*self.aligned, self.sample, tolerance).mean()) if self.aligned else 1.0
+        by_chance = 1.0 if isinstance(b, Constant) else self._by_chance(a, b, tolerance)
+        if in_sample and in_sample * 2 > min(as_it_is, by_chance):
+            return None
+        return _Likely(explanation, tolerance, in_sample, as_it_is, by_chance)
+
+    def _by_chance(self, a: AnyView, b: AnyView, tolerance: Tolerance | None) -> float:
+        """The share of wrong elements where each meets another's partner."""
+        left, right = a.elements(self.sample), b.elements(self.sample).reshape(len(self.sample), -1)
+        turns = range(1, min(_CHANCE_PAIRINGS + 1, len(self.sample)))
+        others = np.concatenate([np.roll(right, turn, axis=0) for turn in turns]).reshape(-1)
+        wrong = wrong_elements(np.tile(left, len(turns)), a.dtype, others, b.dtype, tolerance)
+        return float(wrong.sum() / (wrong.size + 1))  # a sample cannot show that none would agree
+
+    def _mismatches(self, likely: _Likely) -> int:
+        a, b = likely.explanation.a, likely.explanation.b
+        counts: list[int] = []
+
+        def count(box: Box, loaded: list[Bytes]) -> None:
+            left = a.window(box, loaded[0]).copy()  # a mirrored view loads again, into the same buffer
+            wrong = wrong_elements(left, a.dtype, b.window(box, loaded[1]), b.dtype, likely.tolerance)
+            counts.append(int(np.count_nonzero(wrong)))
+
+        feeds = [a.base.feed, b.base.feed]
+        run_tasks(window_tasks(feeds, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
+        return sum(counts)
+
+    def _convinces(self, mismatches: int, likely: _Likely) -> bool:
+        wrong, by_chance = mismatches / self.elements, likely.by_chance
+        is_equal = not mismatches and likely.tolerance == self.given
+        if is_equal and likely.explanation.is_reading and likely.as_it_is >= _MOST_WRONG:
+            return True  # however small the tensor is
+        if wrong > _MOST_WRONG or wrong * _LEAST_GAIN >= min(likely.as_it_is, by_chance):
+            return False
+        return by_chance == 1 or self.elements * _divergence(wrong, by_chance) >= _LEAST_EVIDENCE
+
+    def _worded(self, mismatches: int, likely: _Likely) -> str:
+        explanation, words = likely.explanation, likely.explanation.words
+        if mismatches:
+            tenths = 1000 * (self.elements - mismatches) // self.elements  # rounded down, so never to 100%
+            words = explanation.partly.replace("{share}", f"{tenths / 10:.1f}%")
+        if likely.tolerance and likely.tolerance != self.given:
+            words += f", within {likely.tolerance.flags}"
+        return words + explanation.advice
+
+
+def _divergence(found: float, expected: float) -> float:
+    """Kullback and Leibler's, between two shares. By Chernoff's bound it is the evidence that each element gives."""
+    return sum(p * math.log(p / q) for p, q in ((found, expected), (1 - found, 1 - expected)) if p)

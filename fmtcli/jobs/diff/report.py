@@ -1,0 +1,53 @@
+"""What a comparison found."""
+
+from dataclasses import dataclass
+
+from fmtcli.index.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    index: Shape  # in A's logical axis order, as every index here that does not say otherwise
+    a_index: Shape  # as stored
+    b_index: Shape
+    a: str  # the value and its bits
+    b: str
+
+
+@dataclass(frozen=True)
+class TensorDiff:
+    """It is true only if the tensors are equal. `mismatches` is None where no elements were compared: see `reason`."""
+
+    name: str
+    equal: bool
+    mismatches: int | None = None
+    elements: int | None = None
+    first_index: Shape | None = None
+    max_abs_error: float | None = None  # over the elements that are finite on both sides, as all figures are
+    max_rel_error: float | None = None
+    not_finite: int = 0
+    hint: str | None = None
+    reason: str | None = None
+    first_mismatches: tuple[Mismatch, ...] = ()
+    cosine: float | None = None
+    rmse: float | None = None
+    relative_l2: float | None = None
+    max_abs_index: Shape | None = None
+    mismatch_box: tuple[tuple[int, int], ...] | None = None  # for each axis, the first and the last index
+    paired_with: str | None = None  # the tensor of A, where tensors are paired by their values
+
+    def __bool__(self) -> bool:
+        return self.equal
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    """It is true only if everything is equal, so that it can be asserted."""
+
+    equal: bool
+    tensors: tuple[TensorDiff, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.equal

@@ -1,0 +1,143 @@
+"""Ways to see stored bytes as a logical tensor: as they are said to be, and as a hint supposes them to be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from fmtcli.dtypes import DTYPES, DType
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.regions import Region
+from fmtcli.engine.stream import load_box
+from fmtcli.engine.values import numpy_type, values_of
+from fmtcli.engine.windows import Feed, feed
+from fmtcli.index.blocks import Coordinate, Index
+from fmtcli.index.mapping import Box, IndexMap
+from fmtcli.index.sizes import Shape, c_strides, unravel
+from fmtcli.index.steps import Steps, inverse, move, shape_after
+from fmtcli.layouts.connecting import unpacking
+from fmtcli.layouts.packing import Packing
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    region: Region
+    dtype: DType
+    packing: Packing
+    steps: Steps = ()  # from the packing's origin to the tensor that is compared
+    # If set, the region is one axis of any length, read from this element on. Reading goes round at its end.
+    shift: int | None = None
+    pitch: int | None = None  # beside a shift: the elements from the start of one row to the next
+    _known: dict[Shape, Bytes] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_after(self.steps, self.packing.origin_shape)
+
+    @cached_property
+    def _back(self) -> Steps:
+        return inverse(self.steps, self.packing.origin_shape)
+
+    @cached_property
+    def _strides(self) -> Shape:
+        fine_shape = self.packing.fine_shape
+        return c_strides((*fine_shape[:-1], self.pitch) if self.pitch else fine_shape)
+
+    def _offset(self, index: Index) -> Coordinate:
+        offset: Coordinate = sum(at * stride for at, stride in zip(self.packing.place(index), self._strides))
+        return offset if self.shift is None else (offset + self.shift) % self.region.shape[0]
+
+    def offset(self, index: Shape) -> int:
+        """Where an element is stored, counted in elements."""
+        return cast(int, self._offset(move(self._back, index, self.shape)))
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        for index in indices:
+            if index not in self._known:
+                place = unravel(self.offset(index), self.region.shape)
+                self._known[index] = np.empty(self.region.itemsize, np.uint8)
+                self.region.read(Box(place, (1,) * len(place)), self._known[index])
+        return np.concatenate([self._known[index] for index in indices])
+
+    @cached_property
+    def feed(self) -> Feed:
+        if self.shift is None:
+            return feed(self.region, unpacking(self.packing, self.steps))
+        shape = self.packing.origin_shape
+
+        def formula(index: Index) -> tuple[Index, Index]:
+            return [self._offset(index)], move(self.steps, index, shape)
+
+        return Feed(self.region, IndexMap.of(shape, self.region.shape, self.shape, formula))
+
+    @property
+    def base(self) -> View:
+        """The view whose feed is loaded."""
+        return self
+
+    def window(self, box: Box, loaded: Bytes) -> Bytes:
+        """The elements of a box, given what `feed` loaded there."""
+        return loaded
+
+
+class Mirrored:
+    """A view with some axes in reverse."""
+
+    def __init__(self, base: View, axes: Shape) -> None:
+        self.base, self.axes, self.dtype = base, axes, base.dtype
+
+    def _opposite(self, box: Box) -> Box:
+        start = list(box.start)
+        for axis in self.axes:
+            start[axis] = self.base.shape[axis] - box.start[axis] - box.shape[axis]
+        return Box(tuple(start), box.shape)
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        return self.base.elements([self._opposite(Box(index, (1,) * len(index))).start for index in indices])
+
+    def window(self, box: Box, loaded: Bytes) -> Bytes:
+        opposite = load_box(self.base.feed, self._opposite(box)).view(f"V{self.dtype.itemsize}")
+        return np.flip(opposite.reshape(box.shape), self.axes).ravel().view(np.uint8)
+
+
+class Scaled:
+    """A view times a factor, rounded as the type `like` would round it."""
+
+    dtype = DTYPES["float64"]
+
+    def __init__(self, base: View, factor: float, like: DType) -> None:
+        self.base, self.factor, self.like = base, factor, like
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        return self._times(self.base.elements(indices))
+
+    def window(self, box: Box, loaded: Bytes) -> Bytes:
+        return self._times(loaded)
+
+    def _times(self, memory: Bytes) -> Bytes:
+        with np.errstate(all="ignore"):
+            exact: Array = values_of(memory, self.base.dtype).astype(np.float64) * self.factor
+            rounded = np.rint(exact) if self.like.is_integer else exact.astype(numpy_type(self.like))
+            return rounded.astype(np.float64, copy=False).view(np.uint8)
+
+
+class Constant:
+    """One element everywhere."""
+
+    def __init__(self, base: View, element: Bytes) -> None:
+        self.base, self.element, self.dtype = base, element, base.dtype
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        return np.tile(self.element, len(indices))
+
+    def window(self, box: Box, loaded: Bytes) -> Bytes:
+        return np.tile(self.element, math.prod(box.shape))
+
+
+AnyView = View | Mirrored | Scaled | Constant
