@@ -88,3 +88,13 @@ def pack(array, origin, layout, **parameters):
     for index in np.ndindex(array.shape):
         stored[place(layout, origin, array.shape, index, **parameters)[1]] = array[index]
     return stored
+
+
+def in_words(codes, bits, holder="uint8"):
+    """Codes packed along the last axis, lowest bits first, one at a time."""
+    width = 8 * np.dtype(holder).itemsize
+    count = width // bits
+    words = np.zeros((*codes.shape[:-1], up(codes.shape[-1], count)), f"u{width // 8}")
+    for *row, column in zip(*np.nonzero(codes)):
+        words[(*row, column // count)] += int(codes[(*row, column)]) % 2**bits << int(column) % count * bits
+    return words.view(holder)

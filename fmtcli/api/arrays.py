@@ -1,5 +1,6 @@
 """Converting arrays in memory."""
 
+import math
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
@@ -13,11 +14,16 @@ from fmtcli.api.pytorch import as_array
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import values
 from fmtcli.engine.arrays import rearrange
+from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.narrow import narrow, rearrange_whole_bytes, widen
+from fmtcli.engine.stream import occupied
 from fmtcli.engine.threads import thread_count
 from fmtcli.errors import FmtError
 from fmtcli.files.formats.npy import dtype_of
+from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 from fmtcli.tensors.conversion import Conversion, plan_data
+from fmtcli.tensors.holders import held_shape
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 
@@ -37,13 +43,56 @@ def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[
     return conversion, (*options.ignored(conversion.used), *remarks)
 
 
+def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray[Any]:
+    """In the target's layout, with a byte for each element that was in a holder."""
+    source = conversion.source
+    if source.holder:
+        array = widen(array, source.packing.shape, source.dtype.bits)
+    return rearrange(array, conversion.mapping, conversion.target.shape, threads)
+
+
 def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], list[str]]:
     """A C-order array with its values cast, and the warnings."""
-    source, target = conversion.source.dtype, conversion.out_dtype
-    memory = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
-    result = values.cast_bytes(memory, source, target).view(values.numpy_type(target)).reshape(array.shape)
+    source, target, mapping = conversion.source.dtype, conversion.out_dtype, conversion.mapping
+    elements = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1)
+    keeps_zeros = source.has_zero_of_zero_bits and target.has_zero_of_zero_bits
+    mask = None if keeps_zeros else occupied([mapping], Box.whole(mapping.target_shape))
+    memory = (elements if mask is None else elements[mask]).view(np.uint8)
+    result = values.cast_bytes(memory, source, target).view(np.uint8 if target.is_narrow else values.numpy_type(target))
+    if mask is not None:  # padding stays zero bits
+        padded = np.zeros(mask.size, result.dtype)
+        padded[mask] = result
+        result = padded
     rounded = values.count_rounded(values.values_of(memory, source), target) if target.is_integer else 0
-    return result, [values.rounding_warning(rounded, "the array")] if rounded else []
+    return result.reshape(array.shape), [values.rounding_warning(rounded, "the array")] if rounded else []
+
+
+def _in_holders(packed: Bytes, conversion: Conversion) -> NDArray[Any]:
+    holder = conversion.holder
+    assert holder
+    shape = held_shape(conversion.target.shape, conversion.out_dtype, holder)
+    return packed.view(values.numpy_type(holder)).reshape(shape)
+
+
+def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> tuple[NDArray[Any], list[str]]:
+    """The result, and the warnings."""
+    source, dtype, holder = conversion.source, conversion.out_dtype, conversion.holder
+    casts = dtype != source.dtype
+    if (
+        source.holder
+        and holder
+        and not casts
+        and math.prod(conversion.target.shape[-1:]) * dtype.bits % holder.bits == 0
+    ):
+        packed = rearrange_whole_bytes(array, conversion.mapping, dtype.bits, threads)
+        if packed is not None:
+            return _in_holders(packed, conversion), []
+    result = _moved(array, conversion, threads)
+    result, warnings = _cast(result, conversion) if casts else (result, [])
+    # An array of ml_dtypes, which has a byte for each element, stays one unless more is asked.
+    if holder and (casts or source.holder or conversion.asked_holder):
+        result = _in_holders(narrow(result.view(np.uint8), dtype.bits, holder.itemsize), conversion)
+    return result, warnings
 
 
 @speaks_python
@@ -62,6 +111,7 @@ def convert(
     perm: ShapeLike | None = None,
     depthwise: str | None = None,
     cast: object = None,
+    holder: object = None,
     reshape_type: str | None = None,
     input_size: int | None = None,
     hidden_size: int | None = None,
@@ -72,6 +122,7 @@ def convert(
 
     An array carries no record, so a packed `src` needs its logical shape in `origin_shape`, and its `groups`. That
     shape is in the axis order of `origin`, which is `dst` unless given. `dtype` names what the bytes are, for C0.
+    4-bit and 2-bit elements come back packed in the integers that `holder` names.
 
     >>> weight = np.ones((32, 8, 3, 3), np.float16)
     >>> packed = convert(weight, "NCHW", "FRACTAL_Z", groups=4)
@@ -90,6 +141,7 @@ def convert(
         "perm": perm,
         "depthwise": depthwise,
         "cast": cast,
+        "holder": holder,
         "groups": unless_default(groups),
         "c0": c0,
         "m0": m0,
@@ -102,10 +154,7 @@ def convert(
     data = as_array(array)
     is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
     conversion, remarks = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
-    result = rearrange(data, conversion.mapping, conversion.target.shape, thread_count(threads))
-    if cast is not None and conversion.out_dtype != conversion.source.dtype:
-        result, rounding = _cast(result, conversion)
-        remarks = (*remarks, *rounding)
-    if remarks:
-        warn(remarks)
+    result, rounding = _converted(data, conversion, thread_count(threads))
+    if remarks or rounding:
+        warn((*remarks, *rounding))
     return result

@@ -30,6 +30,7 @@ _SETTINGS = (
 @options.stored
 @options.tensor
 @options.steps
+@options.holder
 @options.writing
 @click.option("--rules", type=click.Path(readable=False), help="A TOML file that gives tensors their own options.")
 @options.reading

@@ -92,6 +92,7 @@ stored = together(
     click.option("--shape", metavar="DIMS", help="The shape as stored, for raw input."),
     click.option("--input-container", metavar="KIND", help="Read the input as this, whatever its content suggests."),
 )
+holder = click.option("--holder", metavar="DTYPE", help="The words for 4-bit or 2-bit elements: uint8, int8 or int32.")
 ignore_record = flag("--ignore-record", help="Believe the options, not the layout records.")
 reading = together(
     click.option("--tensor", multiple=True, metavar="GLOB", help="Only these tensors. May be repeated."),

@@ -115,3 +115,16 @@ def differing(left: Bytes, right: Bytes, itemsize: int) -> np.ndarray[tuple[int]
     word = math.gcd(itemsize, 8)
     words = (left.view(f"u{word}") != right.view(f"u{word}")).reshape(-1, itemsize // word)
     return words[:, 0] if itemsize == word else words.any(axis=1)  # type: ignore[no-any-return]
+
+
+def occupied(mappings: Sequence[IndexMap], box: Box) -> np.ndarray[tuple[int], np.dtype[np.bool_]] | None:
+    """For each place in a box of the target, whether an element goes there. None if the box has no padding."""
+    parts = [mapping.within(box) for mapping in mappings]
+    if sum(part.moved for part in parts) == box.size:
+        return None
+    mask, strides = np.zeros(box.size, np.uint8), c_strides(box.shape)
+    for part in parts:
+        ones = View(np.ones(1, np.uint8), 0, (0,) * len(part.source_shape))
+        for copy in copies(part, 1, ones, View(mask, -dot(box.start, strides), strides)):
+            copy()
+    return mask.view(np.bool_)

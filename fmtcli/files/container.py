@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from fmtcli.dtypes import DType
+from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.limits import MAX_TENSORS
@@ -29,7 +31,7 @@ class Source:
     name: str
     container: Container = field(init=False)  # set by `Container.read`
     tensors: list[Tensor]
-    region: Callable[[Tensor], Region]  # may first spool the data, so ask only when it is needed
+    held_region: Callable[[Tensor], Region]  # is given only `Tensor.held`
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     # What it holds beside tensors, by which outputs keep it: those of its own kind, only folders, and none.
@@ -43,6 +45,10 @@ class Source:
     def other_names(self) -> dict[str, str]:
         """Each further name that leads to a tensor, with that tensor's own name."""
         return {alias: tensor.name for tensor in self.tensors for alias in tensor.aliases}
+
+    def region(self, tensor: Tensor) -> Region:
+        """Of its elements. This may first spool the data, so ask only when it is needed."""
+        return elements_in(self.held_region(tensor.held), tensor)
 
     def check_unchanged(self) -> None:
         for path, before in self.stamps.items():
@@ -68,12 +74,16 @@ def check_size(found: int, expected: int) -> None:
 
 
 def region_of(file: File, offset: int, tensor: Tensor, fortran: bool = False, big_endian: bool = False) -> Region:
-    """Sub-byte elements are only ever copied, so their region is one of bytes."""
+    """Where a held tensor lies. For sub-byte elements with no holder, that is one run of bytes."""
     dtype = tensor.dtype
     if dtype.is_sub_byte:
         return Region.dense(file, offset, (tensor.nbytes,), 1)
     number_width = dtype.itemsize // 2 if dtype.kind == "complex" else dtype.itemsize
     return Region.dense(file, offset, tensor.shape, dtype.itemsize, fortran, number_width if big_endian else 0)
+
+
+def elements_in(held: Region, tensor: Tensor) -> Region:
+    return NarrowRegion.over(held, tensor.shape, tensor.dtype.bits) if tensor.dtype.is_narrow else held
 
 
 # Writes each tensor's data to its region. Given many at once, it works on them in parallel.
@@ -126,6 +136,7 @@ class Container:
     has_signature: bool = True  # else a file that only its name puts here is given to the reader, to say what is wrong
     has_sidecar: bool = False  # for records that it has no room for
     copies_unread_data: bool = False  # to its own kind, such as a dataset whose compression is unknown
+    own_narrow_type: DType | None = None  # which it can list without a holder
     trial_read: Callable[[File], None] | None = None  # in a child process, where a damaged file can crash the reader
 
     def read(self, file: File) -> Source:

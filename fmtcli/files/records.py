@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,7 @@ from fmtcli.index.steps import Reshape, Step, Transpose, shape_after
 from fmtcli.layouts.names import find_layout, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
+from fmtcli.tensors.holders import can_hold, held_shape
 from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSION = 1
@@ -35,7 +37,10 @@ def _step_entry(step: Step) -> dict[str, Shape]:
 
 def entry(tensor: Tensor) -> dict[str, Any]:
     """What is stored about one tensor. Without a record, that is only a dtype that the container cannot name."""
+    tensor = tensor.holds or tensor
     fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
+    if tensor.holder:
+        fields["holder"] = tensor.holder.name
     if record := tensor.own_record:
         fields |= {"layout": record.layout.name, **record.parameters.given()}
         fields |= {"origin": record.origin.name, "origin_shape": record.origin_shape}
@@ -84,7 +89,7 @@ def _parse_step(fields: dict[str, Any]) -> Step:
 @lru_cache(maxsize=1024)  # a checkpoint repeats a few records many times
 def _parse_record(text: str) -> Record:
     fields = json.loads(text)
-    unknown = set(fields) - {"dtype", "shape", "layout", "origin", "origin_shape", "first", *PARAMETERS}
+    unknown = set(fields) - {"dtype", "shape", "holder", "layout", "origin", "origin_shape", "first", *PARAMETERS}
     if unknown:
         raise FmtError(f"unknown key '{min(unknown)}'")
     origin, origin_shape = parse_origin(fields["origin"]), stored_shape(fields["origin_shape"])
@@ -111,6 +116,24 @@ def _recorded_dtype(name: str) -> DType:
     return opaque(int(width[1]) // 8) if width and int(width[1]) >= 8 else parse_dtype(name)
 
 
+def _recorded_holder(fields: dict[str, Any]) -> DType | None:
+    if "holder" not in fields:
+        return None
+    holder, dtype = parse_dtype(fields["holder"]), parse_dtype(fields["dtype"])
+    if not can_hold(holder, dtype):
+        raise FmtError(f"{holder.name} is no holder of {dtype.name}")
+    return holder
+
+
+def _listing(fields: dict[str, Any]) -> tuple[str, str]:
+    """The dtype and shape that a container lists for an entry's tensor."""
+    with suppress(*_DAMAGE):
+        if holder := _recorded_holder(fields):
+            shape = held_shape(stored_shape(fields["shape"]), parse_dtype(fields["dtype"]), holder)
+            return holder.name, str(list(shape))
+    return str(fields.get("dtype")), str(fields.get("shape"))
+
+
 def attach(tensor: Tensor, fields: Any) -> Tensor:
     """The tensor with its entry applied, or with the reason why the entry cannot be trusted."""
     try:
@@ -118,7 +141,8 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
         if fields["check"] != _check(canonical := _canonical(fields)):
             raise FmtError("its checksum does not match")
         record = _parse_record(canonical) if "layout" in fields else None
-        described = tensor.described_as(tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name), shape)
+        dtype = tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name)
+        described = tensor.described_as(dtype, shape, _recorded_holder(fields))
     except _DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         return replace(tensor, record_fault=f"its layout record is damaged ({cause})")
@@ -148,7 +172,7 @@ def attach_all(tensors: list[Tensor], text: str | bytes) -> list[Tensor]:
         return [replace(tensor, record_fault=str(error)) for tensor in tensors]
     # The entry of a tensor that was removed does no harm. That of one that was renamed would leave it unrecorded.
     orphans = {
-        (str(fields.get("dtype")), str(fields.get("shape"))): name
+        _listing(fields): name
         for name in entries.keys() - {tensor.name for tensor in tensors}
         if isinstance(fields := entries[name], dict)
     }

@@ -1,12 +1,15 @@
 """The containers. Every job imports this table, so a module imports a slow library only when it needs it."""
 
+from fmtcli.dtypes import E2M1
 from fmtcli.files.container import Container
 from fmtcli.files.formats import atb, dump, hdf5, keras, npy, npz, om, onnx, pytorch, raw, safetensors
 
 NPY = Container("npy", (".npy",), npy, npy, holds_one_tensor=True, has_sidecar=True)
 NPZ = Container("npz", (".npz",), npz, npz, has_sidecar=True)
-SAFETENSORS = Container("safetensors", (".safetensors",), safetensors, safetensors, has_signature=False)
-SHARDED = Container("sharded", (), safetensors, safetensors, is_folder=True)
+SAFETENSORS = Container(
+    "safetensors", (".safetensors",), safetensors, safetensors, own_narrow_type=E2M1, has_signature=False
+)
+SHARDED = Container("sharded", (), safetensors, safetensors, own_narrow_type=E2M1, is_folder=True)
 RAW = Container("raw", (".bin", ".raw"), raw, raw, holds_one_tensor=True, is_headerless=True, has_sidecar=True)
 
 # An input is of the first kind whose reader recognises it.

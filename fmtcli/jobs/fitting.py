@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fmtcli.dtypes import DType
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Label, Tensor
 from fmtcli.tensors.transforms import Outline
@@ -12,8 +13,10 @@ from fmtcli.tensors.transforms import Outline
 
 def misfit(tensor: Tensor, options: Options) -> str | None:
     """None if the options are for this tensor. Else the words that complete "the tensor does not have ..."."""
-    if tensor.dtype.kind == "other" or tensor.dtype.is_sub_byte:
+    if tensor.dtype.kind == "other" or (tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow):
         return "a type whose elements fmtcli rearranges"
+    if options.holder and not (options.dst or options.restore or options.transforms):
+        return None if (options.dtype or tensor.dtype).is_narrow else "4-bit or 2-bit elements; give --dtype"
     if options.src and not _fits_source(len(tensor.shape), options.src, options):
         return f"a rank that fits {options.src.layout.name}"
     if (options.dst or options.restore) and not (options.src or options.moves):
@@ -53,6 +56,11 @@ def _outline(tensor: Tensor, options: Options) -> Outline:
 
 def named_by(dtype: DType, tensors: Sequence[Tensor]) -> set[str]:
     """The tensors that --dtype is for: of those that have its width, the kind that is likeliest to hold other bits."""
+    if dtype.is_narrow:
+        integers = [tensor for tensor in tensors if can_hold(tensor.dtype, dtype) and not tensor.own_record]
+        usual = [tensor for tensor in integers if tensor.dtype.bits in (8, 32)]
+        if integers:
+            return {tensor.name for tensor in usual or integers}
     wide = [tensor for tensor in tensors if tensor.dtype.bits == dtype.bits or tensor.headerless]
     nameless = {tensor.name for tensor in wide if tensor.dtype.kind == "opaque"}
     free = [tensor for tensor in wide if tensor.dtype == dtype or not tensor.own_record]

@@ -6,7 +6,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from fmtcli.dtypes import DType
+from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape
@@ -37,6 +37,7 @@ class Conversion:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     used: frozenset[str] = frozenset()  # the options that had a part in it
+    asked_holder: DType | None = None  # by the user or the layout, for 4-bit and 2-bit elements
 
     @cached_property
     def mapping(self) -> IndexMap:
@@ -46,10 +47,14 @@ class Conversion:
     def out_dtype(self) -> DType:
         return self.logical.dtype
 
+    @property
+    def holder(self) -> DType | None:
+        return self.asked_holder or self.source.holder or UINT8 if self.out_dtype.is_narrow else None
+
     @cached_property
     def keeps_data(self) -> bool:
         is_in_place = not self.steps and self.target.is_unpacked and self.source.packing.is_unpacked
-        return is_in_place and self.out_dtype == self.source.dtype
+        return is_in_place and self.out_dtype == self.source.dtype and self.asked_holder in (None, self.source.holder)
 
     def side_with(self, parameter: str) -> Packing | None:
         """The packing whose C0 or groups a summary shows: the target's if it has one, else the source's."""
@@ -78,19 +83,21 @@ def _unfused(packing: Packing) -> dict[int, int]:
 
 def plan_data(tensor: Tensor, options: Options) -> Conversion:
     """The conversion of a stored tensor or an array."""
-    return _plan_data(tensor.dtype, tensor.shape, tensor.record, tensor.headerless, options)
+    return _plan_data(tensor.dtype, tensor.shape, tensor.record, tensor.headerless, tensor.holder, options)
 
 
 @lru_cache(maxsize=4096)  # a checkpoint has few distinct shapes
 def _plan_data(
-    dtype: DType, shape: Shape, record: Record | Label | None, headerless: bool, options: Options
+    dtype: DType, shape: Shape, record: Record | Label | None, headerless: bool, holder: DType | None, options: Options
 ) -> Conversion:
     is_labelled = options.src or record
     if options.dst and not (is_labelled or options.moves):
         raise FmtError("it has no layout record, and fmtcli never guesses a layout; give --from")
     if options.restore and not is_labelled:
         raise FmtError("it has no layout record, so its origin is unknown; give --from and --origin-shape")
-    source = identify(Tensor("", dtype, shape, record, headerless=headerless), _source_claim(options, bool(record)))
+    source = identify(
+        Tensor("", dtype, shape, record, headerless=headerless, holder=holder), _source_claim(options, bool(record))
+    )
     if options.transform(Depthwise) and source.assumes_ungrouped:
         raise FmtError(f"--depthwise applies after unpacking, and {source.packing.layout.name} needs its --groups")
     conversion = plan(source, options)
@@ -137,6 +144,8 @@ def plan(source: Reading, options: Options) -> Conversion:
         conversion = _repacked(source, logical, options)
     else:
         conversion = _in_place(source, logical, options)
+    if conversion.out_dtype.is_narrow:
+        conversion = replace(conversion, asked_holder=options.holder, used=conversion.used | {"holder"})
     return replace(
         conversion,
         notes=source.notes + logical.notes + conversion.notes,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked, wrong_ra
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles
-from fmtcli.tensors.labels import complete
+from fmtcli.tensors.holders import can_hold, full_shape, holder_by_size, stored_bytes
+from fmtcli.tensors.labels import complete, for_elements
 from fmtcli.tensors.tensor import Label, Record, Tensor
 
 IGNORE_RECORD = "leave the option out, or give --ignore-record"
@@ -51,6 +53,7 @@ class Reading:
     warnings: tuple[str, ...] = ()
     assumes_ungrouped: bool = False  # nothing said whether it has groups, and its shape cannot
     used: frozenset[str] = frozenset()  # the options that settled it, or were checked against it
+    holder: DType | None = None
 
     @property
     def packing(self) -> Packing:
@@ -59,33 +62,59 @@ class Reading:
     def applied_to(self, tensor: Tensor) -> Tensor:
         if (tensor.dtype, tensor.shape, tensor.headerless) == (self.dtype, self.packing.shape, False):
             return tensor
-        return replace(tensor, dtype=self.dtype, shape=self.packing.shape, headerless=False)
+        return replace(tensor, dtype=self.dtype, shape=self.packing.shape, holder=self.holder, headerless=False)
 
     def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> "Reading":
         return replace(self, notes=(*notes, *self.notes), warnings=(*warnings, *self.warnings))
 
 
 def identify(tensor: Tensor, claim: Claim) -> Reading:
+    listed = tensor
+    if claim.dtype and can_hold(tensor.dtype, claim.dtype):
+        tensor = _held_in(tensor, claim.dtype, claim)
     dtype = _named_dtype(tensor, claim.dtype)
-    if claim.shape is not None and not tensor.headerless and claim.shape != tensor.shape:
+    if claim.shape is not None and not tensor.headerless and claim.shape not in (tensor.shape, tensor.held.shape):
         raise FmtError(
             f"--shape is the shape as stored, which is {show(tensor.shape)} and not {show(claim.shape)}; "
             "the logical shape of a packed tensor is given with --origin-shape"
         )
-    given = claim.src.parameters.joined(claim.parameters, "the layout") if claim.src else claim.parameters
-    if tensor.record:
-        reading = _recorded(tensor, tensor.record, dtype, given, claim)
-    elif claim.src and not claim.src.layout.is_plain:
-        reading = _packed(tensor, claim.src.layout, dtype, given, claim)
-    else:
-        reading = _plain(tensor, claim.src.layout if claim.src else ND, dtype, given, claim)
-    needed = dtype.nbytes(math.prod(reading.packing.shape))
+    reading, holder = _read(tensor, dtype, claim), tensor.holder
+    if tensor.headerless:
+        holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype)
+    needed = stored_bytes(reading.packing.shape, dtype, holder)
     if tensor.headerless and needed != tensor.nbytes:
         raise Misfit(
             f"it has {tensor.nbytes:,} bytes, but {dtype.name} {reading.packing.described()} needs {needed:,}; "
             "check the dtype, the shape and the layout's parameters"
         )
-    return replace(_remarking_on_dtype(reading, tensor.dtype), used=_used(tensor, claim, reading.packing))
+    reading = replace(reading, holder=holder, used=_used(tensor, claim, reading.packing))
+    return _remarking_on_dtype(reading, listed.dtype)
+
+
+def _read(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
+    given = claim.src.parameters.joined(claim.parameters, "the layout") if claim.src else claim.parameters
+    if tensor.record:
+        return _recorded(tensor, tensor.record, dtype, given, claim)
+    if claim.src and not claim.src.layout.is_plain:
+        return _packed(tensor, claim.src.layout, dtype, given, claim)
+    return _plain(tensor, claim.src.layout if claim.src else ND, dtype, given, claim)
+
+
+def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
+    """The elements that a tensor of integers holds. Its rows fill their words, unless the options give shorter ones."""
+    holder = words.dtype
+    if isinstance(words.record, Record):
+        raise FmtError(f"--dtype {dtype.name} contradicts its record, which says {holder.name}; {IGNORE_RECORD}")
+    full = replace(words, dtype=dtype, shape=full_shape(words.shape, dtype, holder), holder=holder)
+    if words.record:
+        return replace(full, record=for_elements(words.record, full))
+    # --shape may count the elements or the words. What does not settle the shape is checked against it later.
+    for stating in (claim, claim._replace(shape=None)):
+        with suppress(FmtError):
+            stated = replace(full, shape=_read(replace(full, headerless=True), dtype, stating).packing.shape)
+            if stated.held.shape == words.shape:
+                return stated
+    return full
 
 
 def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
@@ -106,6 +135,11 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
         raise FmtError("raw bytes do not say what they are; give --dtype")
     if given is None or given == stored or tensor.headerless:
         return given or stored
+    if given.is_narrow and stored.kind == "opaque":
+        raise FmtError(
+            f"its type has no name, so it may have a byte for each {given.name} value or hold several in one; "
+            f"save it as int8 or float32 values for --cast {given.name}, or as uint8 holders"
+        )
     if given.bits != stored.bits:
         advice = "in convert, --cast changes values" if stored.has_values and given.has_values else "leave it out"
         raise FmtError(f"it holds {stored.name}, which --dtype {given.name} cannot rename; {advice}")
@@ -117,6 +151,9 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
 def _remarking_on_dtype(reading: Reading, stored: DType) -> Reading:
     if reading.dtype == stored or stored.kind == "opaque":
         return reading
+    if can_hold(stored, reading.dtype):
+        count, name = stored.bits // reading.dtype.bits, reading.dtype.name
+        return reading.remarking([f"each {stored.name} is read as a holder of {count} {name} values"])
     if stored.is_integer:
         return reading.remarking([f"its {stored.name} bytes are read as {reading.dtype.name}"])
     warning = f"its {stored.name} bytes are relabelled as {reading.dtype.name}, and their values are not converted"

@@ -1,11 +1,14 @@
 """Completes another program's label, which may lack the logical shape or the order that it is written in."""
 
+from dataclasses import replace
+
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import reorder
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import bind, packing_of, unpacked
 from fmtcli.layouts.table import ND, PLAIN
+from fmtcli.tensors.holders import full_shape
 from fmtcli.tensors.tensor import History, Label, Record, Tensor
 
 
@@ -46,3 +49,18 @@ def _fitting_origins(tensor: Tensor, label: Label, shape: Shape) -> list[Layout]
             if packing.shape == tensor.shape:
                 fitting.setdefault(packing.axes, origin)
     return list(fitting.values())
+
+
+def for_elements(label: Label, elements: Tensor) -> Label:
+    """A label that counts holders, as one that counts the 4-bit or 2-bit elements in them."""
+    layout, shape, holder = label.layout, label.origin_shape, elements.holder
+    assert holder
+    if layout.is_plain and label.origin == layout:
+        return replace(label, origin_shape=elements.shape)
+    if layout.name != "FRACTAL_NZ" or (shape is not None and len(shape) < 2):
+        raise FmtError(
+            f"its header's {layout.name} counts {holder.name}, not {elements.dtype.name}; "
+            "give --ignore-record, and describe the tensor with options"
+        )
+    parameters = replace(label.parameters, c0=elements.shape[-1])
+    return replace(label, parameters=parameters, origin_shape=shape and full_shape(shape, elements.dtype, holder))

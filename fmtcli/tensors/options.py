@@ -13,6 +13,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
 from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
 from fmtcli.tensors.dims import parse_shape
+from fmtcli.tensors.holders import parse_holder
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Transform
 from fmtcli.text import flag
@@ -42,6 +43,7 @@ OPTIONS: dict[str, Option] = dict(
         ("origin_shape", Option(parse_shape, "it is for packed tensors that have no record")),
         ("shape", Option(parse_shape, "it is for raw bytes, and these tensors have their shapes")),
         ("dtype", Option(parse_dtype, "no chosen tensor has elements that it can name")),
+        ("holder", Option(parse_holder, "it is for 4-bit and 2-bit elements")),
         ("soc", Option(find_chip, "it is for layouts whose tiles are still to be chosen")),
         _parameter("c0", "it is for layouts that have a C0"),
         _parameter("m0", "it is for layouts that have an M0"),
@@ -68,13 +70,14 @@ class Options:
         self.origin_shape: Shape | None = values.get("origin_shape")
         self.shape: Shape | None = values.get("shape")
         self.dtype: DType | None = values.get("dtype")
+        self.holder: DType | None = values.get("holder")
         self.soc: Chip | None = values.get("soc")
         self.parameters = Parameters(**{name: values.get(name) for name in PARAMETERS})
         self.transforms: tuple[Transform, ...] = tuple(
             values[each.option] for each in TRANSFORMS if each.option in values
         )
         self.moves = tuple(transform for transform in self.transforms if transform.moves)
-        self.changes_tensors = bool("dst" in values or self.transforms)
+        self.changes_tensors = bool("dst" in values or self.transforms or self.holder)
         self._without: dict[str, Options] = {}
 
     @classmethod

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
@@ -13,6 +12,7 @@ from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
+from fmtcli.tensors.holders import held_shape, stored_bytes
 
 
 @dataclass(frozen=True)
@@ -85,13 +85,25 @@ class Tensor:
     headerless: bool = False  # raw bytes, listed as one axis of bytes until something describes them
     aliases: tuple[str, ...] = ()  # other names of the same data
     role: Role | None = None
-    # These two are set on a tensor that is to be written.
+    # 4-bit and 2-bit elements lie in the words of a holder, or without one in a single run of bytes.
+    holder: DType | None = None
+    holds: Tensor | None = None  # set by `held`: the elements that a record must name
+    # These three are set on a tensor that is to be written.
     made_from: tuple[str, ...] = ()  # the tensors of the original file that it comes from
     axes_before: tuple[int | None, ...] | None = None  # if its data changes: for each axis, the same axis there
+    is_bare: bool = False  # no record is to say what its holders hold
 
     @property
     def nbytes(self) -> int:
-        return self.dtype.nbytes(math.prod(self.shape))
+        return stored_bytes(self.shape, self.dtype, self.holder)
+
+    @property
+    def held(self) -> Tensor:
+        """As its container lists it. Containers know only the holder, and a record tells what that holds."""
+        if self.holder is None:
+            return self
+        shape = held_shape(self.shape, self.dtype, self.holder)
+        return replace(self, dtype=self.holder, shape=shape, holder=None, holds=None if self.is_bare else self)
 
     @property
     def own_record(self) -> Record | None:
@@ -101,7 +113,7 @@ class Tensor:
     @property
     def needs_dtype_name(self) -> bool:
         """Whether NumPy's containers, and HDF5, would keep only the width of its type."""
-        return not self.dtype.numpy_code and self.dtype.kind != "opaque"
+        return bool(self.holds) or (not self.dtype.numpy_code and self.dtype.kind != "opaque")
 
     @property
     def has_unicode_name(self) -> bool:
@@ -109,15 +121,17 @@ class Tensor:
         return not any("\ud800" <= character <= "\udfff" for character in self.name)
 
     def without_record(self) -> Tensor:
-        return replace(self, record=None, record_fault=None)
+        return replace(self.held, record=None, record_fault=None, holds=None)
 
-    def described_as(self, dtype: DType, shape: Shape) -> Tensor | None:
+    def described_as(self, dtype: DType, shape: Shape, holder: DType | None = None) -> Tensor | None:
         """The tensor as a record describes it, or None if the header disagrees."""
-        described = replace(self, dtype=dtype, shape=shape, headerless=False)
+        described = replace(self, dtype=dtype, shape=shape, holder=holder, headerless=False)
         if self.headerless:
             return described if described.nbytes == self.nbytes else None
+        if holder and not self.dtype.is_narrow:
+            return described if (self.dtype, self.shape) == (holder, described.held.shape) else None
         same_type = dtype == self.dtype or (self.dtype.kind == "opaque" and dtype.bits == self.dtype.bits)
-        return described if same_type and shape == self.shape else None
+        return described if same_type and (shape, holder) == (self.shape, self.holder) else None
 
     def require_sound_record(self) -> None:
         if self.record_fault:

@@ -16,8 +16,11 @@ def test_safetensors_round_trip(cli, name):
     before = raw_safetensors(FILES / f"{name}.safetensors")
     cli("convert --from ND --to NZ -o out.safetensors --verify", FILES / f"{name}.safetensors")
     for key, (dtype, shape, data) in raw_safetensors("out.safetensors").items():
-        if len(shape) < 2 or dtype == "F4":
+        if len(shape) < 2:
             assert (dtype, shape, data) == before[key]
+        elif dtype == "F4":
+            plain = np.frombuffer(before[key][2], "u1").reshape(before[key][1][0], -1)
+            assert data == oracle.pack(plain, "ND", "FRACTAL_NZ", c0=32).tobytes()
         elif data:
             width = len(data) // np.prod(shape)
             plain = np.frombuffer(before[key][2], f"u{width}").reshape(before[key][1])

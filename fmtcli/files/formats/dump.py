@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from fmtcli.dtypes import opaque
+from fmtcli.dtypes import UINT8, opaque
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, check_count, check_size, region_of
@@ -14,6 +14,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
+from fmtcli.tensors.holders import holder_by_size
 from fmtcli.tensors.tensor import Label, Tensor
 
 _VERSION = b"\n\x032.0"
@@ -81,6 +82,8 @@ def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
         )
         return Tensor(name, opaque(1), (size,), unreadable=cause)
     tensor = Tensor(name, dtype, shape)
+    if size > tensor.nbytes and holder_by_size(size, shape, dtype) == UINT8:  # each odd row begins a byte
+        tensor = replace(tensor, holder=UINT8)
     if size < tensor.nbytes:
         raise FmtError(f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}")
     try:

@@ -53,7 +53,7 @@ def trial_read(file: File) -> None:
 def read(file: File) -> Source:
     member = _weights(file)
     source = hdf5.read(member)
-    region_in_member = source.region
+    region_in_member = source.held_region
 
     def region(tensor: Tensor) -> Region:
         found = region_in_member(tensor)
@@ -61,7 +61,7 @@ def read(file: File) -> Source:
             return found
         return replace(found, file=member.part.file, offset=member.part.start + found.offset)
 
-    source.region = region
+    source.held_region = region
     source.extras = []  # Keras' attributes only repeat the layers' names
     source.lost.append("the model's configuration")
     return source

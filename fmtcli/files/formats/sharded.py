@@ -99,7 +99,7 @@ def read(path: str) -> Checkpoint:
     def region(tensor: Tensor) -> Region:
         shard = checkpoint.shard_of[tensor.name]
         if shard in checkpoint.pytorch_shards:
-            return unpickled(shard).region(tensor)
+            return unpickled(shard).held_region(tensor)
         return region_of(opened(shard), checkpoint.offsets[tensor.name], tensor)
 
     def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
@@ -177,7 +177,7 @@ def original_shard(original: Source, shard: str) -> Source:
     """What one shard keeps beside its tensors."""
     if not isinstance(original, Checkpoint):
         return original
-    return safetensors.SafetensorsSource(shard, [], original.region, metadata=original.shard_metadata[shard])
+    return safetensors.SafetensorsSource(shard, [], original.held_region, metadata=original.shard_metadata[shard])
 
 
 def new_index_name(original: Source) -> str | None:

@@ -29,7 +29,7 @@ def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
     there.require_readable()
     if there.dtype.kind == "opaque" and not (there.headerless or new.needs_dtype_name):
         raise FmtError(f"its {there.dtype.bits}-bit type has no name, so it is not {new.dtype.name}; give --cast")
-    described = there.described_as(new.dtype, new.shape)
+    described = there.described_as(new.dtype, new.shape, there.holder if there.dtype.is_narrow else new.holder)
     if described is None:
         found = f"{there.nbytes:,} bytes" if there.headerless else f"{there.dtype.name} {show(there.shape)}"
         raise FmtError(f"it holds {found}, so {new.dtype.name} {show(new.shape)} cannot be added to it")
@@ -39,7 +39,7 @@ def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
     record = there.own_record
     if record and target and _identity(record.packing) != _identity(target):
         raise FmtError(f"it is {record.packing.described()}, so {target.described()} cannot be added to it")
-    if there.dtype.kind == "opaque":
+    if there.dtype != new.dtype:
         notes.add(new.name, f"the output's bytes are taken to be {new.dtype.name}")
     if record and not target:
         notes.add(new.name, f"the input has no record, and is taken to be {record.layout.name} already")

@@ -40,8 +40,10 @@ class _Planner:
     def item(self, tensor: Tensor, choice: Choice | None) -> Item:
         if choice and (choice.options.changes_tensors or self._describes(choice.options, tensor)):
             return self._converted(tensor, choice)
-        if tensor.dtype.is_sub_byte and self.request.options.changes_tensors:
-            self.log.notes.add(tensor.name, f"{tensor.dtype.name} is narrower than a byte, so it is copied untouched")
+        if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow and self.request.options.changes_tensors:
+            self.log.notes.add(
+                tensor.name, f"{tensor.dtype.name} has no agreed order of bits, so it is copied untouched"
+            )
         return self._copied(tensor)
 
     def _describes(self, options: Options, tensor: Tensor) -> bool:
@@ -58,7 +60,7 @@ class _Planner:
         tensor.require_readable()
         conversion = plan_data(tensor, options)
         source = conversion.source
-        if source.dtype.is_sub_byte and options.changes_tensors:
+        if source.dtype.is_sub_byte and not source.dtype.is_narrow and options.changes_tensors:
             raise FmtError(
                 f"{source.dtype.name} packs several elements in a byte, in an order that producers disagree on; "
                 "convert the bytes that hold them, as uint8"

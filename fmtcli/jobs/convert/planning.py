@@ -7,6 +7,7 @@ from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Source, Unfit
 from fmtcli.files.folders import is_safetensors_index
 from fmtcli.jobs.convert.choosing import Choice, choose
+from fmtcli.jobs.convert.holding import with_holders
 from fmtcli.jobs.convert.items import plan_items
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.request import Request
@@ -40,6 +41,7 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
             )
         tensors = [tensor for tensor in tensors if tensor.name in chosen]
     items = plan_items(tensors, chosen, request, source, log)
+    items = with_holders(items, source, container, request.no_record, log.notes)
     plan = Plan(request, source, output, container, items, index_name)
     _refuse_what_cannot_be_held(plan)
     _tell_of_losses(plan, log)
@@ -67,7 +69,7 @@ def _word_for(options: Options) -> str:
 
 
 def _refuse_what_cannot_be_held(plan: Plan) -> None:
-    container, tensors = plan.container, plan.outputs
+    container, tensors = plan.container, [tensor.held for tensor in plan.outputs]
     unfit = []
     if not (container.copies_unread_data and container == plan.source.container):
         unfit = [Unfit(tensor, tensor.unreadable) for tensor in tensors if tensor.unreadable]

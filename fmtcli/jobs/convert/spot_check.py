@@ -3,11 +3,13 @@
 Each is read by its format's own library, found by a second statement of its layout, and rounded in exact arithmetic.
 """
 
+import math
 from contextlib import suppress
 from typing import NamedTuple, cast
 
 import numpy as np
 
+from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError, VerificationError
 from fmtcli.files.container import Source
 from fmtcli.index.blocks import LeftOut
@@ -44,16 +46,34 @@ def _ways(origin: Input) -> list[_Way]:
     return ways
 
 
+def _codes(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
+    """4-bit and 2-bit elements, shifted out of their words with plain integers."""
+    bits, words = tensor.dtype.bits, tensor.held
+    if tensor.holder:
+        row, width = math.prod(tensor.shape[-1:]), tensor.holder.bits
+        pitch = math.prod(words.shape[-1:]) * width
+        places = [divmod(offset // row * pitch + offset % row * bits, width) for offset in offsets]
+        found = _elements(source, words, [word for word, _ in places])
+    else:
+        places = [divmod(offset * bits, 8) for offset in offsets]
+        found = _read(source.held_region(tensor), [byte for byte, _ in places])
+    return [bytes([(int.from_bytes(word, "little") >> shift) % 2**bits]) for word, (_, shift) in zip(found, places)]
+
+
 def _elements(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
+    if tensor.dtype.is_narrow:
+        return _codes(source, tensor, offsets)
     try:
-        found = source.peek(tensor, offsets) if source.peek and not tensor.dtype.is_sub_byte else None
+        found = source.peek(tensor, offsets) if source.peek else None
     except FmtError:
         raise
     except Exception as error:  # whatever that library raises
         raise VerificationError(f"the library of its format cannot read {source.name}: {error}") from None
-    if found is not None:
-        return found
-    region, found = source.region(tensor), []
+    return _read(source.region(tensor), offsets) if found is None else found
+
+
+def _read(region: Region, offsets: list[int]) -> list[bytes]:
+    found = []
     for offset in offsets:
         element = np.empty(region.itemsize, np.uint8)
         region.read(Box(unravel(offset, region.shape), (1,) * len(region.shape)), element)
@@ -73,7 +93,7 @@ def _is_right(item: Item, given: bytes, earlier: bytes | None, found: bytes) -> 
 
 def check_sample(item: Item, writer: Writer, result: Source, stored: Tensor) -> None:
     """`stored` is the item's tensor as `result` lists it."""
-    if stored.dtype.is_sub_byte and not item.conversion:
+    if stored.dtype.is_sub_byte and not stored.dtype.is_narrow:
         return  # it was copied as bytes
     for origin in item.inputs:
         if not (ways := _ways(origin)):

@@ -1,5 +1,6 @@
 """Writes everything that an output consists of: a file and its sidecar, or shards, their index and companions."""
 
+import math
 import os
 from collections import Counter
 
@@ -40,7 +41,8 @@ def _stage_file(plan: Plan, writer: Writer, output: Output, log: Log) -> Written
     if written.keeps_records:
         return written
     has_records = any(tensor.record for tensor in tensors)
-    wants_dtype_names = not (plan.request.options.restore or plan.request.no_record)
+    has_holders = any(tensor.holder for tensor in tensors)  # which would pass for plain integers
+    wants_dtype_names = not plan.request.no_record and (has_holders or not plan.request.options.restore)
     needs_sidecar = has_records or (wants_dtype_names and any(tensor.needs_dtype_name for tensor in tensors))
     if needs_sidecar and not output.is_stream:
         output.stage_sidecar(sidecar.text_for(file, plan.container.name, tensors))
@@ -60,7 +62,8 @@ def _flags_to_read(tensor: Tensor, container: Container) -> str:
             given |= {"origin": record.origin.name, "origin_shape": show(record.origin_shape)}
     if tensor.needs_dtype_name or (container.is_headerless and tensor.dtype.kind != "opaque"):
         given["dtype"] = tensor.dtype.name
-    if container.is_headerless and "origin_shape" not in given:
+    has_short_rows = tensor.nbytes * 8 > math.prod(tensor.shape) * tensor.dtype.bits
+    if (container.is_headerless or has_short_rows) and "origin_shape" not in given:
         given["shape"] = show(tensor.shape)
     return " ".join(f"{flag(name)} {value}" for name, value in given.items())
 

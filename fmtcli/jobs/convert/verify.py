@@ -57,7 +57,7 @@ def _verify_file(
 
 
 def _header(stored: Tensor | None, wanted: Tensor, has_records: bool) -> Tensor:
-    described = stored and stored.described_as(wanted.dtype, wanted.shape)
+    described = stored and stored.described_as(wanted.dtype, wanted.shape, wanted.holder)
     if described is None:
         raise VerificationError(f"the file does not list it as {wanted.dtype.name} {show(wanted.shape)}")
     if has_records and (described.record_fault or described.record != wanted.record):
@@ -90,7 +90,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     if dirty:
         whose = " (which --add-to keeps from the existing output)" if earlier else ""
         raise VerificationError(f"padding{whose} is not zero in {counted(dirty, 'place')}, the first at offset {first}")
-    writer.advance(target.padding * written.itemsize)
+    writer.advance(stored.dtype.nbytes(target.padding))
     check_sample(item, writer, result, stored)
     if "groups" not in target.layout.parameters or target.is_unpacked:
         return None
@@ -104,13 +104,14 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
 
 def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
     """The last feed is the result, and the others are what it was made from."""
+    dtype = item.output.dtype
 
     def compare(box: Box, loaded: list[Bytes]) -> None:
         wrong = differing(new_elements(item, loaded[:-1]), loaded[-1], feeds[-1].region.itemsize)
         if wrong.any():
             index = map(int.__add__, box.start, unravel(int(wrong.argmax()), box.shape))
             raise VerificationError(f"element {show(index)} differs from the input's")
-        writer.advance(loaded[-1].size)
+        writer.advance(dtype.nbytes(box.size) if dtype.is_narrow else loaded[-1].size)
 
     working_bytes = values.WORKING_BYTES if item.casts or writer.existing else 0
     tasks = window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes, joined=len(item.inputs))

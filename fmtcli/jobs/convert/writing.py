@@ -1,18 +1,23 @@
 """Writes the planned tensors to one file."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from fmtcli import interrupts
 from fmtcli.engine import values
+from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes, thread_buffer
+from fmtcli.engine.narrow import by_whole_bytes
 from fmtcli.engine.regions import File, Region
-from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.stream import occupied, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.windows import Feed, feed
-from fmtcli.files.container import Container, Source, Written
+from fmtcli.files.container import Container, Source, Written, elements_in
 from fmtcli.index.mapping import Box, identity
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.remarks import about_tensor
@@ -30,6 +35,39 @@ def new_elements(item: Item, loaded: list[Bytes], allocate: Callable[[int], Byte
     return values.add(loaded[1], data, item.output.dtype) if len(loaded) > 1 else data
 
 
+def _spares_padding(item: Item) -> bool:
+    """Whether arithmetic must keep off the padding, as zero bits are not the value 0 on one side."""
+    is_computed = item.casts or bool(item.inputs and item.added_to)
+    return is_computed and not (item.stored_dtype.has_zero_of_zero_bits and item.output.dtype.has_zero_of_zero_bits)
+
+
+def _elements_mask(item: Item, box: Box) -> Array | None:
+    """Which places of a window hold elements, if that matters."""
+    mappings = [conversion.mapping for _, conversion in item.inputs if conversion]
+    return occupied(mappings, box) if mappings and _spares_padding(item) else None
+
+
+def _new_window(item: Item, box: Box, loaded: list[Bytes]) -> Bytes:
+    allocate, mask = partial(thread_buffer, "cast"), _elements_mask(item, box)
+    if mask is None:
+        return new_elements(item, loaded, allocate)
+    elements = new_elements(item, [_by_place(each, box)[mask].view(np.uint8) for each in loaded], allocate)
+    window = loaded[1] if item.added_to else np.zeros(box.size * item.output.dtype.itemsize, np.uint8)
+    places = _by_place(window, box)
+    places[mask] = elements.view(places.dtype)
+    return window
+
+
+def _count_rounded(item: Item, box: Box, stored: Bytes) -> int:
+    if (mask := _elements_mask(item, box)) is not None:
+        stored = _by_place(stored, box)[mask].view(np.uint8)
+    return values.count_rounded(values.values_of(stored, item.stored_dtype), item.output.dtype)
+
+
+def _by_place(memory: Bytes, box: Box) -> Array:
+    return memory.view(f"u{memory.size // box.size}")
+
+
 @dataclass(frozen=True)
 class Writer:
     source: Source
@@ -44,23 +82,21 @@ class Writer:
 
         def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
             with about_tensor(self.source, item.inputs[0].tensor if item.inputs else item.output):
-                data = new_elements(item, loaded, partial(thread_buffer, "cast"))
-            if item.casts and item.output.dtype.is_integer:
-                stored = values.values_of(loaded[0], item.stored_dtype)
-                rounded.append((item.output.name, values.count_rounded(stored, item.output.dtype)))
+                data = _new_window(item, box, loaded)
+            if item.casts and item.output.dtype.is_integer and not item.stored_dtype.is_integer:
+                rounded.append((item.output.name, _count_rounded(item, box, loaded[0])))
             sink.write(box, data)
-            self.advance(data.size)
+            self.advance(item.output.nbytes * box.size // math.prod(sink.shape))
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
-            for tensor, sink in places:
+            for tensor, held in places:
                 interrupts.check()
                 if not tensor.nbytes:
                     continue
                 item = planned[tensor.name]
-                feeds = self._feeds(item)
-                sink = sink.refined(feeds[0].mapping.target_shape)
+                feeds, sink = self._ends(item, held)
                 is_arithmetic = (item.inputs and item.added_to) or (item.casts and item.output.dtype.is_integer)
-                working_bytes = values.WORKING_BYTES if is_arithmetic else sink.itemsize
+                working_bytes = values.WORKING_BYTES if is_arithmetic or _spares_padding(item) else sink.itemsize
                 joined = max(1, len(item.inputs))
                 for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes, joined):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
@@ -72,11 +108,21 @@ class Writer:
             run_tasks(tasks(places), self.threads)
 
         with file.syncing() if self.syncs else nullcontext():
-            written = container.writing.write(file, [item.output for item in items], original, fill)
+            written = container.writing.write(file, [item.output.held for item in items], original, fill)
         for name, count in rounded:
             if count:
                 written.rounded[name] += count
         return written
+
+    def _ends(self, item: Item, held: Region) -> tuple[list[Feed], Region]:
+        """What to read and where to write. 4-bit and 2-bit elements are widened only if their bytes must change."""
+        if not (item.conversion or item.added_to) and item.inputs[0].tensor.holder == item.output.holder:
+            region = self.source.held_region(item.inputs[0].tensor.held)
+            return [Feed(region, identity(region.shape))], held.refined(region.shape)
+        feeds = self._feeds(item)
+        sink = elements_in(held, item.output).refined(feeds[0].mapping.target_shape)
+        keeps_values = not (item.casts or (item.inputs and item.added_to))
+        return (keeps_values and by_whole_bytes(feeds, sink)) or (feeds, sink)
 
     def _feeds(self, item: Item) -> list[Feed]:
         feeds = []

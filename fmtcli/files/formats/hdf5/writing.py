@@ -104,7 +104,7 @@ class _Writer:
 def _describe(dataset: Id, tensor: Tensor) -> None:
     if tensor.needs_dtype_name and tensor.dtype.kind != "other" and dataset.get_type().get_class() == h5t.OPAQUE:
         set_text(dataset, DTYPE_ATTRIBUTE, tensor.dtype.name)
-    if tensor.record:
+    if tensor.record or tensor.holds:
         set_text(dataset, RECORD_ATTRIBUTE, records.to_json(**records.entry(tensor)))
 
 
@@ -115,7 +115,7 @@ class _Rebuilder:
         self.writer, self.original = writer, original
         self.old, self.new = original.handle, writer.handle
         self.new_root = h5o.open(self.new, ROOT)
-        self.before = {encode(tensor.name): tensor for tensor in original.tensors}
+        self.before = {encode(tensor.name): tensor.held for tensor in original.tensors}
         self.after = {encode(tensor.name): tensor for tensor in tensors}
 
     def run(self) -> None:

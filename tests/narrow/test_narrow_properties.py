@@ -1,0 +1,81 @@
+"""4-bit and 2-bit elements against the naive oracle, with odd rows and windows that would end inside a byte."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import MOVABLE, cases
+from support import assert_same, noise
+
+import fmtcli
+from fmtcli.engine import narrow, stream, windows
+
+TYPES = st.sampled_from([("uint4", 4), ("uint2", 2)])
+HOLDERS = st.sampled_from(["uint8", "int8", "int32"])
+SHAPES = st.lists(st.integers(1, 11), min_size=1, max_size=3).map(tuple)
+QUICKLY = {"force": True, "no_sync": True, "threads": 2}
+
+
+@contextmanager
+def windows_of(size):
+    with patch.object(stream, "WINDOW_BYTES", size), patch.object(windows, "CACHED_BYTES", size // 2):
+        yield
+
+
+def save_as(path, words, how):
+    np.save(path, words.astype(words.dtype.newbyteorder(how[0]), how[1]))
+
+
+@pytest.mark.parametrize("layout", MOVABLE)
+@settings(max_examples=5)
+@given(data=st.data(), element=TYPES, holder=HOLDERS, how=st.sampled_from(["<C", "<F", ">C", ">F"]))
+def test_every_layout_in_every_holder(layout, data, element, holder, how):
+    origin, shape, parameters = data.draw(cases(layout))
+    name, bits = element
+    if layout in ("FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM"):
+        parameters = {"c0": 16} | parameters
+    codes = noise(shape, "u1") % 2**bits
+    expected = oracle.in_words(oracle.pack(codes, origin, layout, **parameters), bits, holder)
+    assert_same(fmtcli.convert(codes, origin, layout, cast=name, holder=holder, **parameters), expected)
+    reading = {"origin": origin, "origin_shape": shape, "dtype": name, **parameters}
+    assert_same(fmtcli.convert(expected, layout, origin, cast="uint8", **reading), codes)
+    with windows_of(max(100, expected.nbytes // 8)):
+        save_as("plain.npy", oracle.in_words(codes, bits, holder), how)
+        described = {"dtype": name, "shape": shape, **parameters}
+        fmtcli.convert_file("plain.npy", "packed.npy", origin, layout, verify=True, **described, **QUICKLY)
+        assert_same(np.load("packed.npy"), expected)
+        save_as("bare.npy", expected, how)
+        fmtcli.convert_file("bare.npy", "back.npy", layout, origin, holder="uint8", **reading, **QUICKLY)
+        assert_same(np.load("back.npy"), oracle.in_words(codes, bits))
+
+
+@settings(max_examples=120)
+@given(data=st.data(), shape=SHAPES, element=TYPES, holder=HOLDERS, window=st.integers(1, 40), is_flat=st.booleans())
+def test_windows_smaller_than_a_word(data, shape, element, holder, window, is_flat):
+    """The input is raw, either with each row in bytes of its own or as one run."""
+    name, bits = element
+    perm = data.draw(st.permutations(range(len(shape))))
+    codes = noise(shape, "u1") % 2**bits
+    in_rows, in_one_run = oracle.in_words(codes, bits), oracle.in_words(codes.reshape(-1), bits)
+    (in_one_run if is_flat and in_one_run.size < in_rows.size else in_rows).tofile("in.bin")
+    with windows_of(max(window, codes.size // 30)):
+        options = {"dtype": name, "shape": shape, "perm": perm, "holder": holder}
+        fmtcli.convert_file("in.bin", "out.npy", verify=True, **options, **QUICKLY)
+    assert_same(np.load("out.npy"), oracle.in_words(codes.transpose(perm), bits, holder))
+
+
+@pytest.mark.parametrize("columns", [2, 64, 70, 200])
+def test_plain_to_nz_and_back_moves_whole_bytes(columns):
+    codes = noise((19, columns), "u1") % 16
+    plain, packed = oracle.in_words(codes, 4), oracle.in_words(oracle.pack(codes, "ND", "FRACTAL_NZ", c0=64), 4)
+    np.save("p.npy", plain)
+    with patch.object(narrow, "spread", side_effect=AssertionError("widened")):
+        assert_same(fmtcli.convert(plain, "ND", "NZ", dtype="int4"), packed)
+        fmtcli.convert_file("p.npy", "nz.npy", "ND", "NZ", dtype="int4")
+        fmtcli.convert_file("nz.npy", "back.npy", dst="origin")
+    assert_same(np.load("nz.npy"), packed)
+    assert_same(np.load("back.npy"), plain)
