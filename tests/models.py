@@ -98,7 +98,10 @@ def om_frame(body):
     return header + body
 
 
-def save_om(path, *ops, weights=b""):
-    model = proto((7, proto((1, "main"), *ops)))
+def om_with(model, weights=b""):
     table = struct.pack("<7I", 2, 0, 0, len(model), 1, len(model), len(weights))
-    Path(path).write_bytes(om_frame(table + model + weights))
+    return om_frame(table + model + weights)
+
+
+def save_om(path, *ops, weights=b""):
+    Path(path).write_bytes(om_with(proto((7, proto((1, "main"), *ops))), weights))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,16 @@ def process(*arguments, **settings):
     """The real command, in a process of its own."""
     settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": ENVIRONMENT, "timeout": 120, **settings}
     return subprocess.run([*COMMAND, *map(str, arguments)], check=False, **settings)
+
+
+def capped():
+    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+
+def sparse(path, start, size):
+    Path(path).write_bytes(start)
+    os.truncate(path, size)
 
 
 def snapshot(folder="."):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from models import MODELS, expected_of, save_pytorch
 from support import DATA, DUMPS, FILES, A, assert_same, counting, dump_named, process, raw_safetensors
 
 RECORDED = DATA / "records-v1"
@@ -131,6 +133,54 @@ def test_the_text_of_records(cli, name, data):
     Path(name).write_bytes(data.draw(damaged(content, range(content.index(b"version"), content.rindex(b"check") + 20))))
     if succeeds(cli, f"convert {name} --to origin -o out.npy"):
         assert_same(np.load("out.npy").view("u2"), FIRST)
+
+
+@settings(max_examples=200)
+@given(data=st.data(), name=st.sampled_from(["views.pt", "training.ckpt"]))
+def test_pytorch_archives(cli, data, name):
+    """The pickle has a checksum, and the data has none that is read. So a result has the right names and shapes."""
+    content = (MODELS / name).read_bytes()
+    Path("in.pt").write_bytes(data.draw(damaged(content, range(len(content)))))
+    if succeeds(cli, "convert in.pt -o out.safetensors"):
+        shapes = {key: shape for key, (_, shape, _) in raw_safetensors("out.safetensors").items()}
+        assert shapes == {key: shape for key, (_, shape, _) in expected_of(MODELS / name).items()}
+
+
+@settings(max_examples=200)
+@given(data=st.data(), name=st.sampled_from(["views.pt", "dtypes.pt", "module.pth", "unreadable.pt"]))
+def test_pickles(cli, data, name):
+    with zipfile.ZipFile(MODELS / name) as archive:
+        members = {member.partition("/")[2]: archive.read(member) for member in archive.namelist()}
+    pickle = members.pop("data.pkl")
+    save_pytorch("in.pt", data.draw(damaged(pickle, range(len(pickle)))), members)
+    assert cli.attempt("inspect in.pt").status in (0, 2)
+    if succeeds(cli, "convert in.pt --drop 'complex128*' -o out.safetensors"):
+        assert cli.attempt("diff in.pt out.safetensors --exclude 'complex128*'").status in (0, 2)
+
+
+@pytest.mark.parametrize("name", ["graph.onnx", "external.onnx", "v1_narrow.om", "v2_wide_multi.om", "atb_nz.bin"])
+@settings(max_examples=100)
+@given(data=st.data())
+def test_model_headers(cli, name, data):
+    content = (MODELS / name).read_bytes()
+    shutil.copy(MODELS / "external.onnx_data", ".")
+    places = range(120) if name == "atb_nz.bin" else [at for at in range(len(content)) if 0 < content[at] < 128]
+    Path(name).write_bytes(data.draw(damaged(content, places)))
+    assert cli.attempt("inspect", name).status in (0, 2)
+    if succeeds(cli, f"convert {name} {'' if 'onnx' in name else '--to origin'} -o out.npz"):
+        assert cli.attempt(f"diff {name} out.npz").status in (0, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@settings(max_examples=60)
+@given(data=st.data())
+def test_keras_archives(cli, data):
+    cli.owns_process = True  # as in the real command
+    content = (MODELS / "model.keras").read_bytes()
+    places = [at for at in range(content.index(b"model.weights.h5") - 30, len(content)) if content[at]]
+    Path("in.keras").write_bytes(data.draw(damaged(content, places)))
+    if succeeds(cli, "convert in.keras -o out.npz"):
+        assert cli.attempt("diff in.keras out.npz").status in (0, 2)
 
 
 def hdf5_file():

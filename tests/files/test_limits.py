@@ -2,27 +2,16 @@
 
 import json
 import os
-import resource
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from support import process
+from support import capped, process, sparse
 
 from fmtcli import limits
 
 TO_NZ = "--from ND --to NZ -o out.npy"
-
-
-def capped():
-    resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
-
-
-def sparse(path, start, size):
-    Path(path).write_bytes(start)
-    os.truncate(path, size)
 
 
 def npy_header():

@@ -9,22 +9,33 @@ The targets are `pickle` and `protobuf`. The folder is filled with seeds from te
 import os
 import pickle
 import sys
+import tempfile
 import zipfile
 from contextlib import suppress
 from pathlib import Path
 
 import atheris
 
-DATA = Path(__file__).parent.parent / "data"
+sys.path.insert(0, str(Path(__file__).parent.parent))
 
 with atheris.instrument_imports(include=["fmtcli.files", "pickletools"]):
+    from fmtcli.engine.regions import File
     from fmtcli.errors import FmtError
     from fmtcli.files import pickles
+    from fmtcli.files.foreign import refuse_foreign
+    from fmtcli.files.formats import atb, dump
+    from fmtcli.files.formats.om import constants as om
+    from fmtcli.files.formats.onnx import model as onnx
     from fmtcli.files.formats.pytorch.tree import contents_of
+
+from models import MODELS, om_constant, om_frame, om_op, om_with, proto
+from support import DUMPS
+
+FOLDER = tempfile.TemporaryDirectory()  # holds only the input, so that no name in it finds another file
 
 
 def pickle_seeds():
-    for path in (DATA / "models").iterdir():
+    for path in (MODELS).iterdir():
         if path.suffix in (".pt", ".pth", ".ckpt") and zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 yield archive.read(f"{path.stem}/data.pkl")
@@ -38,7 +49,44 @@ def read_pickle(data):
         contents_of(pickles.load(data))
 
 
-TARGETS = {"pickle": (pickle_seeds, read_pickle)}
+# The first byte of an input chooses its reader. Sizes that must add up are made to, or few inputs would get further.
+READERS = (
+    (onnx.read, lambda data: data),
+    (om.read, lambda data: om_frame(data)),
+    (om.read, lambda data: om_with(data, weights=bytes(16384))),
+    (dump.read, lambda data: data),
+    (atb.read, lambda data: data),
+)
+
+
+def protobuf_seeds():
+    yield from (b"\0" + path.read_bytes() for path in MODELS.glob("*.onnx"))
+    for path in MODELS.glob("*.om"):
+        yield b"\1" + path.read_bytes()[256:]
+        yield from (b"\2" + path.read_bytes()[slice(*each.graphs)] for each in om.partitions_of(File.open(str(path))))
+    weight = om_constant("w", [1, 1, 2, 2], bytes(8), layout="FRACTAL_Z:2", origin_format="HWCN", origin_shape=[2, 1])
+    yield b"\2" + proto((7, proto(weight, om_op("conv", "Conv2D", ["w:0"]))))
+    yield from (b"\3" + path.read_bytes() for path in DUMPS.glob("*000") if path.stat().st_size < 4096)
+    yield b"\4" + (MODELS / "atb_nz.bin").read_bytes()
+
+
+def read_protobuf(data):
+    read, framed = READERS[sum(data[:1]) % len(READERS)]
+    path = Path(FOLDER.name, "input")
+    path.unlink(missing_ok=True)
+    path.write_bytes(framed(data[1:]))
+    file = File.open(str(path))
+    with suppress(FmtError):
+        refuse_foreign(file)
+    with suppress(FmtError):
+        source = read(file)
+        for tensor in source.tensors:
+            if not tensor.unreadable:
+                region = source.region(tensor)
+                assert not tensor.nbytes or region.offset + tensor.nbytes <= region.file.size
+
+
+TARGETS = {"pickle": (pickle_seeds, read_pickle), "protobuf": (protobuf_seeds, read_protobuf)}
 
 if __name__ == "__main__":
     seeds, target = TARGETS[sys.argv.pop(1)]
