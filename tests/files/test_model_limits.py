@@ -43,6 +43,7 @@ def long_zip_directory():
     sparse("in", b"PK\3\4", 2**31)
     with open("in", "ab") as file:
         file.write(struct.pack("<4s4xHHIIH", b"PK\5\6", 1, 1, 2**31 - 4, 4, 0))
+    return ["--input-container", "pytorch"]
 
 
 def deep_graphs():
@@ -100,6 +101,6 @@ def long_atb_header():
     ],
 )
 def test_a_quick_refusal(make, message):
-    make()
-    done = process("inspect", "in", preexec_fn=capped)
+    options = make() or []
+    done = process("inspect", "in", *options, preexec_fn=capped)
     assert done.returncode == 2 and message in done.stderr.decode(), done.stderr

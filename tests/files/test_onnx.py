@@ -1,8 +1,10 @@
 """ONNX models, against what the onnx library reads from them."""
 
 import os
+import resource
 import runpy
 import struct
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -130,6 +132,19 @@ def test_external_data_that_is_refused(cli, folder, place, saying):
     place = {key: value.format(here=os.getcwd()) for key, value in place.items()}
     save_onnx("model/in.onnx", (5, external_tensor("w", 3, **place)))
     cli.refuses("convert model/in.onnx -o out.npy", saying=saying)
+
+
+def test_more_files_and_lists_than_can_be_open():
+    tensors = []
+    for number in range(200):
+        Path(f"data{number}").write_bytes(bytes([number]))
+        tensors.append((5, external_tensor(f"far{number}", 1, location=f"data{number}")))
+        tensors.append((5, proto((1, 1), (2, 2), (8, f"listed{number}"), (5, number))))
+    save_onnx("in.onnx", *tensors)
+    few = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (64, 64))
+    done = process("convert", "in.onnx", "--verify", "-o", "out.safetensors", preexec_fn=few)
+    assert done.returncode == 0, done.stderr
+    assert load_file("out.safetensors") == {f"{kind}{at}": at for kind in ("far", "listed") for at in range(200)}
 
 
 def test_a_model_without_its_data_is_still_listed(cli):

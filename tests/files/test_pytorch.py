@@ -83,6 +83,7 @@ def test_from_a_pipe():
 def test_other_entries_are_named(cli):
     warning = cli("convert -o out.safetensors", MODELS / "training.ckpt").err
     assert "'epoch', 'optimizer.param_groups', 'parameters.1.1', 'args'" in warning
+    assert "attributes of tensors ('tagged')" in cli("convert -o views.safetensors", MODELS / "views.pt").err
     assert "Sequential" in cli("convert -o module.safetensors", MODELS / "module.pth").err
 
 
@@ -187,7 +188,8 @@ def test_shards_become_a_checkpoint_that_transformers_would_find(cli):
 def test_a_folder_with_one_pytorch_file(cli):
     os.mkdir("in")
     shutil.copy(MODELS / "module.pth", "in/pytorch_model.bin")
-    Path("in/training_args.bin").write_bytes(b"not weights")
+    for name in ("training_args.bin", "optimizer.pt"):
+        Path("in", name).write_bytes(b"not weights")
     cli("convert in -o out/")
     assert os.listdir("out") == ["model.safetensors"]
     assert "is read as" not in cli("inspect in/pytorch_model.bin").err

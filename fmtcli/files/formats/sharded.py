@@ -24,7 +24,7 @@ from fmtcli.tensors.tensor import Tensor
 _SHARD_BYTES = 5 * 10**9  # for a checkpoint that was not sharded before
 _OPEN_PYTORCH_SHARDS = 32  # to open one again is to read its pickle again
 _PYTORCH_INDEX = re.compile(r".*\.bin\.index(\.[\w-]+)?\.json")
-_PYTORCH_WEIGHTS = re.compile(r".*model(\.[\w-]+)?\.bin|.*\.pth?")
+_PYTORCH_WEIGHTS = re.compile(r".*model(\.[\w-]+)?\.bin")
 
 
 @dataclass
@@ -59,9 +59,12 @@ def _open_shard(folder: str, name: str) -> File:
 
 def _main_file(names: list[str]) -> str:
     """The folder's index, or else its only file of weights. Loaders too prefer safetensors, and no variant."""
-    safe = [name for name in names if is_safetensors_index(name)], [n for n in names if n.endswith(".safetensors")]
-    pickled = list(filter(_PYTORCH_INDEX.fullmatch, names)), list(filter(_PYTORCH_WEIGHTS.fullmatch, names))
-    for indexes, files in (safe, pickled):
+    kinds: tuple[tuple[list[str], list[str]], ...] = (
+        (list(filter(is_safetensors_index, names)), [name for name in names if name.endswith(".safetensors")]),
+        (list(filter(_PYTORCH_INDEX.fullmatch, names)), list(filter(_PYTORCH_WEIGHTS.fullmatch, names))),
+        ([], [name for name in names if name.endswith((".pt", ".pth"))]),  # a trainer leaves optimizer.pt beside those
+    )
+    for indexes, files in kinds:
         ordinary = [name for name in indexes if name.endswith(".index.json")]
         # Beside a variant's shards there may be the ordinary weights in one file.
         unsharded = [name for name in files if any(index.startswith(f"{name}.index.") for index in indexes)]

@@ -92,6 +92,8 @@ def read(file: File) -> Source:
         return dense(replace(whole, strides=_byte_strides(view)))
 
     lost = [f"entries that are not tensors ({some_of(contents.others)})"] if contents.others else []
+    if marked := [name for name, view in views.items() if view.has_attributes]:
+        lost.append(f"the Python attributes of tensors ({some_of(marked, 3)})")
     if contents.classes:
         lost.append(f"the classes and settings of its objects ({some_of(list(contents.classes)[::-1], 3)})")
     return Source(file.name, tensors, region, renaming_notes(paths, list(views)), lost=lost)

@@ -70,6 +70,7 @@ class _Walk:
     def __init__(self) -> None:
         self.contents = Contents()
         self._others: list[Path] = []
+        self._views: dict[int, View] = {}  # a tensor may be met many times
         self._closed: set[int] = set()  # what is not entered again
         self._steps = self._name_bytes = 0
 
@@ -92,11 +93,12 @@ class _Walk:
     def _visit(self, value: Any, path: Path) -> bool:
         """Whether it is or holds a tensor."""
         try:
-            view = view_of(value)
+            view = self._views.get(id(value)) or view_of(value)
         except FmtError:
             with about(f"tensor '{self._name(path)}'"):
                 raise
         if view:
+            self._views[id(value)] = view
             self.contents.tensors.append((self._name(path), view))
             check_count(len(self.contents.tensors))
             return True

@@ -63,6 +63,7 @@ class View:
     storage: str = ""  # names a member of the archive
     storage_bytes: int = 0
     unreadable: str | None = None
+    has_attributes: bool = False  # that a program set on the tensor, such as the scales of a quantised weight
 
 
 def _damaged() -> FmtError:
@@ -149,10 +150,14 @@ def view_of(value: Any) -> View | None:
     function, arguments = value.maker.rpartition(".")[2], value.arguments
     if not function.startswith("_rebuild_"):
         return None
+    has_attributes = False
     for _ in range(MAX_NESTING):
+        state = arguments[3] if function not in _PLAIN and len(arguments) > 3 else None
+        has_attributes |= isinstance(state, tuple) or (isinstance(state, Object) and bool(state.entries))
         match arguments:
             case _ if function in _PLAIN:
-                return _plain(arguments, *_PLAIN[function])
+                view = _plain(arguments, *_PLAIN[function])
+                return replace(view, has_attributes=True) if has_attributes else view
             case (Object(maker, inner), *_) if function in _WRAPPERS:
                 function, arguments = maker.rpartition(".")[2], inner
             case (Name(maker), _, tuple(inner), *_) if function in _SUBCLASSES:
