@@ -80,7 +80,12 @@ class Cutter:
         if first.box == box:
             yield first
             return
-        for cell in grid(box, first.box.shape):
+        cells = list(grid(box, first.box.shape))
+        if self.sink and self.sink.run_count(first.box) > 1:
+            # A header shifts each run past the end of its pages, and Linux would give that overhang a small page. If
+            # the next run is there first, it has large ones, and the writes take a fifth less time.
+            cells.reverse()
+        for cell in cells:
             yield from self._covering(cell, self._fitted(self._window(cell), cell))
 
     def _fitted(self, window: Window, whole: Box) -> Window:
