@@ -9,17 +9,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from fmtcli.engine.kernel import Bytes, CopyPlan, View, plan_copy
+from fmtcli.engine.kernel import CopyPlan, View, new_bytes, plan_copy
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.tiles import Axis
 from fmtcli.index.mapping import IndexMap
-from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides, round_up
+from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
 Array = NDArray[Any]
 
 BYTES_PER_THREAD = 1024 * 1024  # of elements moved; below this, starting a thread costs more than it saves
 SHARES_PER_THREAD = 8  # several, so that one slow core does not hold up the others
-HUGE_PAGE = 2 * 1024 * 1024
 
 
 @lru_cache(maxsize=256)
@@ -59,19 +58,10 @@ def view_of(array: Array, fine_shape: Shape) -> View:
     return View(memory, offset, refined_strides(array.shape, array.strides, fine_shape))
 
 
-def _allocate(size: int, zeroed: bool) -> Bytes:
-    """A large result starts on a huge page. Else its two ends take hundreds of page faults, a tenth of the job."""
-    new = np.zeros if zeroed else np.empty
-    if size < 8 * HUGE_PAGE:
-        return new(size, np.uint8)
-    memory = new(round_up(size, HUGE_PAGE) + HUGE_PAGE, np.uint8)
-    return memory[-memory.ctypes.data % HUGE_PAGE :][:size]
-
-
 def rearrange(array: Array, mapping: IndexMap, shape: Shape, threads: int) -> Array:
     """A new C-order array of `shape`, with zero bytes wherever the mapping puts nothing."""
     itemsize = array.itemsize
-    memory = _allocate(math.prod(shape) * itemsize, zeroed=not mapping.fills_target)
+    memory = new_bytes(math.prod(shape) * itemsize, zeroed=not mapping.fills_target)
     if mapping.blocks and itemsize:
         source = view_of(array, mapping.source_shape)
         target = View(memory, 0, c_strides(mapping.target_shape, itemsize))

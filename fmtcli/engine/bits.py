@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes
 
 _PIECE_BYTES = 64 * 1024  # packed; the passes over one piece stay in the cache
@@ -21,6 +22,8 @@ def spread(packed: Bytes, out: Bytes, bits: int) -> None:
     >>> codes.tolist()
     [1, 2, 3, 15]
     """
+    if native.extension:
+        return native.extension.spread(packed, out, bits)
     word, mask, shifts = _lanes(bits)
     words = out.view(word)
     for start in range(0, packed.size, _PIECE_BYTES):
@@ -33,6 +36,8 @@ def spread(packed: Bytes, out: Bytes, bits: int) -> None:
 
 def gather(codes: Bytes, out: Bytes, bits: int) -> None:
     """The reverse of `spread`. The other bits of each code are ignored."""
+    if native.extension:
+        return native.extension.gather(codes, out, bits)
     word, mask, shifts = _lanes(bits)
     words = codes.view(word)
     for start in range(0, out.size, _PIECE_BYTES):

@@ -15,10 +15,13 @@ from numpy.typing import NDArray
 
 from fmtcli.engine import native
 from fmtcli.engine.tiles import Axis, fused, nest, numpy_tile
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, round_up
 
 Bytes = NDArray[np.uint8]
 
+CACHE_LINE = 64
+HUGE_PAGE = 2 * 1024 * 1024
+LEAST_ALIGNED = 1024 * 1024
 WIDEST_NUMPY_ELEMENT = 512  # a run that is contiguous on both sides moves as one element, up to where a loop is as fast
 
 
@@ -68,8 +71,15 @@ def _cuts(size: int, step: int) -> Iterable[slice]:
     return (slice(start, start + step) for start in range(0, size, step))
 
 
-def new_bytes(size: int) -> Bytes:
-    return np.empty(size, np.uint8)
+def new_bytes(size: int, zeroed: bool = False) -> Bytes:
+    """Much memory starts on a cache line, so that no vector straddles two. Very much starts on a huge page, as its
+    two ends would else take hundreds of page faults, a tenth of a conversion."""
+    new = np.zeros if zeroed else np.empty
+    if size < LEAST_ALIGNED:
+        return new(size, np.uint8)
+    boundary = CACHE_LINE if size < 8 * HUGE_PAGE else HUGE_PAGE
+    memory = new(round_up(size, boundary) + boundary, np.uint8)
+    return memory[-memory.ctypes.data % boundary :][:size]
 
 
 _buffers = threading.local()

@@ -1,16 +1,61 @@
-"""The optional C extension. Where `extension` is None, NumPy does the same work more slowly."""
+"""The optional C extension, built from `c/`. Where `extension` is None, NumPy does the same work more slowly."""
 
+from __future__ import annotations
+
+import importlib
 import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol, cast
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Bytes = NDArray[np.uint8]
 
 SWITCH = "FMTCLI_NO_EXTENSION"
 FLOATS = {"float16": 0, "bfloat16": 1, "float32": 2}  # the types whose values C knows, as `Kind` in c/native.h
 
-try:
-    from fmtcli.engine import _native
-except ImportError:
-    extension = None
-else:
-    extension = None if os.environ.get(SWITCH) else _native
+
+class Extension(Protocol):
+    """Each function releases the GIL, and raises ValueError rather than leave its buffers."""
+
+    def copy(
+        self,
+        loops: bytes,
+        itemsize: int,
+        source: Bytes,
+        source_at: int,
+        target: Bytes,
+        target_at: int,
+        first: int,
+        stop: int,
+        /,
+    ) -> None:
+        """Move the planes from `first` up to `stop` of a nest, whose `loops` are packed as `Loop` in c/native.h."""
+
+    def cast(self, source: Bytes, source_kind: int, target: Bytes, target_kind: int, /) -> bool:
+        """Round to nearest even. False, with the target unfinished, if a result would be NaN or infinite."""
+
+    def measure(
+        self, a: Bytes, a_kind: int, b: Bytes, b_kind: int, atol: float, rtol: float, wrong: NDArray[np.bool_], /
+    ) -> tuple[float, float, float, float, float, int, float]:
+        """Fill `wrong`, and give the fields of `Figures` from `ab` on. They mean nothing unless `aa + bb` is finite."""
+
+    def spread(self, packed: Bytes, codes: Bytes, bits: int, /) -> None:
+        """As in bits.py."""
+
+    def gather(self, codes: Bytes, packed: Bytes, bits: int, /) -> None:
+        """As in bits.py."""
+
+    def read_runs(self, descriptor: int, memory: Bytes, offsets: bytes, length: int, /) -> int:
+        """Read the `length` bytes at each int64 offset, until a read fails or falls short. Counts the whole runs."""
+
+
+extension: Extension | None = None
+if not os.environ.get(SWITCH):
+    with suppress(ImportError):
+        extension = cast(Extension, importlib.import_module("fmtcli.engine._native"))
 
 
 def absence_notes() -> list[str]:

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
+from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes, View
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.index.mapping import Box
@@ -75,8 +76,11 @@ class File:
     def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
         """Fill `memory` with the `length` bytes at each offset."""
         view, descriptor = memory.data, self.descriptor
+        done = 0
+        if native.extension and len(offsets) > 1:  # it stops at any trouble, which the loop below then meets and names
+            done = native.extension.read_runs(descriptor, memory, np.array(offsets, np.int64).tobytes(), length)
         with system_errors(f"read {self.name}"):
-            for start, offset in zip(range(0, len(view), length), offsets):
+            for start, offset in zip(range(done * length, len(view), length), offsets[done:]):
                 run = view[start : start + length]
                 while (got := os.preadv(descriptor, (run,), offset)) < len(run):
                     if not got:

@@ -93,9 +93,9 @@ def _wastes(size: int, part: int) -> bool:
 def nest(axes: Sequence[Axis], itemsize: int) -> tuple[list[Loop], int]:
     """For the C extension: loops, outermost first, of which the last two make a plane; and the bytes in an element.
 
-    >>> loops, itemsize = nest([Axis(100, 2, 128), Axis(64, 200, 2)], 2)
+    >>> loops, itemsize = nest([Axis(9, 2, 32), Axis(16, 18, 2)], 2)
     >>> [loop.turns for loop in loops], itemsize
-    ([100, 64], 2)
+    ([9, 16], 2)
     """
     tile = _Tile(axes, itemsize)
     free, element = list(tile.target_order), itemsize

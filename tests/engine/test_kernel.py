@@ -3,6 +3,7 @@
 import math
 import shutil
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from support import ENVIRONMENT, ROOT, noise, process
 
 import fmtcli
 from fmtcli.engine import native
+from fmtcli.engine.bits import gather, spread
 from fmtcli.engine.kernel import plan_copy
+from fmtcli.engine.regions import File
 from fmtcli.engine.tiles import Axis
 
 needs_extension = pytest.mark.skipif(native.extension is None, reason="the C extension is not in use")
@@ -114,11 +117,35 @@ def test_buffers_that_do_not_match_are_refused():
         lambda: native.extension.cast(bytes(8), 3, bytearray(8), 0),
         lambda: native.extension.measure(bytes(8), 0, bytes(8), 2, 0, 0, bytearray(4)),
         lambda: native.extension.measure(bytes(8), 0, bytes(8), 0, 0, 0, bytearray(3)),
+        lambda: native.extension.spread(bytes(8), bytearray(15), 4),
+        lambda: native.extension.spread(bytes(8), bytearray(16), 2),
+        lambda: native.extension.gather(bytes(17), bytearray(8), 4),
+        lambda: native.extension.gather(bytes(8), bytearray(8), 0),
     ):
         with pytest.raises(ValueError, match="same number of elements"):
             call()
     with pytest.raises(TypeError):
         native.extension.cast(bytes(8), 0, bytes(8), 1)
+
+
+def test_runs_are_read_until_the_file_ends():
+    Path("x.bin").write_bytes(bytes(range(100)))
+    file, memory = File.open("x.bin"), np.zeros(9, np.uint8)
+    file.read_runs(memory, [50, 0, 97], 3)
+    assert memory.tolist() == [50, 51, 52, 0, 1, 2, 97, 98, 99]
+    with pytest.raises(fmtcli.FmtError, match="shrank"):
+        file.read_runs(memory, [50, 98, 0], 3)
+
+
+@pytest.mark.parametrize("bits", [4, 2])
+@pytest.mark.parametrize("size", [0, 1, 15, 16, 33, 70_001])
+def test_bits_are_spread_and_gathered_lowest_first(bits, size):
+    packed = noise((size,), "u1")
+    expected = (packed[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)).ravel() % 2**bits
+    spread(packed, codes := np.empty(expected.size, np.uint8), bits)
+    assert np.array_equal(codes, expected)
+    gather(expected | noise(expected.shape, "u1") << bits, again := np.empty(size, np.uint8), bits)
+    assert np.array_equal(again, packed)
 
 
 def test_the_version_says_on_stderr_when_the_extension_is_not_in_use():

@@ -2,6 +2,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <unistd.h>
 
 #include "native.h"
 
@@ -108,11 +109,52 @@ static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
                          found.max_abs_offset, found.max_rel_error);
 }
 
-/* _native.pyi describes each of these. */
+static PyObject *repack(PyObject *arguments, bool spreads) {
+    Py_buffer source, target;
+    int bits;
+    if (!PyArg_ParseTuple(arguments, "y*w*i", &source, &target, &bits)) return NULL;
+    ptrdiff_t bytes = spreads ? source.len : target.len, codes = spreads ? target.len : source.len;
+    bool fits = (bits == 4 || bits == 2) && codes % (8 / bits) == 0 && codes / (8 / bits) == bytes;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        (spreads ? spread_bits : gather_bits)(source.buf, target.buf, bytes, bits);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&target);
+    return fits ? Py_NewRef(Py_None) : refuse(UNEQUAL);
+}
+
+static PyObject *spread(PyObject *Py_UNUSED(module), PyObject *arguments) { return repack(arguments, true); }
+static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) { return repack(arguments, false); }
+
+/* From Python, threads that each make thousands of small reads would queue for the GIL after every one. */
+static PyObject *read_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int descriptor;
+    Py_buffer memory;
+    const char *offsets;
+    Py_ssize_t offsets_length, length, done = 0;
+    if (!PyArg_ParseTuple(arguments, "iw*y#n", &descriptor, &memory, &offsets, &offsets_length, &length)) return NULL;
+    ptrdiff_t count = length > 0 ? least(memory.len / length, offsets_length / sizeof(int64_t)) : 0;
+    Py_BEGIN_ALLOW_THREADS;
+    for (; done < count; done++) {
+        int64_t offset;
+        memcpy(&offset, offsets + done * sizeof offset, sizeof offset);
+        if (pread(descriptor, (char *)memory.buf + done * length, length, offset) != length) break;
+    }
+    Py_END_ALLOW_THREADS;
+    PyBuffer_Release(&memory);
+    return PyLong_FromSsize_t(done);
+}
+
+/* `Extension` in native.py describes each of these. */
 static PyMethodDef functions[] = {
     {"copy", copy, METH_VARARGS, NULL},
     {"cast", cast, METH_VARARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},
+    {"spread", spread, METH_VARARGS, NULL},
+    {"gather", gather, METH_VARARGS, NULL},
+    {"read_runs", read_runs, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -42,6 +42,10 @@ INLINE ptrdiff_t turns_of(const Loop *loop) { return loop->last ? (loop->last - 
 void copy_planes(const Nest *nest, const char *source, const char *source_end, char *target, ptrdiff_t first,
                  ptrdiff_t stop);
 
+/* `bytes` is the size of the packed side, and `bits` is 4 or 2. */
+void spread_bits(const uint8_t *packed, uint8_t *codes, ptrdiff_t bytes, int bits);
+void gather_bits(const uint8_t *codes, uint8_t *packed, ptrdiff_t bytes, int bits);
+
 typedef enum { FLOAT16, BFLOAT16, FLOAT32, KIND_COUNT } Kind; /* as `FLOATS` in native.py */
 
 INLINE ptrdiff_t size_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
