@@ -21,3 +21,7 @@ MAX_LISTED = 200_000  # elements that `show` prints, and mismatches that `diff` 
 MAX_THREADS = 1024
 MAX_CONV_ELEMENTS = 2**28  # of padded input, weight and result together: 2 GiB as float64
 MAX_CONV_PRODUCTS = 2**40
+MAX_STEPS = 32  # given with --step, or in one rule
+MAX_STEP_CHARACTERS = 2**21  # a list of 250,000 positions
+MAX_CAPTURES = 8  # in one pattern of a rule
+MAX_RECORDED_STEPS = 200  # transpositions, reshapes and reorderings that --to origin can undo

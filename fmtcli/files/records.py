@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -14,29 +14,30 @@ from typing import Any
 from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show, stored_shape
-from fmtcli.index.steps import Reshape, Step, Transpose, shape_after
+from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
 from fmtcli.layouts.names import find_layout, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
+from fmtcli.limits import MAX_RECORDED_STEPS, MAX_STEP_CHARACTERS
 from fmtcli.tensors.holders import can_hold, held_shape
 from fmtcli.tensors.tensor import History, Record, Tensor
 
-VERSION = 1
+VERSIONS = (1, 2)
 KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
-_STEPS: dict[str, Callable[[Shape], Step]] = {"transpose": Transpose, "reshape": Reshape}
-_MOST_STEPS = 200
-_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
+_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError, IndexError, OverflowError)
 
 
-def _step_entry(step: Step) -> dict[str, Shape]:
+def _step_entry(step: Step) -> dict[str, Any]:
+    if isinstance(step, Take):
+        return {"take": [step.axis, *([run.start, run.stop, run.step] for run in step.runs)]}
     if isinstance(step, Transpose):
         return {"transpose": step.perm}
-    assert isinstance(step, Reshape)
+    assert isinstance(step, Reshape)  # a history has only steps that lose nothing
     return {"reshape": step.shape}
 
 
 def entry(tensor: Tensor) -> dict[str, Any]:
-    """What is stored about one tensor. Without a record, that is only a dtype that the container cannot name."""
+    """What is stored about one tensor. Without a record, that is its first name, or a dtype that has no name there."""
     tensor = tensor.holds or tensor
     fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
     if tensor.holder:
@@ -47,6 +48,8 @@ def entry(tensor: Tensor) -> dict[str, Any]:
         if (first := record.history) != History(record.origin, record.origin_shape):
             steps = [_step_entry(step) for step in first.steps]
             fields["first"] = {"layout": first.layout.name, "shape": first.shape, "steps": steps}
+    if tensor.first_name is not None:
+        fields["first_name"] = tensor.first_name
     return fields | {"check": _check(_canonical(fields))}
 
 
@@ -60,8 +63,16 @@ def _check(canonical: str) -> str:
     return f"{zlib.crc32(canonical.encode()):08x}"
 
 
+def _version_of(fields: dict[str, Any]) -> int:
+    """The first version that has all that an entry uses, so that older releases read whatever they can."""
+    takes = any("take" in step for step in fields.get("first", {}).get("steps", ()))
+    return 2 if takes or "first_name" in fields or "holder" in fields else 1
+
+
 def to_json(**fields: Any) -> str:
-    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
+    """One entry, or a document that has them under `tensors`."""
+    version = max(map(_version_of, fields["tensors"].values() if "tensors" in fields else [fields]), default=1)
+    return json.dumps({"version": version, **fields}, separators=(",", ":"))
 
 
 def document(tensors: Iterable[Tensor], **fields: Any) -> str:
@@ -76,29 +87,60 @@ def parse(text: str | bytes) -> dict[str, Any]:
         version = fields["version"]
     except _DAMAGE:
         raise FmtError("its layout record is damaged") from None
-    if version != VERSION:
+    if version not in VERSIONS:
         raise FmtError(f"its layout record has version {version!r}, which needs a newer fmtcli")
     return fields
 
 
-def _parse_step(fields: dict[str, Any]) -> Step:
-    ((kind, numbers),) = fields.items()
-    return _STEPS[kind](stored_shape(numbers))
+def _parse_steps(entries: list[dict[str, Any]], shape: Shape) -> Steps:
+    if len(entries) > MAX_RECORDED_STEPS:
+        raise FmtError(f"it has more than {MAX_RECORDED_STEPS} steps")
+    steps: list[Step] = []
+    for fields in entries:
+        ((kind, numbers),) = fields.items()
+        if kind == "take":
+            steps.append(_parse_reordering(numbers[0], tuple(range(*run) for run in numbers[1:]), shape))
+        elif kind in ("transpose", "reshape"):
+            steps.append((Transpose if kind == "transpose" else Reshape)(stored_shape(numbers)))
+        else:
+            raise FmtError(f"unknown step '{kind}'")
+        shape = steps[-1].shape_after(shape)
+    return tuple(steps)
+
+
+def _parse_reordering(axis: int, runs: tuple[range, ...], shape: Shape) -> Take:
+    if axis not in range(len(shape)):
+        raise FmtError("a step names an axis that is not there")
+    whole = range(shape[axis])
+    is_short = sum(map(len, runs)) == len(whole) <= MAX_STEP_CHARACTERS  # as a list that was typed
+    if runs != (whole[::-1],) and not (is_short and sorted(at for run in runs for at in run) == list(whole)):
+        raise FmtError("a step does not take each position once")
+    return Take(int(axis), runs)
 
 
 @lru_cache(maxsize=1024)  # a checkpoint repeats a few records many times
 def _parse_record(text: str) -> Record:
     fields = json.loads(text)
-    unknown = set(fields) - {"dtype", "shape", "holder", "layout", "origin", "origin_shape", "first", *PARAMETERS}
+    unknown = set(fields) - {
+        "dtype",
+        "shape",
+        "holder",
+        "layout",
+        "origin",
+        "origin_shape",
+        "first",
+        "first_name",
+        *PARAMETERS,
+    }
     if unknown:
         raise FmtError(f"unknown key '{min(unknown)}'")
     origin, origin_shape = parse_origin(fields["origin"]), stored_shape(fields["origin_shape"])
     history = History(origin, origin_shape)
     if "first" in fields:
         first = fields["first"]
-        steps = tuple(map(_parse_step, first["steps"]))
+        steps = _parse_steps(first["steps"], stored_shape(first["shape"]))
         history = History(parse_origin(first["layout"]), stored_shape(first["shape"]), steps)
-        if len(steps) > _MOST_STEPS or shape_after(steps, history.shape) != origin_shape:
+        if shape_after(steps, history.shape) != origin_shape:
             raise FmtError("its steps do not lead to its origin shape")
     parameters = Parameters.parse({name: fields.get(name) for name in PARAMETERS})
     layout = find_layout(fields["layout"])
@@ -141,6 +183,8 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
         if fields["check"] != _check(canonical := _canonical(fields)):
             raise FmtError("its checksum does not match")
         record = _parse_record(canonical) if "layout" in fields else None
+        if not isinstance(first_name := fields.get("first_name"), str | None):
+            raise FmtError("its first name is no text")
         dtype = tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name)
         described = tensor.described_as(dtype, shape, _recorded_holder(fields))
     except _DAMAGE as error:
@@ -151,7 +195,7 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
         return replace(
             tensor, record_fault=f"its layout record is stale: it describes {name} {show(shape)}, not {found}"
         )
-    return replace(described, record=record)
+    return replace(described, record=record, first_name=first_name)
 
 
 def attach_text(tensor: Tensor, text: str) -> Tensor:

@@ -27,7 +27,7 @@ def digest(file: File) -> str:
 
 
 def text_for(file: File, container: str, tensors: list[Tensor]) -> bytes:
-    described = (tensor for tensor in tensors if tensor.record or tensor.needs_dtype_name)
+    described = (tensor for tensor in tensors if tensor.needs_entry or tensor.needs_dtype_name)
     return records.document(described, container=container, size=file.size, digest=digest(file)).encode() + b"\n"
 
 

@@ -88,6 +88,7 @@ class Tensor:
     # 4-bit and 2-bit elements lie in the words of a holder, or without one in a single run of bytes.
     holder: DType | None = None
     holds: Tensor | None = None  # set by `held`: the elements that a record must name
+    first_name: str | None = None  # before a rule renamed it; this is stored with its record
     # These three are set on a tensor that is to be written.
     made_from: tuple[str, ...] = ()  # the tensors of the original file that it comes from
     axes_before: tuple[int | None, ...] | None = None  # if its data changes: for each axis, the same axis there
@@ -111,6 +112,11 @@ class Tensor:
         return self.record if isinstance(self.record, Record) else None
 
     @property
+    def needs_entry(self) -> bool:
+        """Whether there is more to store about it than a header can say."""
+        return self.record is not None or self.first_name is not None or self.holds is not None
+
+    @property
     def needs_dtype_name(self) -> bool:
         """Whether NumPy's containers, and HDF5, would keep only the width of its type."""
         return bool(self.holds) or (not self.dtype.numpy_code and self.dtype.kind != "opaque")
@@ -121,7 +127,7 @@ class Tensor:
         return not any("\ud800" <= character <= "\udfff" for character in self.name)
 
     def without_record(self) -> Tensor:
-        return replace(self.held, record=None, record_fault=None, holds=None)
+        return replace(self.held, record=None, record_fault=None, holds=None, first_name=None)
 
     def described_as(self, dtype: DType, shape: Shape, holder: DType | None = None) -> Tensor | None:
         """The tensor as a record describes it, or None if the header disagrees."""

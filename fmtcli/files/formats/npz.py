@@ -129,7 +129,7 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     """Members are stored, not deflated: deflating weights saves little and is a hundred times slower."""
-    described = [tensor for tensor in tensors if tensor.record or tensor.needs_dtype_name]
+    described = [tensor for tensor in tensors if tensor.needs_entry or tensor.needs_dtype_name]
     comment = _COMMENT_PREFIX + records.document(described).encode() if described else b""
     fits = len(comment) <= 0xFFFF
     spool = File.spool(max((tensor.nbytes for tensor in tensors), default=0), beside=file)  # a zip is written in order

@@ -147,7 +147,7 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     metadata = dict(original.metadata) if isinstance(original, SafetensorsSource) else {}
-    if recorded := [tensor for tensor in tensors if tensor.record or tensor.holds]:
+    if recorded := [tensor for tensor in tensors if tensor.needs_entry]:
         metadata.setdefault("format", "pt")  # huggingface_hub refuses metadata that lacks it
         metadata[records.KEY] = records.document(recorded)
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}

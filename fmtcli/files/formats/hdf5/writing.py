@@ -104,7 +104,7 @@ class _Writer:
 def _describe(dataset: Id, tensor: Tensor) -> None:
     if tensor.needs_dtype_name and tensor.dtype.kind != "other" and dataset.get_type().get_class() == h5t.OPAQUE:
         set_text(dataset, DTYPE_ATTRIBUTE, tensor.dtype.name)
-    if tensor.record or tensor.holds:
+    if tensor.needs_entry:
         set_text(dataset, RECORD_ATTRIBUTE, records.to_json(**records.entry(tensor)))
 
 
