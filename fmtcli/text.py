@@ -20,7 +20,7 @@ def read_typed(stream: BinaryIO, errors: str = "strict") -> str:
 
 def flag(name: str) -> str:
     """The command-line option for a keyword."""
-    return "--" + {"src": "from", "dst": "to"}.get(name, name).replace("_", "-")
+    return "--" + {"src": "from", "dst": "to", "steps": "step"}.get(name, name).replace("_", "-")
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:

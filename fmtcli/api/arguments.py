@@ -1,12 +1,13 @@
 """The types of the public functions' arguments."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
 LayoutLike = str | int  # any spelling: "NCHW", "nz", 29, "FRACTAL_Z:groups=4"
 ShapeLike = Iterable[SupportsIndex | None] | str  # also as typed: "1x3x224x224"
 PathLike = str | os.PathLike[str]
+StepsLike = str | Sequence[str]  # einops patterns and NumPy indices
 Patterns = str | Iterable[str]  # tensors' names, or globs
 
 

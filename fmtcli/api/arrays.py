@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, unless_default
+from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, StepsLike, unless_default
 from fmtcli.api.edge import speaks_python, warn
 from fmtcli.api.pytorch import as_array
 from fmtcli.dtypes import find_dtype
@@ -33,7 +33,7 @@ def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[
     """The conversion, and its warnings."""
     options = Options.parse(**given)
     if not options.changes_tensors:
-        raise FmtError("name the destination layout with dst, or give perm")
+        raise FmtError("name the destination layout with dst, or give steps or perm")
     if numpy_type.hasobject:
         raise FmtError("the array holds Python objects; give one of numbers")
     dtype = find_dtype(numpy_type.name) or dtype_of(numpy_type)  # by name first, for the types of ml_dtypes
@@ -108,6 +108,7 @@ def convert(
     origin_shape: ShapeLike | None = None,
     dtype: object = None,
     soc: PathLike | None = None,
+    steps: StepsLike | None = None,
     perm: ShapeLike | None = None,
     depthwise: str | None = None,
     cast: object = None,
@@ -138,6 +139,7 @@ def convert(
         "origin_shape": origin_shape,
         "dtype": dtype,
         "soc": soc,
+        "steps": tuple(steps) if isinstance(steps, list) else steps,
         "perm": perm,
         "depthwise": depthwise,
         "cast": cast,

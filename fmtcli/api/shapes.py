@@ -1,6 +1,6 @@
 """Shapes, places and layouts."""
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, unless_default
+from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, StepsLike, unless_default
 from fmtcli.api.edge import speaks_python, warn
 from fmtcli.layouts.describing import LayoutInfo, describe
 from fmtcli.layouts.table import LAYOUTS
@@ -22,7 +22,9 @@ def infer_shape(
     c0: int | None = None,
     m0: int | None = None,
     soc: PathLike | None = None,
+    steps: StepsLike | None = None,
     perm: ShapeLike | None = None,
+    depthwise: str | None = None,
     reshape_type: str | None = None,
     input_size: int | None = None,
     hidden_size: int | None = None,
@@ -40,7 +42,9 @@ def infer_shape(
         dst=dst,
         dtype=dtype,
         soc=soc,
+        steps=steps,
         perm=perm,
+        depthwise=depthwise,
         groups=unless_default(groups),
         c0=c0,
         m0=m0,
@@ -67,7 +71,9 @@ def locate(
     c0: int | None = None,
     m0: int | None = None,
     soc: PathLike | None = None,
+    steps: StepsLike | None = None,
     perm: ShapeLike | None = None,
+    depthwise: str | None = None,
     reshape_type: str | None = None,
     input_size: int | None = None,
     hidden_size: int | None = None,
@@ -85,7 +91,9 @@ def locate(
         dst=dst,
         dtype=dtype,
         soc=soc,
+        steps=steps,
         perm=perm,
+        depthwise=depthwise,
         groups=unless_default(groups),
         c0=c0,
         m0=m0,

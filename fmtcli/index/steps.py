@@ -171,6 +171,10 @@ def source_of(steps: Steps, index: Index, shape: Shape) -> Index:
     return steps[0].source_of(source_of(steps[1:], index, steps[0].shape_after(shape)), shape)
 
 
+def can_be_undone(steps: Steps, shape: Shape) -> bool:
+    return all(step.inverse(shape_after(steps[:number], shape)) for number, step in enumerate(steps))
+
+
 def inverse(steps: Steps, shape: Shape) -> Steps:
     """What undoes `steps`, which were applied to a tensor of `shape` and lost nothing."""
     undo = []

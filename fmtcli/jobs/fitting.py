@@ -8,7 +8,7 @@ from fmtcli.layouts.table import ND
 from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Label, Tensor
-from fmtcli.tensors.transforms import Outline
+from fmtcli.tensors.transforms import Outline, Rearrangement
 
 
 def misfit(tensor: Tensor, options: Options) -> str | None:
@@ -17,26 +17,36 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
         return "a type whose elements fmtcli rearranges"
     if options.holder and not (options.dst or options.restore or options.transforms):
         return None if (options.dtype or tensor.dtype).is_narrow else "4-bit or 2-bit elements; give --dtype"
-    if options.src and not _fits_source(len(tensor.shape), options.src, options):
-        return f"a rank that fits {options.src.layout.name}"
     if (options.dst or options.restore) and not (options.src or options.moves):
         return _record_misfit(tensor, options)
+    src = options.src.layout if options.src else None
+    is_unnamed = src is None or (src.is_plain and not src.names_axes)
+    if options.src and not is_unnamed and not _fits_source(len(tensor.shape), options.src, options):
+        return f"a rank that fits {options.src.layout.name}"
+    outline = _outline(tensor, options)
     # A cast goes along with whatever else chooses the tensors.
-    choosing = options.moves if options.src or options.moves else options.transforms
-    return next(filter(None, (transform.misfit(_outline(tensor, options)) for transform in choosing)), None)
+    for step in options.moves if options.src or options.moves else options.transforms:
+        if lack := step.misfit(outline):
+            return lack
+        outline = outline._replace(rank=step.rank_after(outline.rank))
+    has_steps = bool(options.first or options.transform(Rearrangement))
+    # ND fits any rank, but biases are not meant, unless a step asks for them or the destination is for them.
+    wanted = options.dst.layout if options.dst else None
+    spares_vectors = wanted is not None and not wanted.is_plain if has_steps else src is not None
+    if is_unnamed and spares_vectors and outline.rank < (1 if wanted and len(wanted.logical_axes) == 1 else 2):
+        return f"a rank that fits {(src or wanted or ND).name}"
+    return None
 
 
 def _fits_source(rank: int, src: Spec, options: Options) -> bool:
-    layout = src.layout
-    if layout.is_plain and not layout.names_axes:
-        is_for_vectors = options.dst is not None and len(options.dst.layout.logical_axes) == 1
-        return rank >= (1 if is_for_vectors else 2)
-    present = options.parameters.over(src.parameters).reshape_type or layout.logical_axes
-    return layout.fits_rank(rank) or (layout.is_plain and rank == len(present))
+    present = options.parameters.over(src.parameters).reshape_type or src.layout.logical_axes
+    return src.layout.fits_rank(rank) or (src.layout.is_plain and rank == len(present))
 
 
 def _record_misfit(tensor: Tensor, options: Options) -> str | None:
     record, rank = tensor.record, len(tensor.shape)
+    if options.restore and tensor.first_name is not None:
+        return None
     if record is None:
         return None if tensor.record_fault else "a layout record; give --from"
     if isinstance(record, Label) and record.layout == ND and options.dst:  # such as a bias in a dump

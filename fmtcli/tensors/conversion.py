@@ -3,13 +3,14 @@
 `shape`, `locate`, arrays and files all get their answers from `plan`.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import IndexMap
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.layouts.chips import default_c0
 from fmtcli.layouts.connecting import connect
@@ -19,11 +20,11 @@ from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups
+from fmtcli.limits import MAX_RECORDED_STEPS
 from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Label, Record, Tensor
-from fmtcli.tensors.transforms import Depthwise, Logical
-from fmtcli.text import flag
+from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Logical, Rearrangement
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +132,7 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
 
 def plan(source: Reading, options: Options) -> Conversion:
     if options.restore and options.moves:
-        raise FmtError(f"--to origin undoes steps, so it cannot go with {flag(options.moves[0].option)}")
+        raise FmtError("--to origin undoes steps, so it cannot go with others; convert twice")
     dst = options.dst or Spec(ND)
     given = dst.parameters.joined(options.parameters, "the layout")
     logical = _unpacked(source, given)
@@ -149,9 +150,28 @@ def plan(source: Reading, options: Options) -> Conversion:
     return replace(
         conversion,
         notes=source.notes + logical.notes + conversion.notes,
-        warnings=source.warnings + conversion.warnings,
-        used=source.used | conversion.used | {transform.option for transform in options.transforms},
+        warnings=(*source.warnings, *_step_warnings(conversion, options), *conversion.warnings),
+        used=source.used | conversion.used | {each.option for each in TRANSFORMS if each.option in options.values},
     )
+
+
+def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:
+    record, steps = conversion.source.record, conversion.logical.steps
+    steps = simplified(steps, record.origin_shape)
+    if steps and record.history.steps[-len(steps) :] == steps:
+        yield "its record ends with the same steps, so they are now applied twice; was it converted already?"
+    groups = conversion.target.parameters.groups or 1
+    is_carried = not (options.dst and options.dst.parameters.groups) and not options.parameters.groups
+    if groups > 1 and is_carried and (options.first or options.transform(Rearrangement)):
+        yield f"it keeps its {groups} groups through the steps; if they change, give them as in FRACTAL_Z:groups=2"
+
+
+def after_first_steps(tensor: Tensor, options: Options) -> Logical:
+    """A stored tensor after a rule's first steps, which is how a concat meets it."""
+    logical = _unpacked(identify(tensor, _source_claim(options, bool(tensor.record))), Parameters())
+    for step in options.first:
+        logical = step.apply(logical, options.dst.layout if options.dst else ND)
+    return logical
 
 
 def _unpacked(source: Reading, given: Parameters) -> Logical:
@@ -162,7 +182,7 @@ def _unpacked(source: Reading, given: Parameters) -> Logical:
         carried = carried.without("groups")
     if packing.origin.names_axes and packing.origin.fits_rank(len(packing.origin_shape)):
         given = given.without("reshape_type")
-    return Logical(source.dtype, packing.origin, packing.origin_shape, given.over(carried))
+    return Logical(source.dtype, packing.origin, packing.origin_shape, given.over(carried), source.record.history)
 
 
 def _restored(source: Reading, logical: Logical) -> Conversion:
@@ -186,6 +206,12 @@ def _in_place(source: Reading, logical: Logical, options: Options) -> Conversion
 
 def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion:
     layout = options.dst.layout if options.dst else logical.origin
+    if layout.names_axes and logical.lost_axis_names and logical.origin == ND:
+        letters = " ".join(layout.logical_axes)
+        raise FmtError(
+            f"{layout.name} needs named axes, and the steps leave {show(logical.shape)} without names; "
+            f"end with a pattern whose right side has the letters {letters}, in the order that the tensor has them"
+        )
     if layout.is_plain:
         tiling = Tiling(logical.parameters, source.c0_source)
         final = _in_plain_order(logical, layout, None if logical.steps else source.packing.letters)
@@ -194,8 +220,11 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
         tiling = choose_tiles(layout, logical.parameters, logical.dtype, options.soc)
         final = logical
         target = bind(layout, final.origin, final.shape, tiling.parameters)
-    first = source.record.history
-    history = replace(first, steps=simplified(first.steps + final.steps, first.shape))
+    history = replace(final.history, steps=simplified(final.history.steps, final.history.shape))
+    if len(history.steps) > MAX_RECORDED_STEPS:
+        raise FmtError(
+            f"its record would pass the limit of {MAX_RECORDED_STEPS} steps; give --ignore-record to start anew"
+        )
     record = Record.of(target, final.parameters.without("reshape_type"), history)
     used = {"dst", *layout.parameters, *target.parameters.given()}
     if "c0" in used:

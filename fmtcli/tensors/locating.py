@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fmtcli.errors import FmtError
+from fmtcli.index.blocks import LeftOut
 from fmtcli.index.sizes import Shape, product, show, unravel
 from fmtcli.index.steps import move
 from fmtcli.tensors.conversion import Conversion
@@ -24,7 +25,10 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
     if index is not None and offset is None:
         if len(index) != len(source.shape) or not all(0 <= at < size for at, size in zip(index, source.shape)):
             raise FmtError(f"index {show(index)} is outside the shape {show(source.shape)}; indices count from 0")
-        offset = packing.offset(move(conversion.steps, index, source.shape))
+        try:
+            offset = packing.offset(move(conversion.steps, index, source.shape))
+        except LeftOut:
+            raise FmtError(f"the steps leave out the element at {show(index)}, so it is not stored") from None
     elif offset is not None and index is None:
         if not 0 <= offset < product(packing.shape):
             raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")

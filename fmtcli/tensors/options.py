@@ -15,7 +15,7 @@ from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
 from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.holders import parse_holder
 from fmtcli.tensors.identify import Claim
-from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Transform
+from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Move, Transform
 from fmtcli.text import flag
 
 RESTORE = "origin"  # as a destination
@@ -55,14 +55,22 @@ OPTIONS: dict[str, Option] = dict(
         *((transform.option, Option(transform.parse)) for transform in TRANSFORMS),
     ]
 )
+
+
+def _is_given(name: str, value: object) -> bool:
+    may_repeat = any(transform.option == name and transform.may_repeat for transform in TRANSFORMS)
+    return value is not None and not (may_repeat and value in ((), []))
+
+
 _SomeTransform = TypeVar("_SomeTransform", bound=Transform)
 
 
 class Options:
     """Parsed options, which never change. They compare by identity, so that plans are cached cheaply by them."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
+    def __init__(self, values: dict[str, Any], first: tuple[Move, ...] = ()) -> None:
+        """`first` are a rule's steps that come before those of the options."""
+        self.values, self.first = values, first
         self.restore = values.get("dst") == RESTORE
         self.src: Spec | None = values.get("src")
         self.dst: Spec | None = None if self.restore else values.get("dst")
@@ -73,17 +81,18 @@ class Options:
         self.holder: DType | None = values.get("holder")
         self.soc: Chip | None = values.get("soc")
         self.parameters = Parameters(**{name: values.get(name) for name in PARAMETERS})
-        self.transforms: tuple[Transform, ...] = tuple(
-            values[each.option] for each in TRANSFORMS if each.option in values
+        self.transforms: tuple[Move, ...] = (
+            *first,
+            *(values[each.option] for each in TRANSFORMS if each.option in values),
         )
         self.moves = tuple(transform for transform in self.transforms if transform.moves)
         self.changes_tensors = bool("dst" in values or self.transforms or self.holder)
-        self._without: dict[str, Options] = {}
+        self._variants: dict[tuple[str, object], Options] = {}
 
     @classmethod
     def parse(cls, **given: object) -> Options:
         """Check and normalise options, given by their Python names. None means "not given"."""
-        return cls({name: OPTIONS[name].parse(value) for name, value in given.items() if value is not None})
+        return cls({name: OPTIONS[name].parse(value) for name, value in given.items() if _is_given(name, value)})
 
     def transform(self, kind: type[_SomeTransform]) -> _SomeTransform | None:
         return self.values.get(kind.option)
@@ -93,10 +102,20 @@ class Options:
         """All of the options as a description of the stored tensor."""
         return Claim(self.src, self.origin, self.origin_shape, self.shape, self.dtype, self.soc, self.parameters)
 
+    def but(self, name: str, value: object) -> Options:
+        """With one parsed value changed, or left out if it is None."""
+        if self.values.get(name) == value:
+            return self
+        if (name, value) not in self._variants:
+            values = {key: each for key, each in (self.values | {name: value}).items() if each is not None}
+            self._variants[name, value] = Options(values, self.first)
+        return self._variants[name, value]
+
     def without(self, name: str) -> Options:
-        if name in self.values and name not in self._without:
-            self._without[name] = Options({key: value for key, value in self.values.items() if key != name})
-        return self._without.get(name, self)
+        return self.but(name, None)
+
+    def after(self, *first: Move) -> Options:
+        return Options(self.values, (*self.first, *first))
 
     @property
     def names(self) -> list[str]:

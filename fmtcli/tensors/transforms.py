@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import unicodedata
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 from fmtcli.dtypes import DType, parse_dtype
-from fmtcli.errors import FmtError
-from fmtcli.index.sizes import UNKNOWN, Shape, show, times
-from fmtcli.index.steps import Reshape, Steps, Transpose, shape_after
+from fmtcli.errors import FmtError, about
+from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
+from fmtcli.index.steps import Reshape, Steps, Transpose, can_be_undone, shape_after
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import wrong_rank
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
+from fmtcli.limits import MAX_STEP_CHARACTERS, MAX_STEPS
 from fmtcli.tensors.dims import parse_numbers
+from fmtcli.tensors.einops_patterns import Pattern
+from fmtcli.tensors.numpy_indices import Selection
+from fmtcli.tensors.tensor import History
+
+NEW_ORIGIN = "a slice, split or concat starts a new origin, so --to origin will not go back past it"
 
 
 @dataclass(frozen=True)
@@ -25,13 +33,22 @@ class Logical:
     origin: Layout  # the names of its axes; ND if they have none
     shape: Shape
     parameters: Parameters
-    steps: Steps = ()  # how its elements have moved so far
+    history: History  # what `--to origin` will give back
+    steps: Steps = ()  # how its elements have moved in this conversion
     notes: tuple[str, ...] = ()
+    lost_axis_names: bool = False  # in a step, so that four axes must not be taken for NCHW
 
     def moved(self, steps: Steps, origin: Layout, *notes: str) -> Logical:
         """After more steps, which leave it with the axes of `origin`."""
         shape = shape_after(steps, self.shape)
-        return replace(self, origin=origin, shape=shape, steps=self.steps + steps, notes=self.notes + notes)
+        check_extent(shape)
+        history = replace(self.history, steps=self.history.steps + steps)
+        if not can_be_undone(steps, self.shape):
+            history = History(origin, shape)
+            notes += (NEW_ORIGIN,)
+        return replace(
+            self, origin=origin, shape=shape, history=history, steps=self.steps + steps, notes=self.notes + notes
+        )
 
     def with_present_axes(self, reshape_type: str | None) -> Logical:
         return replace(self, parameters=replace(self.parameters, reshape_type=reshape_type))
@@ -45,18 +62,10 @@ class Outline(NamedTuple):
     layout: Layout | None  # as --from gives it
 
 
-class Transform(ABC):
-    """One option of `convert`, `shape` and `locate`, which is also a key in rules files."""
+class Move(ABC):
+    """What the planner needs of a step."""
 
-    option: ClassVar[str]  # the Python keyword
-    metavar: ClassVar[str]
-    help: ClassVar[str]
     moves: ClassVar[bool] = True  # whether it rearranges the tensor, which must then be unpacked
-
-    @classmethod
-    @abstractmethod
-    def parse(cls, value: object) -> Transform:
-        """From the command line's text, or from a value in Python or TOML."""
 
     @abstractmethod
     def misfit(self, tensor: Outline) -> str | None:
@@ -65,6 +74,86 @@ class Transform(ABC):
     @abstractmethod
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         """The tensor after this step, or a FmtError. `destination` is ND if the user named none."""
+
+    def rank_after(self, rank: int) -> int:
+        """For a tensor that it fits."""
+        return rank
+
+
+class Transform(Move):
+    """A step that is an option of `convert` and a key in rules files. If it moves, `shape` and `locate` take it."""
+
+    option: ClassVar[str]  # the Python keyword
+    metavar: ClassVar[str]
+    help: ClassVar[str]
+    may_repeat: ClassVar[bool] = False  # on the command line; `parse` is then given a tuple
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, value: object) -> Transform:
+        """From the command line's text, or from a value in Python or TOML."""
+
+
+@dataclass(frozen=True)
+class Rearrangement(Transform):
+    option = "steps"
+    metavar = "TEXT"
+    help = "An einops pattern or a NumPy index, such as 'o i -> i o' or '[:, :128]'. May be repeated."
+    may_repeat = True
+
+    parts: tuple[Pattern | Selection, ...]
+
+    @classmethod
+    def parse(cls, value: object) -> Rearrangement:
+        texts = value if isinstance(value, list | tuple) else [value]
+        if len(texts) > MAX_STEPS:
+            raise FmtError(f"{len(texts):,} steps are past the limit of {MAX_STEPS}")
+        parts = []
+        for typed in texts:
+            if not isinstance(typed, str):
+                raise FmtError(f'a step is text in quotes, such as "o i -> i o" or "[:, :128]", not {str(typed)[:40]}')
+            if len(typed) > MAX_STEP_CHARACTERS:
+                raise FmtError(f"a step is past the limit of {MAX_STEP_CHARACTERS:,} characters")
+            text = unicodedata.normalize("NFKC", typed).strip()  # NFKC: full-width forms, and … for ...
+            with _about_step(text):
+                parts.append(Selection.parse(text) if text.startswith("[") else Pattern.parse(text))
+        return cls(tuple(parts))
+
+    def misfit(self, tensor: Outline) -> str | None:
+        rank: int | None = tensor.rank
+        for part in self.parts:
+            if rank is not None and (rank := part.rank_after(rank)) is None:
+                return f"a rank that fits the step '{_shortened(part.text)}'"
+        return None
+
+    def rank_after(self, rank: int) -> int:
+        for part in self.parts:
+            rank = part.rank_after(rank) or 0
+        return rank
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        for part in self.parts:
+            with _about_step(part.text):
+                rank = part.rank_after(len(tensor.shape))
+                if rank is None:
+                    raise FmtError(f"it does not fit shape {show(tensor.shape)}, which has rank {len(tensor.shape)}")
+                steps = part.steps(tensor.shape)
+            if isinstance(part, Selection) and rank == len(tensor.shape):
+                tensor = tensor.moved(steps, tensor.origin)
+                continue
+            letters = part.letters if isinstance(part, Pattern) else ""
+            names_axes = destination.names_axes and sorted(letters.lower()) == sorted(destination.logical_axes)
+            tensor = tensor.moved(steps, plain_layout(letters) if names_axes else ND).with_present_axes(None)
+            tensor = replace(tensor, lost_axis_names=not names_axes)
+        return tensor
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 80 else text[:76] + " ..."
+
+
+def _about_step(text: str) -> AbstractContextManager[None]:
+    return about(f"step '{_shortened(text)}'")
 
 
 @dataclass(frozen=True)
@@ -79,15 +168,18 @@ class Permutation(Transform):
     def parse(cls, value: object) -> Permutation:
         if isinstance(value, str) and value.strip().lower() in ("", "reverse"):
             return cls(None)
-        axes = parse_numbers(value, "permutation")
-        for position, axis in enumerate(axes):
-            if not 0 <= axis < len(axes):
-                raise FmtError(
-                    f"axis {axis} of --perm {show(axes)} is out of range; axes count from 0 to {len(axes) - 1}"
-                )
-            if axis in axes[:position]:
-                raise FmtError(f"axis {axis} is repeated in --perm {show(axes)}; give each axis once")
-        return cls(axes or None)
+        given = parse_numbers(value, "permutation")
+        rank = len(given)
+        if "?" in str(value) or "None" in str(value):  # which the parser of shapes reads as -1
+            raise FmtError(f"--perm takes the numbers of axes, not {value}")
+        axes: list[int] = []
+        for axis in given:
+            if not -rank <= axis < rank:
+                raise FmtError(f"axis {axis} of --perm {show(given)} is out of range; axes count from 0 to {rank - 1}")
+            if axis % rank in axes:
+                raise FmtError(f"axis {axis % rank} is repeated in --perm {show(given)}; give each axis once")
+            axes.append(axis % rank)
+        return cls(tuple(axes) or None)
 
     def _moves_channels_of_one_image(self, rank: int, layout: Layout | None) -> bool:
         """NCHW to NHWC or back, which MindSpore also applies to a tensor that has no N."""
@@ -197,4 +289,9 @@ class Cast(Transform):
         return replace(tensor, dtype=new)
 
 
-TRANSFORMS: tuple[type[Transform], ...] = (Permutation, Depthwise, Cast)  # in the order in which they apply
+TRANSFORMS: tuple[type[Transform], ...] = (
+    Rearrangement,
+    Permutation,
+    Depthwise,
+    Cast,
+)  # in the order in which they apply
