@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from fmtcli.api.arrays import convert
     from fmtcli.api.comparing import diff_arrays, diff_files
-    from fmtcli.api.files import convert_file
+    from fmtcli.api.files import convert_file, convert_files
     from fmtcli.api.looking import inspect_file, load
     from fmtcli.api.shapes import infer_shape, list_layouts, locate
     from fmtcli.errors import FmtError
@@ -34,6 +34,7 @@ __all__ = [
     "TensorResult",
     "convert",
     "convert_file",
+    "convert_files",
     "diff_arrays",
     "diff_files",
     "infer_shape",
@@ -45,7 +46,7 @@ __all__ = [
 _NAMES_IN = {
     "api.arrays": "convert",
     "api.comparing": "diff_arrays diff_files",
-    "api.files": "convert_file",
+    "api.files": "convert_file convert_files",
     "api.looking": "inspect_file load",
     "api.shapes": "infer_shape list_layouts locate",
     "errors": "FmtError",

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from fmtcli.errors import FmtError
 
@@ -15,6 +15,8 @@ _PHRASES = {
     "--to origin": 'dst="origin"',
     "--from": "src",
     "--to": "dst",
+    "--step": "steps",
+    "--out-dir": "convert_files",
     "`fmtcli inspect`": "inspect_file",
     "`fmtcli layouts`": "list_layouts",
 }
@@ -37,12 +39,20 @@ def in_keywords(text: str) -> str:
 
 
 def _reworded(result: Any) -> Any:
+    if type(result) is tuple:
+        return tuple(map(_reworded, result)) if result and hasattr(result[0], "warnings") else result
+    if not hasattr(result, "warnings"):
+        return result
+    return _with_keywords(result)
+
+
+def _with_keywords(result: Any) -> Any:
     changes: dict[str, Any] = {}
     for name in _PROSE_FIELDS:
         if prose := getattr(result, name, None):
             changes[name] = in_keywords(prose) if isinstance(prose, str) else tuple(map(in_keywords, prose))
     if tensors := getattr(result, "tensors", None):
-        changes["tensors"] = tuple(map(_reworded, tensors))
+        changes["tensors"] = tuple(map(_with_keywords, tensors))
     return replace(result, **changes) if changes else result
 
 
@@ -56,7 +66,7 @@ def speaks_python(function: Callable[_Arguments, _Result]) -> Callable[_Argument
         except FmtError as error:
             error.args = (in_keywords(str(error)),)
             raise
-        return _reworded(result) if hasattr(result, "warnings") else result
+        return cast(_Result, _reworded(result))
 
     return public
 

@@ -1,15 +1,17 @@
 """Converting files."""
 
+import inspect
 import os
+from collections.abc import Iterable
+from typing import Any
 
-from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
+from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike, StepsLike
 from fmtcli.api.edge import speaks_python
-from fmtcli.files.opening import Access
+from fmtcli.jobs.convert.batch import Batch
 from fmtcli.jobs.convert.report import ConvertResult
-from fmtcli.jobs.convert.request import Request
+from fmtcli.jobs.convert.request import make_request
+from fmtcli.jobs.convert.rules import RuleTables
 from fmtcli.jobs.convert.run import convert
-from fmtcli.jobs.names import NameFilter, as_patterns
-from fmtcli.tensors.options import Options
 
 
 @speaks_python
@@ -27,10 +29,12 @@ def convert_file(
     shape: ShapeLike | None = None,
     dtype: object = None,
     soc: PathLike | None = None,
+    steps: StepsLike | None = None,
     perm: ShapeLike | None = None,
     depthwise: str | None = None,
     cast: object = None,
     holder: object = None,
+    cast_all: object = None,
     reshape_type: str | None = None,
     input_size: int | None = None,
     hidden_size: int | None = None,
@@ -38,7 +42,8 @@ def convert_file(
     tensor: Patterns | None = None,
     exclude: Patterns | None = None,
     drop: Patterns | None = None,
-    rules: PathLike | None = None,
+    only: Patterns | None = None,
+    rules: PathLike | RuleTables | None = None,
     container: str | None = None,
     input_container: str | None = None,
     ignore_record: bool = False,
@@ -46,48 +51,70 @@ def convert_file(
     force: bool = False,
     add_to: bool = False,
     verify: bool = False,
+    strict: bool = False,
     dry_run: bool = False,
     no_sync: bool = False,
     threads: int | None = None,
     scheduler: str | None = None,
 ) -> ConvertResult:
     """What `fmtcli convert` does. Nothing is printed: notes and warnings are in the result, and errors are raised."""
-    options = Options.parse(
+    request = make_request(
+        input,
+        output,
         src=src,
         dst=dst,
+        groups=groups,
+        c0=c0,
+        m0=m0,
         origin=origin,
         origin_shape=origin_shape,
         shape=shape,
         dtype=dtype,
         soc=soc,
+        steps=steps,
         perm=perm,
         depthwise=depthwise,
         cast=cast,
+        cast_all=cast_all,
         holder=holder,
-        groups=groups,
-        c0=c0,
-        m0=m0,
         reshape_type=reshape_type,
         input_size=input_size,
         hidden_size=hidden_size,
         state_size=state_size,
-    )
-    request = Request(
-        os.fsdecode(input),
-        None if output is None else os.fsdecode(output),
-        options,
-        Access(input_container, ignore_record),
-        names=NameFilter.of(tensor, exclude),
-        drop=as_patterns(drop),
-        rules=None if rules is None else os.fsdecode(rules),
+        tensor=tensor,
+        exclude=exclude,
+        drop=drop,
+        only=only,
+        rules=rules,
         container=container,
+        input_container=input_container,
+        ignore_record=ignore_record,
         no_record=no_record,
         force=force,
         add_to=add_to,
         verify=verify,
+        strict=strict,
         dry_run=dry_run,
         no_sync=no_sync,
         threads=threads,
         scheduler=scheduler,
     )
     return convert(request)
+
+
+@speaks_python
+def convert_files(
+    inputs: PathLike | Iterable[PathLike],
+    out_dir: PathLike,
+    src: LayoutLike | None = None,
+    dst: LayoutLike | None = None,
+    **keywords: Any,
+) -> tuple[ConvertResult, ...]:
+    """What `fmtcli convert --out-dir` does. It takes the keywords of `convert_file`, and gives a result for each file.
+
+    All files are planned before any is written. A folder that is no checkpoint stands for the tensor files in it.
+    """
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    inspect.signature(convert_file).bind("", None, src, dst, **keywords)  # an unknown keyword is a TypeError
+    settings = make_request(os.curdir, src=src, dst=dst, **keywords)
+    return tuple(Batch([os.fsdecode(path) for path in given], os.fsdecode(out_dir), settings).run())

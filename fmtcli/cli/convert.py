@@ -5,25 +5,15 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary
-
-_SETTINGS = (
-    "container",
-    "drop",
-    "rules",
-    "no_record",
-    "force",
-    "add_to",
-    "verify",
-    "dry_run",
-    "threads",
-    "no_sync",
-    "scheduler",
-)
+from fmtcli.errors import FmtError
 
 
 @click.command("convert")
-@click.argument("input", type=click.Path(readable=False, allow_dash=True))
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
 @click.option("-o", "--output", type=click.Path(readable=False), help="Default: INPUT's name with the layout in it.")
+@click.option(
+    "--out-dir", type=click.Path(readable=False), help="Convert each INPUT into this folder, under its own name."
+)
 @options.layout_option(
     "--to", "--dst", "dst", help="The layout wanted. `origin` undoes every conversion.", also=("origin",)
 )
@@ -35,14 +25,19 @@ _SETTINGS = (
 @click.option("--rules", type=click.Path(readable=False), help="A TOML file that gives tensors their own options.")
 @options.reading
 @click.option("--drop", multiple=True, metavar="GLOB", help="Leave these tensors out of the output.")
+@click.option("--only", multiple=True, metavar="GLOB", help="Leave all other tensors out of the output.")
+@click.option("--cast-all", metavar="DTYPE", help="Cast every float tensor, also those that are only copied.")
+@options.flag("--strict", help="Stop at any warning, and at a matrix that no rule takes.")
 @options.flag("--no-record", help="Write no layout records.")
 @options.flag("--add-to", help="Add the converted values to those in the existing OUTPUT.")
 @options.flag("--verify", help="Read the result back and check it before it is published.")
 @options.flag("--dry-run", help="Print the plan for each tensor, and write nothing.")
 @options.flag("--no-sync", help="Do not wait for the disk (fsync).")
-@click.option("--scheduler", metavar="ADDRESS", help="Convert a checkpoint's shards on this Dask cluster.")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="Convert a checkpoint's shards, or many files, on this Dask cluster."
+)
 @options.printing
-def command(as_json: bool, quiet: bool, **given: Any) -> None:
+def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Convert the tensors in a file to another layout.
 
     INPUT is a .npy, .npz, HDF5, safetensors or raw file, a checkpoint folder, an operator dump, or `-` for stdin. In a
@@ -54,22 +49,28 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
       fmtcli convert w.npy --from DHWCN --to FRACTAL_Z_3D --groups 4
       fmtcli convert w.FRACTAL_Z_3D.npy --to origin
       fmtcli convert model/ --from ND --to NZ --tensor '*_proj.weight'
+      fmtcli convert fc.npy --step 'o i -> i o' --step '[:, :128]'
+      fmtcli convert dumps/ --to origin --out-dir plain/
       fmtcli convert x.bin --from NC1HWC0 --to NCHW --dtype fp16 \\
         --origin-shape 1,3,224,224 -o x.npy
     """
     from fmtcli.cli import outcome
-    from fmtcli.jobs.convert.request import Request
+    from fmtcli.jobs.convert.request import make_request
     from fmtcli.jobs.convert.run import convert
-    from fmtcli.jobs.names import NameFilter
 
-    request = Request(
-        given["input"],
-        given["output"],
-        options.about_tensors(given),
-        options.access(given),
-        names=NameFilter(given["tensor"], given["exclude"]),
-        **{name: given[name] for name in _SETTINGS},
-    )
+    request = make_request(inputs[0], may_fork=options.may_fork(), **given)
+    if out_dir is not None and request.output is not None:
+        raise FmtError("-o names one output and --out-dir a folder for many; give one of them")
+    if out_dir is not None:
+        from fmtcli.jobs.convert.batch import Batch
+
+        with summary.progress_bar(wanted=not quiet) as progress:
+            outcome.show_results(Batch(inputs, out_dir, request).run(progress), as_json=as_json, quiet=quiet)
+        return
+    if len(inputs) > 1:
+        raise FmtError(
+            f"{len(inputs)} inputs need a folder for their outputs, --out-dir; for one, name its output with -o"
+        )
     outcome.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
     with summary.progress_bar(wanted=not quiet) as progress:
         result = convert(request, progress)

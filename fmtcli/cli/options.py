@@ -53,7 +53,13 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 def _step(transform: type[Transform]) -> Decorator:
-    return click.option(text.flag(transform.option), metavar=transform.metavar, help=transform.help)
+    return click.option(
+        text.flag(transform.option),
+        transform.option,
+        metavar=transform.metavar,
+        help=transform.help,
+        multiple=transform.may_repeat,
+    )
 
 
 def about_tensors(given: dict[str, Any]) -> Options:
@@ -61,10 +67,15 @@ def about_tensors(given: dict[str, Any]) -> Options:
     return Options.parse(**{name: value for name, value in given.items() if name in OPTIONS})
 
 
+def may_fork() -> bool:
+    """Only if the process is the command's own, as `main.run` is told."""
+    return bool(click.get_current_context().obj)
+
+
 def access(given: dict[str, Any]) -> "Access":
     from fmtcli.files.opening import Access
 
-    return Access(given.get("input_container"), given["ignore_record"], may_fork=bool(click.get_current_context().obj))
+    return Access(given.get("input_container"), given["ignore_record"], may_fork())
 
 
 tensor = together(

@@ -1,16 +1,22 @@
 """Tells what `convert` or `conv` wrote."""
 
+import os
+import sys
 from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from fmtcli.cli import summary, terminal, wording
 from fmtcli.errors import FmtError, counted
 from fmtcli.files.paths import STANDARD_STREAM, is_stdout, is_stream
+from fmtcli.folding import fold, fold_names
 from fmtcli.index.sizes import Shape, show
 from fmtcli.jobs.convert.report import ConvertResult, TensorResult
+from fmtcli.jobs.remarks import Remarks
 
 _MOST_ROWS = 40
-_HEADING = ("tensor", "from", "to", "groups", "size", "padding")
+_MOST_COPIED = 12
+_HEADING = ("tensor", "from", "to", "groups", "size", "padding", "made from")
 
 
 def refuse_json_beside_data(as_json: bool, input: str, output: str | None) -> None:
@@ -39,7 +45,7 @@ def _one(tensor: TensorResult) -> list[tuple[str, str]]:
     return rows
 
 
-def _row(tensor: TensorResult, name: str, count: int = 1) -> tuple[str, ...]:
+def _row(tensor: TensorResult, name: str, count: int = 1, made_from: str = "") -> tuple[str, ...]:
     is_converted = tensor.action == "converted"
     return (
         name,
@@ -48,22 +54,33 @@ def _row(tensor: TensorResult, name: str, count: int = 1) -> tuple[str, ...]:
         f"{tensor.groups} (E={tensor.enlarge})" if (tensor.groups or 1) > 1 else "",
         terminal.size(tensor.bytes * count),
         terminal.share(tensor.padding_bytes, tensor.bytes) if is_converted else "",
+        made_from,
     )
 
 
+def _folded(tensors: Sequence[TensorResult]) -> list[tuple[str, ...]]:
+    """Tensors that went the same way, and whose names differ only in numbers, share a row."""
+    rows = []
+    for name, alike in fold(tensors, name=lambda each: each.name, alike=_way):
+        rows.append(_row(alike[0], name, len(alike), _sources(alike)))
+    return rows
+
+
+def _sources(alike: list[TensorResult]) -> str:
+    """The names that these tensors had, if they had others."""
+    if alike[0].made_from == (alike[0].name,):
+        return ""
+    return " + ".join(" ".join(fold_names(names)) for names in zip(*(tensor.made_from for tensor in alike)))
+
+
+def _way(tensor: TensorResult) -> Hashable:
+    return replace(tensor, name="", made_from=()), len(tensor.made_from), tensor.made_from == (tensor.name,)
+
+
 def _table(converted: list[TensorResult]) -> list[tuple[str, ...]]:
-    """In a long list, tensors that went the same way share a row."""
-    if len(converted) <= _MOST_ROWS:
-        return [_HEADING, *(_row(each, each.name) for each in converted)]
-    alike: dict[TensorResult, list[str]] = {}
-    for tensor in converted:
-        alike.setdefault(replace(tensor, name=""), []).append(tensor.name)
-    rows = [
-        _row(tensor, first + (f" and {len(others):,} more" if others else ""), 1 + len(others))
-        for tensor, (first, *others) in alike.items()
-    ]
-    if left := sum(map(len, list(alike.values())[_MOST_ROWS:])):
-        rows[_MOST_ROWS:] = [(f"and {left:,} others (see --json)", *[""] * (len(_HEADING) - 1))]
+    rows = _folded(converted)
+    if len(rows) > _MOST_ROWS:
+        rows[_MOST_ROWS:] = [(f"and {len(rows) - _MOST_ROWS:,} more rows (see --json)", *[""] * (len(_HEADING) - 1))]
     return [_HEADING, *rows]
 
 
@@ -72,8 +89,16 @@ def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[
         each.dtype + (f" to {each.out_dtype}" if each.out_dtype != each.dtype else "") for each in converted
     )
     kinds = f" ({', '.join(dtypes)})" if dtypes else ""
-    copied = len(result.tensors) - len(converted)
-    return [("total", f"{counted(len(converted), 'tensor')} converted{kinds}, {copied:,} copied"), *_tiles(converted)]
+    copied = [tensor for tensor in result.tensors if tensor.action == "copied"]
+    total = f"{counted(len(converted), 'tensor')} converted{kinds}, {len(copied):,} copied"
+    renamed = sum(tensor.made_from != (tensor.name,) for tensor in result.tensors)
+    rows = [("total", total + (f"; {renamed:,} with a new name" if renamed and not result.added else ""))]
+    # A matrix or a kernel that was only copied may be one that the options missed.
+    names = fold_names(tensor.name for tensor in copied if len(tensor.shape) >= 2)
+    if converted and not result.dry_run:
+        shown = names if len(names) <= _MOST_COPIED else [*names[:_MOST_COPIED], "and others (see --dry-run)"]
+        rows += [("" if number else "copied", name) for number, name in enumerate(shown)]
+    return rows + _tiles(converted)
 
 
 def _summarise(result: ConvertResult) -> None:
@@ -89,12 +114,47 @@ def _summarise(result: ConvertResult) -> None:
     summary.facts(rows)
 
 
+def _show_plan(tensors: Sequence[TensorResult]) -> None:
+    """A pipe gets a row for each tensor, and a terminal gets them folded."""
+    rows = _folded(tensors) if sys.stdout.isatty() else [_row(each, each.name, 1, _sources([each])) for each in tensors]
+    terminal.result_table([_HEADING, *rows])
+
+
+def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool) -> None:
+    """For many files. What they all remark on is said once."""
+    notes, warnings, done = Remarks(), Remarks(), []
+    try:
+        for result in results:
+            done.append(result)
+            for remarks, lines in ((notes, result.notes), (warnings, result.warnings)):
+                remarks.add(result.input, *lines)
+            if as_json:
+                terminal.result_json(result, renames=True)
+            elif not result.dry_run:
+                terminal.result_path(result.output)
+    finally:  # if a file fails, those before it are published all the same
+        terminal.remarks(notes.lines(len(done) > 1), warnings.lines(len(done) > 1), quiet=quiet)
+    tensors = [_under_file_name(tensor, result) for result in done for tensor in result.tensors]
+    if done[0].dry_run and not as_json:
+        _show_plan(tensors)
+    if not (quiet or as_json):
+        folder = os.path.dirname(done[0].output)
+        whole = replace(done[0], tensors=tuple(tensors), bytes=sum(result.bytes for result in done))
+        _summarise(replace(whole, output=f"{counted(len(done), 'file')} in {folder}"))
+
+
+def _under_file_name(tensor: TensorResult, result: ConvertResult) -> TensorResult:
+    def full(name: str) -> str:
+        return os.path.basename(result.output) + (f":{name}" if len(result.tensors) > 1 else "")
+
+    return replace(tensor, name=full(tensor.name), made_from=tuple(map(full, tensor.made_from)))
+
+
 def show_result(result: ConvertResult, *, as_json: bool, quiet: bool) -> None:
     if as_json:
         terminal.result_json(result, renames=True)
     elif result.dry_run:
-        rows = [_HEADING, *(_row(tensor, tensor.name) for tensor in result.tensors)]
-        terminal.result_table(rows)
+        _show_plan(result.tensors)
     if not (quiet or as_json):
         _summarise(result)
     terminal.remarks(result.notes, result.warnings, quiet=quiet)

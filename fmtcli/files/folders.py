@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from fmtcli.engine.regions import File
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, system_errors
 
 _SHARED_STORE_MARK = ".huggingface-shared-blobs"
 
@@ -62,3 +62,15 @@ def open_inside(folder: str, name: str) -> File:
     if not is_inside(folder, name):
         raise FmtError(f"{name} links to a file outside the folder; copy the folder with `cp -rL` first")
     return File.open(path)
+
+
+def is_checkpoint(folder: str) -> bool:
+    """Whether a folder holds one model. Else it holds files that have nothing to do with each other, such as dumps."""
+    with system_errors(f"list {folder}"):
+        names = [name for name in os.listdir(folder) if not name.startswith(".")]
+    if any(map(is_index, names)):
+        return True
+    weights = [name for name in names if name.endswith((".safetensors", ".bin", ".npy", ".npz", ".h5"))]
+    if "config.json" in names:
+        return any(name.endswith(".safetensors") or name.startswith("pytorch_model") for name in weights)
+    return len(weights) == 1 and weights[0].endswith(".safetensors")

@@ -47,6 +47,20 @@ def default_output(path: str, found: Container, container: Container, word: str)
     return f"{base}.{word}{extension}"
 
 
+def own_name(path: str, found: Container, container: Container) -> str:
+    """The name of an input's output in another folder. It changes only where the container does."""
+    base, extension = os.path.basename(path), ""
+    if found.is_folder:
+        folder = os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path))
+        snapshot = snapshot_of(folder)
+        base = snapshot.title if snapshot else os.path.basename(folder)
+    elif by_extension(path):
+        base, extension = split_extension(base)
+    if container != found or by_extension("name" + extension) not in (None, container):
+        extension = container.extensions[0] if container.extensions else ""
+    return base + extension
+
+
 def output_container(output: str, path: str, found: Container) -> Container:
     """The container that an output's name asks for, given the input's path and container."""
     same, named = found.default_output, by_extension(output)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from fmtcli.errors import about, some_of
+from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
 from fmtcli.tensors.tensor import Tensor
 
@@ -30,6 +30,12 @@ class Log:
 
     def __init__(self, notes: Sequence[str] = (), warnings: Sequence[str] = ()) -> None:
         self.notes, self.warnings = Remarks(notes), Remarks(warnings)
+
+    def refuse_warnings(self, with_names: bool) -> None:
+        """For --strict."""
+        if warnings := self.warnings.lines(with_names):
+            others = f" (and {counted(len(warnings) - 1, 'other warning')})" if warnings[1:] else ""
+            raise FmtError(f"--strict stops at a warning: {warnings[0]}{others}")
 
 
 def about_tensor(source: Source, tensor: Tensor) -> AbstractContextManager[None]:

@@ -72,8 +72,14 @@ def _main_file(names: list[str]) -> str:
         if len(choices) == 1:
             return choices[0]
         if choices:
-            raise FmtError(f"the folder holds {some_of(choices)} and no single index; name one of them")
-    raise FmtError(f"the folder holds no *{INDEX_SUFFIX}, no .safetensors file and no PyTorch weights; name a file")
+            raise FmtError(
+                f"the folder holds {some_of(choices)} and no single index; name one of them, "
+                "or convert each with --out-dir"
+            )
+    raise FmtError(
+        f"the folder holds no *{INDEX_SUFFIX}, no .safetensors file and no PyTorch weights; "
+        "name a file, or convert each with --out-dir"
+    )
 
 
 def _read_index(checkpoint: Checkpoint, file: File) -> dict[str, Any]:

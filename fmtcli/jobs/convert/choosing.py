@@ -10,6 +10,7 @@ from fmtcli.jobs.convert.rules import Rule
 from fmtcli.jobs.fitting import misfit, named_by
 from fmtcli.jobs.names import NameFilter, PatternIndex, names_of
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.parts import Join
 from fmtcli.tensors.tensor import Role, Tensor
 from fmtcli.tensors.transforms import Cast, Depthwise, Outline
 
@@ -26,51 +27,69 @@ class Choice(NamedTuple):
     rule: Rule | None
 
 
+class Chosen(NamedTuple):
+    choices: dict[str, Choice]  # by name
+    untaken: list[Tensor]  # which the user has not left out, but which no rule converts, renames or skips
+
+
 def choose(
     tensors: list[Tensor], names: NameFilter, options: Options, rules: Sequence[Rule], warnings: list[str]
-) -> dict[str, Choice]:
-    """The tensors that the options are for, by name."""
+) -> Chosen:
+    """The tensors that the options are for."""
     # A file's only tensor is taken as if it were named in full.
     insisted = {tensors[0].name} if len(tensors) == 1 else set(names.wanted)
     candidates = names.apply(tensors, warnings)
-    chosen: dict[str, Choice] = {}
+    choices: dict[str, Choice] = {}
     lacks: dict[str, str] = {}
+    untaken: list[Tensor] = []
     for rule, group in _by_rule(candidates, rules, warnings).items():
         own = rule.options if rule else options
-        if own is None or (rules and not rule and not own.changes_tensors):
+        if own is None:
             continue
-        taken = []
-        for tensor, its_own in _with_own_options(group, own, insisted):
-            lack = None
-            if own.changes_tensors and insisted.isdisjoint(names_of(tensor)):
-                lack = misfit(tensor, its_own)
-            if lack is None:
-                chosen[tensor.name] = Choice(its_own, rule)
-                taken.append(tensor)
-            elif rule and not set(rule.patterns).isdisjoint(names_of(tensor)):
-                found = f"{tensor.dtype.name} {show(tensor.shape)}"
-                raise FmtError(f"{rule} names tensor '{tensor.name}' ({found}), which does not have {lack}")
-            else:
-                lacks[tensor.name] = lack
-        if rule and not taken:
-            warnings.append(f"{rule} converts nothing: the tensors that no earlier rule has taken do not fit it")
+        taken, left = [], []
+        if rule or not rules or own.changes_tensors:
+            for tensor, its_own in _with_own_options(group, own, insisted):
+                choice = _choice(tensor, its_own, rule, is_insisted=not insisted.isdisjoint(names_of(tensor)))
+                if isinstance(choice, Choice):
+                    choices[tensor.name] = choice
+                    taken.append(tensor)
+                else:
+                    lacks[tensor.name] = choice
+                    left.append(tensor)
+        untaken += left if rule else group
         warnings += _role_warnings(taken, own, is_aimed=rule is not None)
-        warnings += _uncast_warnings([tensor for tensor in group if tensor.name in lacks], own, rule)
-    if not chosen and (options.changes_tensors or rules or names.wanted):
+        if rule:
+            warnings += _rule_warnings(rule, own, taken, left)
+    if not choices and (options.changes_tensors or rules or names.wanted):
         raise FmtError(f"nothing to convert: {_why_none(lacks, bool(rules and candidates))}")
-    return chosen
+    return Chosen(choices, untaken)
+
+
+def _choice(tensor: Tensor, options: Options, rule: Rule | None, is_insisted: bool) -> Choice | str:
+    """The choice, or what the tensor lacks."""
+    fitting = options.after(Join(rule.axis)) if rule and rule.axis is not None else options
+    lack = misfit(tensor, fitting) if fitting.changes_tensors and not is_insisted else None
+    if lack is None:
+        return Choice(options, rule)
+    if rule and rule.new_names and rule.axis is None and not rule.own.changes_tensors:
+        return Choice(Options({}), rule)  # only the command's options do not fit it
+    if rule and not set(rule.patterns).isdisjoint(names_of(tensor)):
+        found = f"{tensor.dtype.name} {show(tensor.shape)}"
+        raise FmtError(f"{rule} names tensor '{tensor.name}' ({found}), which does not have {lack}")
+    return lack
 
 
 def _by_rule(tensors: list[Tensor], rules: Sequence[Rule], warnings: list[str]) -> dict[Rule | None, list[Tensor]]:
     """Each tensor under the first rule that matches it."""
     if not rules:
         return {None: tensors}
-    owners = [rule for rule in rules for _ in rule.patterns]
-    index = PatternIndex([pattern for rule in rules for pattern in rule.patterns])
+    owners = [rule for rule in rules for _ in rule.globs]
+    index = PatternIndex([glob for rule in rules for glob in rule.globs])
     groups: dict[Rule | None, list[Tensor]] = {}
     matched: set[Rule] = set()
     for tensor in tensors:
-        found = [owners[position] for position in index.matching(tensor)]
+        likely = dict.fromkeys(owners[position] for position in index.matching(tensor))
+        found = [rule for rule in likely if rule.captures(tensor) is not None]
         matched.update(found)
         groups.setdefault(found[0] if found else None, []).append(tensor)
     for rule in rules:
@@ -102,18 +121,15 @@ def _why_none(lacks: dict[str, str], is_by_rules: bool) -> str:
     return f"none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
 
 
-def _uncast_warnings(left: list[Tensor], options: Options, rule: Rule | None) -> Iterator[str]:
-    cast = options.transform(Cast)
-    if cast is None:
-        return
-    names = [
-        tensor.name
-        for tensor in left
-        if tensor.dtype != cast.dtype and not cast.misfit(Outline(tensor.dtype, len(tensor.shape), None))
-    ]
-    if names:
-        what = "its rule" if rule else "the options"
-        yield f"{some_of(names, 3)}: it does not fit {what}, so it is copied and not cast"
+def _rule_warnings(rule: Rule, options: Options, taken: list[Tensor], left: list[Tensor]) -> Iterator[str]:
+    if not taken:
+        yield f"{rule} converts nothing: the tensors that no earlier rule has taken do not fit it"
+    if left and rule.new_names:
+        yield f"{some_of([each.name for each in left], 3)}: it does not fit {rule}, so it is copied under its old name"
+    if cast := options.transform(Cast):
+        alike = (each for each in left if not cast.misfit(Outline(each.dtype, len(each.shape), None)))
+        if names := [each.name for each in alike if each.dtype != cast.dtype]:
+            yield f"{some_of(names, 3)}: it does not fit its rule, so it is copied and not cast"
 
 
 def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Iterator[str]:

@@ -52,6 +52,10 @@ class Plan:
         return [item.output for item in self.items]
 
     @property
+    def nbytes(self) -> int:
+        return sum(item.output.nbytes for item in self.items)
+
+    @property
     def original(self) -> Source:
         """The file whose attributes, metadata and shards the output keeps."""
         return self.existing or self.source

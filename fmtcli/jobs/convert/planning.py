@@ -1,11 +1,12 @@
 """Plans a file's conversion from headers alone, so that every refusal comes before the first byte is written."""
 
 import os
+from dataclasses import replace
 
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Source, Unfit
-from fmtcli.files.folders import is_safetensors_index
+from fmtcli.folding import fold_names
 from fmtcli.jobs.convert.choosing import Choice, choose
 from fmtcli.jobs.convert.holding import with_holders
 from fmtcli.jobs.convert.items import plan_items
@@ -15,37 +16,66 @@ from fmtcli.jobs.convert.rules import read_rules
 from fmtcli.jobs.names import matching
 from fmtcli.jobs.remarks import Log
 from fmtcli.tensors.options import RESTORE, Options
+from fmtcli.tensors.tensor import Tensor
 
 
 def make_plan(request: Request, source: Source, log: Log) -> Plan:
     options = request.options
-    rules = read_rules(request.rules, options) if request.rules else []
-    if not (options.changes_tensors or rules or request.output or request.container):
+    rules = [] if request.rules is None else read_rules(request.rules, options)
+    asks_for_work = options.changes_tensors or rules or request.cast_all or request.only
+    if not (asks_for_work or request.output or request.container):
         raise FmtError("nothing to do; name a layout with --to, or another container with -o")
     with about(source.name):
-        dropped = matching(source.tensors, request.drop, "--drop", log.warnings.general)
-        tensors = [tensor for tensor in source.tensors if tensor.name not in dropped]
+        tensors = _kept(source.tensors, request, log)
         seen = [each.without_record() for each in tensors] if request.access.ignore_record else tensors
-        chosen = choose(seen, request.names, options, rules, log.warnings.general)
-    if dropped:
-        log.notes.general.append(f"left out, as --drop asks: {some_of(sorted(dropped))}")
-    output, container = _destination(request, source, chosen)
+        choices, untaken = choose(seen, request.names, options, rules, log.warnings.general)
+        if request.strict and rules and (matrices := [each.name for each in untaken if len(each.shape) >= 2]):
+            raise FmtError(
+                f"--strict: no rule takes {some_of(fold_names(matrices))}; add a rule, with skip = true to copy it"
+            )
+    output, container = _destination(request, source, choices)
     index_name = None
-    if container.is_folder and is_safetensors_index(output):
+    if container.is_folder and output.endswith(paths.INDEX_SUFFIX):
         output, index_name = os.path.dirname(output) or os.curdir, os.path.basename(output)
     if container.holds_one_tensor:
-        if len(chosen) != 1:
-            raise FmtError(
-                f"{output} can hold one tensor, and {source.name} has {counted(len(chosen), 'tensor')} to put in it"
-                + (f" ({some_of(list(chosen), 3)}); choose one with --tensor" if chosen else "")
-            )
-        tensors = [tensor for tensor in tensors if tensor.name in chosen]
-    items = plan_items(tensors, chosen, request, source, log)
+        tensors = [tensor for tensor in tensors if tensor.name in choices]
+        if not any(choice.rule and choice.rule.joins for choice in choices.values()):
+            _require_one([tensor.name for tensor in tensors], output, source)  # which comes before other refusals
+    items = plan_items(tensors, choices, request, source, log)
+    if container.holds_one_tensor:
+        _require_one([item.output.name for item in items], output, source)
+        if items[0].output.first_name is not None:
+            log.notes.general.append(f"the tensor of {output} is named after its file, and not as the rule says")
+            items = (items[0]._replace(output=replace(items[0].output, first_name=None)),)
     items = with_holders(items, source, container, request.no_record, log.notes)
     plan = Plan(request, source, output, container, items, index_name)
     _refuse_what_cannot_be_held(plan)
     _tell_of_losses(plan, log)
     return plan
+
+
+def _kept(tensors: list[Tensor], request: Request, log: Log) -> list[Tensor]:
+    """After --drop and --only."""
+    dropped = matching(tensors, request.drop, "--drop", log.warnings.general)
+    if dropped:
+        log.notes.general.append(f"left out, as --drop asks: {some_of(sorted(dropped))}")
+    kept = [tensor for tensor in tensors if tensor.name not in dropped]
+    if not request.only:
+        return kept
+    wanted = matching(kept, request.only, "--only", log.warnings.general, must_exist=True)
+    if not wanted:
+        raise FmtError("--only matches no tensor; `fmtcli inspect` lists their names")
+    if others := [tensor.name for tensor in kept if tensor.name not in wanted]:
+        log.notes.general.append(f"left out, as --only asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})")
+    return [tensor for tensor in kept if tensor.name in wanted]
+
+
+def _require_one(names: list[str], output: str, source: Source) -> None:
+    if len(names) != 1:
+        raise FmtError(
+            f"{output} can hold one tensor, and {source.name} has {counted(len(names), 'tensor')} to put in it"
+            + (f" ({some_of(names, 3)}); choose one with --tensor, or write another container" if names else "")
+        )
 
 
 def _destination(request: Request, source: Source, chosen: dict[str, Choice]) -> tuple[str, Container]:

@@ -28,6 +28,7 @@ class TensorResult:
     enlarge: int | None = None
     merged_groups: int | None = None
     channel_blocks: int | None = None
+    made_from: tuple[str, ...] = ()  # the input's tensors; `src`, `dtype` and `shape` are those of the first
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,13 @@ class ConvertResult:
 def _tensor_result(item: Item) -> TensorResult:
     (before, conversion), after = item.inputs[0], item.output
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
+    name, made_from = before.name if item.added_to else after.name, tuple(each.tensor.name for each in item.inputs)
     if conversion is None:
         layout = before.record.layout.name if before.record else None
-        return TensorResult(before.name, "copied", layout, layout, *common)
+        return TensorResult(name, "copied", layout, layout, *common, made_from=made_from)
     tiled, grouped = conversion.side_with("c0"), conversion.side_with("groups")
     return TensorResult(
-        before.name,
+        name,
         "converted",
         conversion.source.packing.layout.name,
         conversion.target.layout.name,
@@ -64,6 +66,7 @@ def _tensor_result(item: Item) -> TensorResult:
         enlarge=grouped.quantities.get("E") if grouped else None,
         merged_groups=grouped.quantities.get("G") if grouped else None,
         channel_blocks=grouped.extents.get("c1") if grouped else None,
+        made_from=made_from,
     )
 
 

@@ -1,12 +1,16 @@
 """Everything that `convert` is told."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
-from fmtcli.jobs.names import NameFilter
-from fmtcli.tensors.options import Options
+from fmtcli.jobs.convert.rules import RuleTables
+from fmtcli.jobs.names import NameFilter, as_patterns
+from fmtcli.tensors.options import OPTIONS, Options
+from fmtcli.tensors.transforms import Cast
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,10 @@ class Request:
     container: str | None = None
     names: NameFilter = field(default_factory=NameFilter)
     drop: Sequence[str] = ()
-    rules: str | None = None
+    only: Sequence[str] = ()
+    rules: str | RuleTables | None = None
+    cast_all: Cast | None = None
+    strict: bool = False
     no_record: bool = False
     force: bool = False
     add_to: bool = False
@@ -31,3 +38,40 @@ class Request:
     def __post_init__(self) -> None:
         if "" in (self.input, self.output, self.rules):
             raise FmtError("a path is empty; is a shell variable unset?")
+
+
+def _parse_cast_all(value: object) -> Cast:
+    cast = Cast.parse(value)
+    if cast.dtype.kind != "float":
+        raise FmtError(f"--cast-all casts floats to another float type, not to {cast.dtype.name}; use --cast for that")
+    return cast
+
+
+def make_request(
+    input: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    tensor: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    drop: str | Iterable[str] | None = None,
+    only: str | Iterable[str] | None = None,
+    rules: str | os.PathLike[str] | RuleTables | None = None,
+    cast_all: object = None,
+    input_container: str | None = None,
+    ignore_record: bool = False,
+    may_fork: bool = False,
+    **others: Any,
+) -> Request:
+    """From arguments as users give them. `others` are options about tensors, and the plain fields of `Request`."""
+    return Request(
+        os.fsdecode(input),
+        None if output is None else os.fsdecode(output),
+        Options.parse(**{name: value for name, value in others.items() if name in OPTIONS}),
+        Access(input_container, ignore_record, may_fork),
+        names=NameFilter.of(tensor, exclude),
+        drop=as_patterns(drop),
+        only=as_patterns(only),
+        rules=os.fsdecode(rules) if isinstance(rules, str | bytes | os.PathLike) else rules,
+        cast_all=None if cast_all is None else _parse_cast_all(cast_all),
+        **{name: value for name, value in others.items() if name not in OPTIONS},
+    )

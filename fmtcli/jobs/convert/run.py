@@ -14,7 +14,7 @@ from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.planning import make_plan
 from fmtcli.jobs.convert.report import ConvertResult, report
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.staging import refuse_leftover_weights, stage
+from fmtcli.jobs.convert.staging import check_earlier_checkpoint, refuse_leftover_weights, stage
 from fmtcli.jobs.convert.writing import Advance, Writer
 from fmtcli.jobs.remarks import Log, Remarks
 
@@ -27,31 +27,53 @@ def convert(request: Request, progress: Progress | None = None) -> ConvertResult
 
 
 def convert_source(request: Request, source: Source, progress: Progress | None = None) -> ConvertResult:
-    threads, log = stream_threads(request.threads), Log(source.notes, source.warnings)
-    plan = make_plan(request, source, log)
-    if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
-        raise FmtError("--scheduler converts a folder of shards to a new folder of shards, and nothing else")
-    replaces = request.force or request.add_to
-    output = Output(plan.output, is_folder=plan.container.is_folder, replace=replaces, sync=not request.no_sync)
+    threads = stream_threads(request.threads)
     with ExitStack() as stack:
-        if request.add_to:
-            plan = adding_to(stack.enter_context(_open_existing(plan, output)), plan, log.notes)
-        size = sum(tensor.nbytes for tensor in plan.outputs)
-        try:
-            output.check(source.stamps, size)
-            refuse_leftover_weights(plan)
-        except FmtError as error:
-            if not request.dry_run:
-                raise
-            log.warnings.general.append(f"the real run would stop: {error}")
+        plan, output, log = _prepared(request, source, stack)
         if not request.dry_run:
             stack.enter_context(output)
-            advance = progress(size * (2 if request.verify else 1)) if progress else None
+            advance = progress(plan.nbytes * (2 if request.verify else 1)) if progress else None
             writer = Writer(source, plan.existing, threads, output.sync, advance or (lambda _: None))
             _warn_of_data_in_padding(plan, threads, log.warnings)
             stage(plan, writer, output, log)
+            if request.strict:
+                log.refuse_warnings(with_names=len(source.tensors) > 1)
             output.publish(writer.check_inputs_unchanged)
     return report(plan, log)
+
+
+def preview(request: Request, source: Source, checks_output: bool) -> ConvertResult:
+    """Refuse all that the conversion would refuse before it writes, and write nothing."""
+    with ExitStack() as stack:
+        plan, _, log = _prepared(request, source, stack, checks_output)
+    return report(plan, log)
+
+
+def _prepared(
+    request: Request, source: Source, stack: ExitStack, checks_output: bool = True
+) -> tuple[Plan, Output, Log]:
+    log = Log(source.notes, source.warnings)
+    plan = make_plan(request, source, log)
+    if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
+        raise FmtError(
+            "--scheduler converts a folder of shards to a new folder of shards, or many files with --out-dir"
+        )
+    replaces = request.force or request.add_to
+    output = Output(plan.output, is_folder=plan.container.is_folder, replace=replaces, sync=not request.no_sync)
+    if request.add_to:
+        plan = adding_to(stack.enter_context(_open_existing(plan, output)), plan, log.notes)
+    try:
+        if checks_output:
+            check_earlier_checkpoint(plan, log.warnings)
+            output.check(source.stamps, plan.nbytes)
+            refuse_leftover_weights(plan)
+    except FmtError as error:
+        if not request.dry_run:
+            raise
+        log.warnings.general.append(f"the real run would stop: {error}")
+    if request.strict:
+        log.refuse_warnings(with_names=len(source.tensors) > 1)
+    return plan, output, log
 
 
 def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]:

@@ -11,12 +11,13 @@ from fmtcli.files import sidecar
 from fmtcli.files.companions import stale_dtype_note
 from fmtcli.files.container import Container, Written
 from fmtcli.files.folders import is_safetensors_index
+from fmtcli.files.opening import Access, open_source
 from fmtcli.files.output import Output
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.verify import write_checked
 from fmtcli.jobs.convert.writing import Writer
-from fmtcli.jobs.remarks import Log
+from fmtcli.jobs.remarks import Log, Remarks
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 
@@ -40,7 +41,7 @@ def _stage_file(plan: Plan, writer: Writer, output: Output, log: Log) -> Written
     written = write_checked(writer, file, plan.container, plan.items, plan.original, plan.request.verify)
     if written.keeps_records:
         return written
-    has_records = any(tensor.record for tensor in tensors)
+    has_records = any(tensor.needs_entry for tensor in tensors)
     has_holders = any(tensor.holder for tensor in tensors)  # which would pass for plain integers
     wants_dtype_names = not plan.request.no_record and (has_holders or not plan.request.options.restore)
     needs_sidecar = has_records or (wants_dtype_names and any(tensor.needs_dtype_name for tensor in tensors))
@@ -66,6 +67,24 @@ def _flags_to_read(tensor: Tensor, container: Container) -> str:
     if (container.is_headerless or has_short_rows) and "origin_shape" not in given:
         given["shape"] = show(tensor.shape)
     return " ".join(f"{flag(name)} {value}" for name, value in given.items())
+
+
+def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:
+    """A shell loop with `-o out/` does not gather files in a folder: each run replaces the checkpoint there."""
+    if plan.existing or not (plan.container.is_folder and os.path.isdir(plan.output)):
+        return
+    try:
+        with open_source(plan.output, Access()) as earlier:
+            held = {tensor.name for tensor in earlier.tensors}
+    except FmtError:
+        return  # it holds no checkpoint
+    lost = sorted(held - {name for tensor in plan.outputs for name in (tensor.name, *tensor.made_from)})
+    if not lost:
+        return
+    found = f"{plan.output} holds a checkpoint with other tensors ({some_of(lost, 3)})"
+    if not plan.request.force:
+        raise FmtError(f"{found}; to gather converted files in a folder, give --out-dir in place of -o")
+    warnings.general.append(f"{found}, which are lost; --out-dir gathers converted files in a folder")
 
 
 def refuse_leftover_weights(plan: Plan) -> None:
