@@ -51,7 +51,7 @@ def _write_shard(request: Request, path_of: dict[str, str], staged: str, name: s
         opened = {path: stack.enter_context(open_source(path, Access())) for path in dict.fromkeys(path_of.values())}
         first = next(iter(opened.values()))
         source = copy(first)
-        source.region = lambda tensor: opened[path_of[tensor.name]].region(tensor)
+        source.held_region = lambda tensor: opened[path_of[tensor.name]].held_region(tensor)
         if len(opened) > 1:
             source.peek = None
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
