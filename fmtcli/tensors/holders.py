@@ -41,6 +41,8 @@ def stored_bytes(shape: Shape, dtype: DType, holder: DType | None) -> int:
 
 
 def holder_by_size(size: int, shape: Shape, dtype: DType, likeliest: DType | None = None) -> DType | None:
-    """For bytes with no header, the holder that gives their size, if one does."""
-    candidates = filter(None, (likeliest, *HOLDERS)) if dtype.is_narrow else ()
-    return next((holder for holder in candidates if stored_bytes(shape, dtype, holder) == size), None)
+    """For bytes with no header, the holder that gives their size; None stands for one run. If none does, the usual."""
+    if not dtype.is_narrow:
+        return None
+    usual = likeliest or UINT8
+    return next((each for each in (usual, None, *HOLDERS) if stored_bytes(shape, dtype, each) == size), usual)

@@ -14,7 +14,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
-from fmtcli.tensors.holders import holder_by_size
+from fmtcli.tensors.holders import stored_bytes
 from fmtcli.tensors.tensor import Label, Tensor
 
 _VERSION = b"\n\x032.0"
@@ -82,7 +82,7 @@ def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
         )
         return Tensor(name, opaque(1), (size,), unreadable=cause)
     tensor = Tensor(name, dtype, shape)
-    if size > tensor.nbytes and holder_by_size(size, shape, dtype) == UINT8:  # each odd row begins a byte
+    if dtype.is_narrow and tensor.nbytes < size == stored_bytes(shape, dtype, UINT8):  # each odd row begins a byte
         tensor = replace(tensor, holder=UINT8)
     if size < tensor.nbytes:
         raise FmtError(f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}")
