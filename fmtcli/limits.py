@@ -3,6 +3,8 @@
 MAX_SIZE = 2**63 - 1  # of an axis, and of a tensor's element count
 MAX_RANK = 32  # HDF5 and NumPy 1 hold no more
 MAX_TILE = 1024  # C0 and M0; the largest in use is 256
+MAX_FORMULA_CHARACTERS = 1000  # of a formula or a tag
+MAX_FORMULA_TERMS = 24  # the longest in use have 10
 MAX_BLOCKS = 50_000  # regular pieces of one conversion; real groupings take a few hundred
 MAX_TENSORS = 500_000  # in a file or checkpoint
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit; also for indexes and sidecars

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+MATRIX_LAYOUTS = ("zN", "zZ", "nZ", "nN", "COL32", "SWIZZLE_32_4_4")
+
 
 def up(size, tile):
     return -(-size // tile)
@@ -28,10 +30,33 @@ def _recurrent(rows, columns, k, x, inputs, hidden, state):
     return (row_tiles, columns // hidden * up(hidden, 16), 16, 16), (r // 16, q // 16, q % 16, r % 16)
 
 
+def _other_stack(layout, size, at):
+    (big_n, big_c, big_d, big_h, big_w), (n, c, d, h, w) = size, at
+    if layout == "NC4HW4":
+        return (up(big_c, 4), big_n, big_h, big_w, 4), (c // 4, n, h, w, c % 4)
+    lanes = int(layout.lstrip("CDHW"))
+    space, spot = ((big_d, big_h, big_w), (d, h, w)) if "D" in layout else ((big_h, big_w), (h, w))
+    if layout.startswith("C"):
+        return (big_n, up(big_c, lanes), *space, lanes), (n, c // lanes, *spot, c % lanes)
+    return (big_n, *space, up(big_c, lanes) * lanes), (n, *spot, c)
+
+
+def _matrix(layout, rows, columns, m, k, c0, m0):
+    if layout == "COL32":
+        return (up(columns, 32), rows, 32), (k // 32, m, k % 32)
+    if layout == "SWIZZLE_32_4_4":
+        return (up(rows, 128), up(columns, 4), 32, 4, 4), (m // 128, k // 4, m % 32, m % 128 // 32, k % 4)
+    # The small letter is the order inside a tile, and the capital that of the tiles: z by rows, n by columns.
+    height, width = (m0, c0) if layout[0] == "z" else (c0, m0)
+    inner = [(height, m % height), (width, k % width)]
+    outer = [(up(rows, height), m // height), (up(columns, width), k // width)]
+    return tuple(zip(*outer[:: 1 if layout[1] == "Z" else -1], *inner[:: 1 if layout[0] == "z" else -1]))
+
+
 def _named(layout, size, at, c0, groups):
     (big_n, big_c, big_d, big_h, big_w), (n, c, d, h, w) = size, at
     match layout:
-        case "NC1HWC0" | "NC1HWC0_C04":
+        case "NC1HWC0" | "NC1HWC0_C04" | "NC1HWC2":
             return (big_n, up(big_c, c0), big_h, big_w, c0), (n, c // c0, h, w, c % c0)
         case "NDC1HWC0":
             return (big_n, big_d, up(big_c, c0), big_h, big_w, c0), (n, d, c // c0, h, w, c % c0)
@@ -51,6 +76,8 @@ def _named(layout, size, at, c0, groups):
             return shape, (c // c0, n // 16, n % 16 // 8, h * big_w + w, n % 8, c % c0)
         case "FRACTAL_ZN_LSTM":
             return _recurrent(big_c, big_n, c, n, big_c - big_n // 4, big_n // 4, big_n // 4)
+    if layout[-1].isdigit():
+        return _other_stack(layout, size, at)
     return tuple(tuple(each["NCDHW".index(letter)] for letter in layout) for each in (size, at))
 
 
@@ -68,6 +95,9 @@ def place(layout, origin, shape, index, c0=16, m0=16, groups=1, input_size=0, hi
             *index[:-1],
             x // hidden_size * padded + x % hidden_size,
         )
+    if layout in MATRIX_LAYOUTS:
+        tail = _matrix(layout, *shape[-2:], *index[-2:], c0, m0)
+        return (*shape[:-2], *tail[0]), (*index[:-2], *tail[1])
     if layout in ("FRACTAL_NZ", "FRACTAL_ZZ", "FRACTAL_ZN_RNN"):
         (*batch, rows, columns), (*within, m, k) = (shape, index) if len(shape) > 1 else ((*shape, 1), (*index, 0))
         if layout == "FRACTAL_NZ":

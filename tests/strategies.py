@@ -1,6 +1,7 @@
 """Hypothesis strategies for tensors that a layout takes."""
 
 from hypothesis import strategies as st
+from oracle import MATRIX_LAYOUTS
 
 import fmtcli
 
@@ -26,6 +27,9 @@ def cases(draw, layout):
             return "ND", (size(2), hidden * size(4)), parameters | {"hidden_size": hidden}
         rows = draw(st.sampled_from([inputs + state, inputs, state]))
         return "ND", (rows, hidden * size(3)), {"input_size": inputs, "hidden_size": hidden, "state_size": state}
+    if layout in MATRIX_LAYOUTS:
+        shape = (*draw(st.lists(st.integers(1, 2), max_size=1)), size(140 if "SWIZZLE" in layout else 35), size(35))
+        return "ND", shape, parameters | ({"m0": draw(st.sampled_from([16, 1, 5]))} if parameters else {})
     if layout == "ND" or "_NZ" in layout or "_ZZ" in layout:
         shape = draw(st.lists(st.integers(1, 3), max_size=2)) + [size(35), size(35)][: 2 if "ZZ" in layout else size(2)]
         return "ND", tuple(shape), parameters | ({"m0": draw(st.sampled_from([16, 1, 5]))} if "_NZ" in layout else {})

@@ -12,6 +12,8 @@ def facts(
 ) -> list[tuple[str, str]]:
     """`common_only` leaves out what differs from one shape to the next."""
     rows = [("dtype", report.dtype + (" (assumed; --dtype changes it)" if assumes_dtype else ""))]
+    if report.formula:
+        rows.append(("formula", f"{report.dst} is {report.formula}"))
     if report.c0:
         rows.append(("C0", f"{report.c0}, {conversion.c0_source}"))
     if common_only:
@@ -21,7 +23,9 @@ def facts(
         rows.append(
             (
                 "groups",
-                wording.groups(report.groups, report.enlarge, packing.quantities.get("G"), packing.extents.get("c1")),
+                wording.groups(
+                    report.groups, report.enlarge, packing.quantities.get("G"), packing.quantities.get("C1")
+                ),
             )
         )
     if report.bytes is not None:

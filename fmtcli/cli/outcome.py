@@ -29,7 +29,10 @@ def _form(layout: str | None, shape: Shape, dtype: str | None = None) -> str:
 
 
 def _tiles(tensors: list[TensorResult]) -> list[tuple[str, str]]:
-    return [("C0", text) for text in dict.fromkeys(f"{each.c0}, {each.c0_source}" for each in tensors if each.c0)]
+    sides = (side for each in tensors for side in ((each.src, each.src_formula), (each.dst, each.dst_formula)))
+    formulas = [("formula", f"{name} is {formula}") for name, formula in dict.fromkeys(sides) if formula]
+    c0s = dict.fromkeys(f"{each.c0}, {each.c0_source}" for each in tensors if each.c0)
+    return [*formulas, *(("C0", text) for text in c0s)]
 
 
 def _one(tensor: TensorResult) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
-from fmtcli.layouts.names import find_layout, parse_origin
+from fmtcli.layouts.names import find_layout, lasting_name, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
 from fmtcli.limits import MAX_RECORDED_STEPS, MAX_STEP_CHARACTERS
@@ -43,11 +43,11 @@ def entry(tensor: Tensor) -> dict[str, Any]:
     if tensor.holder:
         fields["holder"] = tensor.holder.name
     if record := tensor.own_record:
-        fields |= {"layout": record.layout.name, **record.parameters.given()}
-        fields |= {"origin": record.origin.name, "origin_shape": record.origin_shape}
+        fields |= {"layout": lasting_name(record.layout), **record.parameters.given()}
+        fields |= {"origin": lasting_name(record.origin), "origin_shape": record.origin_shape}
         if (first := record.history) != History(record.origin, record.origin_shape):
             steps = [_step_entry(step) for step in first.steps]
-            fields["first"] = {"layout": first.layout.name, "shape": first.shape, "steps": steps}
+            fields["first"] = {"layout": lasting_name(first.layout), "shape": first.shape, "steps": steps}
     if tensor.first_name is not None:
         fields["first_name"] = tensor.first_name
     return fields | {"check": _check(_canonical(fields))}

@@ -1,6 +1,7 @@
 """Alignment and axis maps, as CANN's shape engine reports them."""
 
 from fmtcli.index.sizes import Shape
+from fmtcli.layouts.formula import Digit
 from fmtcli.layouts.packing import Packing
 
 ABSENT = -1
@@ -15,12 +16,11 @@ def alignment(packing: Packing) -> Shape | None:
     return tuple(packing.tiles.get(name, 1) for name in packing.axes)
 
 
-def _held(packing: Packing, fused: tuple[str, ...]) -> Shape:
+def _held(packing: Packing, fused: tuple[Digit, ...]) -> Shape:
     """The logical axes that one stored axis holds."""
     names: list[str] = []
-    for coordinate in fused:
-        whole = coordinate if coordinate in packing.axes else coordinate[0]
-        names += packing.layout.placement.made_of.get(whole, [whole])
+    for digit in fused:
+        names += packing.layout.placement.made_of.get(digit.axis, [digit.axis])
     return tuple(packing.axes.index(name) if name in packing.axes else ABSENT for name in dict.fromkeys(names))
 
 

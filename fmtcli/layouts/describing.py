@@ -4,46 +4,88 @@ import re
 from dataclasses import dataclass
 
 from fmtcli.index.sizes import UNKNOWN, product, round_up
-from fmtcli.layouts.layout import BATCH, Layout
+from fmtcli.layouts.formula import BATCH, Formula, Number, Term
+from fmtcli.layouts.layout import DefaultC0, Layout
 from fmtcli.layouts.packing import Packing, size_requirement
+from fmtcli.layouts.placements import CUBE
 
 
-def _tile(layout: Layout, name: str) -> str:
-    tile = layout.tiles[name]
-    return str(layout.fixed_c0 if tile == "c0" and layout.fixed_c0 else tile).upper()
+def _number(layout: Layout, number: Number) -> str:
+    return str(layout.fixed_c0 if number == "c0" and layout.fixed_c0 else number).upper()
 
 
-def _size(layout: Layout, name: str) -> str:
-    if name in layout.placement.size_formulas:
-        return layout.placement.size_formulas[name]
-    whole = name[:-1]
-    if whole not in layout.tiles:
-        return name.upper()
-    size, tile = _size(layout, whole), _tile(layout, whole)
-    if name.endswith("0"):
-        return tile
-    return str(int(size) // int(tile)) if size.isdigit() else f"ceil({size}/{tile})"
-
-
-def _index(layout: Layout, name: str) -> str:
-    whole = name[:-1]
-    if whole not in layout.tiles:
-        return name
-    return _index(layout, whole) + ("%" if name.endswith("0") else "/") + _tile(layout, whole)
-
-
-def _listed(layout: Layout, axes: list[str]) -> str:
-    return ", ".join(axes if layout.names_axes else [BATCH, *axes])
+def _size(layout: Layout, term: Term) -> str:
+    given = layout.placement.size_formulas
+    if str(term) in given:
+        return given[str(term)]
+    if term.modulus is not None:
+        return _number(layout, term.modulus)
+    whole = given.get(term.axis, term.axis.upper())
+    return whole if term.is_whole else f"ceil({whole}/{_number(layout, term.divisor)})"
 
 
 def shape_formula(layout: Layout) -> str:
-    return _listed(layout, ["*".join(_size(layout, name) for name in fused) for fused in layout.stored_axes])
+    axes = ["*".join(_size(layout, term) for term in fused) for fused in layout.stored_axes]
+    return ", ".join(axes if layout.names_axes else [BATCH, *axes])
 
 
 def index_formula(layout: Layout) -> str:
-    """Where an element goes. Coordinates in brackets are fused into one axis, in C order."""
-    axes = [" ".join(_index(layout, name) for name in fused) for fused in layout.stored_axes]
-    return _listed(layout, [f"({axis})" if " " in axis else axis for axis in axes])
+    """Where an element goes."""
+    return re.sub("[cm]0", lambda name: _number(layout, name[0]), ", ".join(layout.formula.spelled(str)))
+
+
+def _pattern(formula: Formula) -> str:
+    """The stored axes as Ascend's names have them: x1 is the top digit of x, x0 the rest, and x01 the top of that."""
+
+    def name(term: Term) -> str:
+        own = _from_top(formula, term.axis)
+        depth = own.index(term)
+        return term.axis + "0" * depth + ("1" if depth < len(own) - 1 else "")
+
+    return " ".join(formula.spelled(name))
+
+
+def _from_top(formula: Formula, axis: str) -> list[Term]:
+    """The terms of one axis, from its top digit down. A tile size that is still open counts as the usual one."""
+
+    def height(term: Term) -> tuple[bool, int]:
+        return term.modulus is None, CUBE if isinstance(term.divisor, str) else term.divisor
+
+    return sorted(dict.fromkeys(term for term in formula.terms if term.axis == axis), key=height, reverse=True)
+
+
+def resolved_formula(packing: Packing) -> str | None:
+    """The formula with this tensor's numbers, to be pasted. None where the name is Ascend's, or says as much."""
+    layout = packing.layout
+    if layout.number is not None or layout.is_plain or not packing.origin_shape:
+        return None
+    own = {}
+    if layout.binds_by_position and set(layout.logical_axes) & set(packing.origin.logical_axes):
+        own = dict(zip(reversed(layout.logical_axes), reversed(packing.origin.logical_axes)))  # typed, it binds by name
+    digits = layout.formula.digits(packing.parameters.given())
+    axes = tuple(
+        tuple(Term(own.get(axis, axis), divisor, modulus) for axis, divisor, modulus in fused) for fused in digits
+    )
+    text = str(Formula(axes, layout.formula.has_batch))
+    return None if text == layout.name else text
+
+
+def explanation(layout: Layout) -> list[str]:
+    """In words, what a formula does with each axis, and what it takes on the other side."""
+    formula, word = layout.formula, layout.logical_axes.upper()
+    lines = [f"formula {formula}"]
+    for axis in layout.logical_axes:
+        top, *lower = _from_top(formula, axis)
+        if lower:
+            tile, parts = _number(layout, top.divisor), " and ".join(map(str, lower))
+            padding = f"{axis.upper()} is padded to a multiple of {tile}"
+            lines.append(f"{padding}; {top} is the tile, and {parts} the place in it")
+    if layout.binds_by_position:
+        lines.append(f"{' and '.join(word)} are the last axes of any tensor")
+    elif not layout.is_plain:
+        where = "end in" if formula.has_batch else "have"
+        lines.append(f"the other side must {where} the axes {', '.join(word)}, as in --from {word}")
+    return lines
 
 
 def requirements(layout: Layout) -> tuple[str, ...]:
@@ -53,6 +95,7 @@ def requirements(layout: Layout) -> tuple[str, ...]:
         *(size_requirement(axis, most) for axis, most in layout.at_most.items()),
         *layout.placement.requirements,
         *([f"C0 = {layout.placed_for_c0} for data"] if layout.placed_for_c0 else []),
+        *(["C0, given or stored"] if layout.default_c0 == DefaultC0.NONE else []),
         *(["shape only"] if layout.shape_only else []),
     )
 
@@ -67,10 +110,11 @@ class LayoutInfo:
     use: str
     packed: bool
     pattern: str
-    shape: str  # the formula
+    shape: str  # as a formula of the logical sizes
     requires: tuple[str, ...]
     parameters: tuple[str, ...]
     converts: bool  # whether data can move to and from it
+    formula: str = ""  # where an element goes
 
 
 def describe(layout: Layout) -> LayoutInfo:
@@ -80,11 +124,12 @@ def describe(layout: Layout) -> LayoutInfo:
         aliases=layout.aliases,
         use=layout.use,
         packed=not layout.is_plain,
-        pattern=layout.pattern,
+        pattern=_pattern(layout.formula),
         shape=shape_formula(layout),
         requires=requirements(layout),
         parameters=layout.parameters,
         converts=not layout.shape_only,
+        formula=str(layout.formula),
     )
 
 

@@ -1,16 +1,16 @@
-"""What a row of the layout table holds."""
+"""What a row of the layout table holds. A formula that a user types becomes such a row too."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from fmtcli.index.sizes import Shape
-from fmtcli.layouts.parameters import TILE_PARAMETERS, Parameters
+from fmtcli.layouts.formula import Formula, Term
+from fmtcli.layouts.letters import is_nchw
+from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Placement, Sizes
-
-BATCH = "..."  # in a pattern: any number of leading axes, left as they are
 
 
 class Example(NamedTuple):
@@ -21,62 +21,84 @@ class Example(NamedTuple):
     parameters: Parameters
 
 
+class DefaultC0(Enum):
+    """Where C0 comes from, if it is neither given nor stored."""
+
+    CHIP = 1  # the chip's table, or else the element's width
+    BYTES_32 = 2  # as many elements as fill 32 bytes, on every chip
+    NONE = 3
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields.
-
-    `pattern` lists the stored axes, outermost first. An entry `x: t` in `tiles` splits coordinate x into the tile
-    `x1 = x // t` and the lane `x0 = x % t`. Brackets fuse coordinates into one axis, and a repeated coordinate is a
-    diagonal.
-    """
+    """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields."""
 
     name: str
-    number: int | None  # the vendor's
-    pattern: str
-    logical_axes: str  # the logical axes: named ones, or after "..." the last axes of any tensor
-    tiles: dict[str, int | str] = field(default_factory=dict)  # a size, or the name of the parameter that gives it
+    number: int | None  # Ascend's
+    formula: Formula
+    logical_axes: str  # named ones, or after "..." the last axes of any tensor
     placement: Placement = field(default_factory=Placement)
     fixed_c0: int | None = None
+    default_c0: DefaultC0 = DefaultC0.CHIP
     at_most: Sizes = field(default_factory=dict)  # requirements on the size of an axis
-    ranks: tuple[int, int | None] = (0, None)  # the least and the most, for a pattern with "..."
+    ranks: tuple[int, int | None] = (0, None)  # the least and the most, for a formula with "..."
     matrix_axes: str | None = None  # how 2-D ND is read, where it can be
     placed_for_c0: int | None = None  # with any other C0 the shape is known, but not where elements go
     shape_only: str | None = None  # why data is refused
-    ge_axis_maps: bool = False  # the axis maps follow GE's convention, not the pattern
+    ge_axis_maps: bool = False  # the axis maps follow GE's convention, not the formula
     ge_shape: Callable[[Sizes, int], Shape] | None = None  # what GE's shape engine says, where it can be wrong
+    caution: Callable[[Sizes], str | None] | None = None  # a note for the sizes at which its name misleads
     aliases: tuple[str, ...] = ()
     use: str = ""
     example: Example | None = None
+    # These two come from the user's spelling, and do not make it another layout.
+    typed_as: str | None = None  # the text, if it is a formula, a tag or a word that is in no table
+    spelling_notes: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
-        """By name, so that a layout is still the same after it was sent to a cluster's worker."""
-        return isinstance(other, Layout) and self.name == other.name
+        """Not by identity, so that a layout is still the same after it was sent to a cluster's worker."""
+        return isinstance(other, Layout) and (self.name, self.formula) == (other.name, other.formula)
 
     def __hash__(self) -> int:
         return hash(self.name)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
-        return not self.tiles and not self.placement.made_of
+        """Whether it is ND, or a word such as NCHW."""
+        moves_last_axes = self.formula.has_batch and self.logical_axes
+        return self.formula.only_permutes and not moves_last_axes and not self.placement.made_of
 
     @property
     def names_axes(self) -> bool:
-        return not self.pattern.startswith(BATCH)
+        return not self.formula.has_batch
 
     @cached_property
-    def stored_axes(self) -> tuple[tuple[str, ...], ...]:
-        """The coordinates fused into each stored axis, leading axes aside."""
-        found = re.findall(r"\(([^)]*)\)|(\w+)", self.pattern)
-        return tuple(tuple((fused or single).split()) for fused, single in found)
+    def is_free_word(self) -> bool:
+        """Whether it is a plain layout of other letters than NCDHW. Such a word can name just the last axes."""
+        return self.is_plain and self.names_axes and not is_nchw(self.logical_axes)
+
+    @property
+    def binds_by_position(self) -> bool:
+        """Whether it takes the last axes as they lie, whatever their names."""
+        return self.formula.has_batch and self.typed_as is None
+
+    @property
+    def is_formula(self) -> bool:
+        """Whether it has no other name than its formula."""
+        return self.typed_as is not None and self.name == str(self.formula)
+
+    @property
+    def stored_axes(self) -> tuple[tuple[Term, ...], ...]:
+        return self.formula.stored_axes
 
     @cached_property
     def parameters(self) -> tuple[str, ...]:
         """The names of the parameters that it uses."""
-        tiles = (name for name in TILE_PARAMETERS if name in self.tiles.values())
-        return (*tiles, *self.placement.parameters)
+        return (*self.formula.parameters, *self.placement.parameters)
 
-    def tile_sizes(self, parameters: Parameters) -> Sizes:
-        return {name: getattr(parameters, tile) if isinstance(tile, str) else tile for name, tile in self.tiles.items()}
+    @property
+    def takes_tile_sizes(self) -> bool:
+        return "c0" in self.parameters or "m0" in self.parameters
 
     def fits_rank(self, rank: int) -> bool:
         """Whether a tensor stored in this layout can have this many axes."""
@@ -86,8 +108,7 @@ class Layout:
         """C0 and M0 as a stored shape shows them."""
         found: dict[str, int] = {}
         if self.fits_rank(len(shape)):
-            for (coordinate, *fused), size in zip(reversed(self.stored_axes), reversed(shape)):
-                tile = self.tiles.get(coordinate[:-1])
-                if coordinate.endswith("0") and not fused and isinstance(tile, str):
-                    found.setdefault(tile, size)
+            for (term, *fused), size in zip(reversed(self.stored_axes), reversed(shape)):
+                if isinstance(term.modulus, str) and not fused:
+                    found.setdefault(term.modulus, size)
         return Parameters.parse(found)

@@ -1,15 +1,38 @@
-"""Layouts as users meet them: names, aliases, numbers, GE's packed numbers, and parameters after a colon."""
+"""Layouts as users meet them: names, numbers, words, tags and formulas, and parameters after a colon."""
 
 import re
+import unicodedata
+from dataclasses import replace
 from typing import NamedTuple
 
-from fmtcli.errors import FmtError, about, suggestion
+from fmtcli.errors import FmtError, about
+from fmtcli.layouts.formula import Formula, parse_formula
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw, in_customary_order, is_nchw, is_oihw
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.table import LAYOUTS, plain_layout
+from fmtcli.layouts.table import FRACTAL_ORDERS, LAYOUTS, ND, plain_layout
+from fmtcli.layouts.tags import is_tag, parse_tag, refuse_misnamed
+from fmtcli.limits import MAX_FORMULA_CHARACTERS
 
-_BY_SPELLING = {spelling.upper(): layout for layout in LAYOUTS for spelling in (layout.name, *layout.aliases)}
+# What a framework prints before a layout's name.
+_PREFIX = re.compile(
+    r"^(?:(?:\w+(?:\.|::))*(?:\w*Format|format_tag|layout)(?:\.|::)"
+    r"|ACL_FORMAT_|ACL_|FORMAT_|RKNN_TENSOR_|CUBLASLT_ORDER_|MNN_DATA_FORMAT_|dnnl_)",
+    re.IGNORECASE,
+)
+_BY_EXACT_SPELLING = {spelling: layout for layout in FRACTAL_ORDERS for spelling in (layout.name, *layout.aliases)}
+_BY_SPELLING = {
+    spelling.upper(): layout
+    for layout in LAYOUTS
+    if layout not in FRACTAL_ORDERS
+    for spelling in (layout.name, *layout.aliases)
+}
+_BY_SPELLING["FRACTAL_ND"] = ND  # as torch_npu prints it
+_BY_SPELLING["DEFAULTFORMAT"] = replace(
+    _BY_SPELLING["NCHW"], spelling_notes=("MindSpore's DefaultFormat is read as NCHW; give ND for a matrix",)
+)
 _BY_NUMBER = {layout.number: layout for layout in LAYOUTS}
+_FORMER_MEANINGS = {"nZ": "FRACTAL_NZ", "zZ": "FRACTAL_ZZ", "Zz": "FRACTAL_ZZ"}  # from before case mattered
 
 
 class Spec(NamedTuple):
@@ -20,12 +43,91 @@ class Spec(NamedTuple):
 
 
 def find_layout(spelling: str) -> Layout:
-    word = re.sub(r"^(ACL_FORMAT_|ACL_|FORMAT_)", "", spelling.strip().upper()).replace("-", "_")
-    if word in _BY_SPELLING:
-        return _BY_SPELLING[word]
-    if "".join(sorted(word)) in ("CHNW", "CDHNW"):
-        return plain_layout(word)
-    raise FmtError(f"unknown layout '{spelling}'{suggestion(word, _BY_SPELLING)}; `fmtcli layouts` lists them")
+    """A row of the table, or else a word, a tag or a formula. `binding.require_partner` has the last say on a word."""
+    if len(spelling) > MAX_FORMULA_CHARACTERS:
+        raise FmtError(f"the layout is past the limit of {MAX_FORMULA_CHARACTERS} characters")
+    typed = unicodedata.normalize("NFKC", spelling).strip()  # NFKC: full-width forms
+    word = _PREFIX.sub("", typed).replace("-", "_")
+    if row := _row(word):
+        return row
+    if re.fullmatch("[A-Za-z]+", word) and len(set(word.upper())) == len(word):
+        return _word(word, typed)
+    if is_tag(word):
+        return _tag(word)
+    if re.search("[,/%(\\[\N{IDEOGRAPHIC COMMA}]|\\.\\.\\.", typed):
+        return _formula(parse_formula(typed), typed)
+    raise unknown_layout(typed)
+
+
+def _row(word: str) -> Layout | None:
+    if word in _FORMER_MEANINGS:
+        note = f"{word} is Ascend's fractal order of that name; earlier releases read it as {_FORMER_MEANINGS[word]}"
+        return replace(_BY_EXACT_SPELLING[word], spelling_notes=(note,))
+    if word in ("ZN", "zn"):
+        raise FmtError(
+            f"unknown layout '{word}': it could be zN, which is FRACTAL_NZ's order, or nZ, which AscendC writes Zn; "
+            "give zN or nZ, in that letter case"
+        )
+    return _BY_EXACT_SPELLING.get(word) or _BY_SPELLING.get(word.upper())
+
+
+def _word(word: str, typed: str) -> Layout:
+    if is_nchw(word) or is_oihw(word):
+        return plain_layout(as_nchw(word))
+    return replace(plain_layout(word), typed_as=typed)
+
+
+def _tag(tag: str) -> Layout:
+    refuse_misnamed(tag)
+    try:
+        formula = parse_tag(tag)
+    except FmtError:
+        raise unknown_layout(tag) from None
+    return replace(_formula(formula, tag), name=tag, use="a tag, as oneDNN and TVM write them")
+
+
+def _formula(formula: Formula, typed: str) -> Layout:
+    if not formula.terms:
+        return ND
+    if formula.only_permutes and not formula.has_batch:
+        return replace(_word(formula.letters, typed), typed_as=typed)
+    axes = in_customary_order(formula.letters)
+    ranks = (len(axes) if formula.has_batch else 0, None)
+    return Layout(str(formula), None, formula, axes, ranks=ranks, use="a formula", typed_as=typed)
+
+
+def lasting_name(layout: Layout) -> str:
+    """The text that `find_layout` reads as this layout. A step can make a word, such as ND, that names a row."""
+    is_taken = layout.is_free_word and (layout.name in _BY_SPELLING or layout.name == "ZN")
+    return f"[{layout.formula}]" if is_taken else layout.name
+
+
+def unknown_layout(typed: str, reason: str = "") -> FmtError:
+    """Layouts whose names look alike store data differently, so only what seems a slip of the hand is suggested."""
+    word = _PREFIX.sub("", typed).upper()
+    if word in ("NN", "FRACTAL_NN"):
+        return FmtError(f"unknown layout '{typed}'; Ascend's fractal order is written nN, in that letter case")
+    meant = _misspelt(word)
+    said = f"unknown layout '{typed}'" + (f" (did you mean {meant}?)" if meant else "") + reason
+    if re.search("[0-9]", word):
+        return FmtError(f"{said}; `fmtcli layouts` lists the names, and any other is a formula, as in n,c/8,h,w,c%8")
+    return FmtError(f"{said}; `fmtcli layouts` lists them")
+
+
+def _misspelt(word: str) -> str | None:
+    from difflib import get_close_matches
+
+    def blurred(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name).replace("O", "0")
+
+    for name in _BY_SPELLING:
+        if blurred(name) == blurred(word):
+            return name
+    if re.search("[0-9]", word):
+        return None
+    # One more part, as in FRACTAL_Z_G, makes another layout.
+    long_names = [name for name in _BY_SPELLING if name.startswith("FRACTAL") and name.count("_") >= word.count("_")]
+    return next(iter(get_close_matches(word, long_names, n=1, cutoff=0.88)), None)
 
 
 def from_number(number: int) -> Spec:
@@ -47,7 +149,11 @@ def parse_layout(value: object) -> Spec:
     >>> parse_layout("fz:groups=4,c0=32") == parse_layout("ACL_FORMAT_FRACTAL_Z:4,C0=32")
     True
     """
-    name, _, tail = str(value).partition(":")
+    text = unicodedata.normalize("NFKC", str(value)).strip()
+    prefix = _PREFIX.match(text[:MAX_FORMULA_CHARACTERS])  # which may hold C++'s colons
+    start = prefix.end() if prefix else 0
+    name, _, tail = text[start:].partition(":")
+    name = text[:start] + name
     if re.fullmatch(r"\s*[0-9]{1,12}\s*", name):
         layout, packed = from_number(int(name))
     else:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from fmtcli.errors import FmtError, about
 from fmtcli.index.blocks import Index
 from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
+from fmtcli.layouts.binding import bind_axes, checked_reshape_type, wrong_rank
+from fmtcli.layouts.formula import Digit, check_values
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw, is_nchw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Point, Sizes
-from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND
+from fmtcli.layouts.table import ND
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Packing:
     origin_shape: Shape
     parameters: Parameters  # those that the layout uses, and the reshape type
     axes: tuple[str, ...]  # the coordinate that each axis of the origin supplies
-    stored_axes: tuple[tuple[str, ...], ...]
+    stored_axes: tuple[tuple[Digit, ...], ...]
+    names: str | None = None  # of the last axes, where the layout takes them by name
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
@@ -44,32 +48,39 @@ class Packing:
         return {} if self.is_unpacked else self.layout.placement.quantities(self.sizes, self.parameters)
 
     @cached_property
+    def digits(self) -> tuple[Digit, ...]:
+        """One for each axis of the fine shape."""
+        return tuple(digit for fused in self.stored_axes for digit in fused)
+
+    @cached_property
     def tiles(self) -> Sizes:
-        return {} if self.is_unpacked else self.layout.tile_sizes(self.parameters)
+        """For each coordinate that is cut into tiles, the multiple to which it is padded."""
+        is_cut = {digit.axis for digit in self.digits if digit.modulus is not None}
+        return {digit.axis: digit.divisor for digit in self.digits if digit.modulus is None and digit.axis in is_cut}
 
     @cached_property
     def extents(self) -> Sizes:
-        """Of every coordinate: logical, placed, tile and lane."""
+        """Of every coordinate, logical or placed, before it is padded."""
         if self.is_unpacked:
             return self.sizes
-        extent = self.sizes | self.layout.placement.extents(self.sizes, self.quantities)
-        for name, tile in self.tiles.items():
-            extent[name + "1"], extent[name + "0"] = ceil_div(extent[name], tile), tile
-        return extent
+        return self.sizes | self.layout.placement.extents(self.sizes, self.quantities)
+
+    def _size(self, digit: Digit) -> int:
+        return digit.modulus or ceil_div(self.extents[digit.axis], digit.divisor)
 
     @cached_property
     def shape(self) -> Shape:
-        return tuple(product(self.extents[name] for name in fused) for fused in self.stored_axes)
+        return tuple(product(map(self._size, fused)) for fused in self.stored_axes)
 
     @cached_property
     def fine_shape(self) -> Shape:
         """The stored shape with fused axes taken apart. The engine works in it, as boxes stay boxes there."""
-        return tuple(self.extents[name] for fused in self.stored_axes for name in fused)
+        return tuple(map(self._size, self.digits))
 
     @cached_property
     def is_unpacked(self) -> bool:
         """Whether the tensor is stored just as its origin is."""
-        return self.stored_axes == tuple((name,) for name in self.axes)
+        return self.stored_axes == _whole(self.axes)
 
     @property
     def padding(self) -> int:
@@ -80,10 +91,10 @@ class Packing:
     @property
     def letters(self) -> str | None:
         """The names of the logical axes, such as "NCHW", where they are known."""
-        if self.layout.names_axes and set(self.axes) <= set("ncdhw"):
-            return "".join(self.axes).upper()
+        if self.origin == ND and self.names and is_nchw(as_nchw(self.layout.logical_axes)):
+            return as_nchw(self.names).upper() if len(self.names) == len(self.axes) else None
         if self.origin.names_axes and len(self.origin_shape) == len(self.origin.logical_axes):
-            return self.origin.name
+            return as_nchw(self.origin.name).upper()
         return self.parameters.reshape_type
 
     def described(self) -> str:
@@ -108,9 +119,11 @@ class Packing:
         at: Point = dict.fromkeys(self.layout.logical_axes, 0)
         at.update(zip(self.axes, index))
         at.update(self.layout.placement.place(at, self.sizes, self.quantities))
-        for name, tile in self.tiles.items():
-            at[name + "1"], at[name + "0"] = at[name] // tile, at[name] % tile
-        return [at[name] for fused in self.stored_axes for name in fused]
+        fine = []
+        for axis, divisor, modulus in self.digits:
+            coordinate = at[axis] if divisor == 1 else at[axis] // divisor
+            fine.append(coordinate if modulus is None else coordinate % modulus)
+        return fine
 
     def offset(self, index: Index) -> int:
         """The place of one element, counted in elements from the start."""
@@ -123,13 +136,13 @@ def _batch_axes(count: int) -> tuple[str, ...]:
     return tuple(f"#{axis}" for axis in range(count))
 
 
+def _whole(axes: tuple[str, ...]) -> tuple[tuple[Digit, ...], ...]:
+    return tuple((Digit(axis),) for axis in axes)
+
+
 def _refuse_long_rank(layout: Layout, shape: Shape) -> None:
-    if layout.names_axes and len(shape) > len(layout.logical_axes):
+    if layout.names_axes and not layout.is_free_word and len(shape) > len(layout.logical_axes):
         raise FmtError(wrong_rank(layout, shape) + "; check the layout")
-
-
-def wrong_rank(layout: Layout, shape: Shape) -> str:
-    return f"{layout.name} has {len(layout.logical_axes)} axes, but shape {show(shape)} has rank {len(shape)}"
 
 
 @lru_cache(maxsize=4096)
@@ -138,9 +151,9 @@ def unpacked(layout: Layout, shape: Shape, reshape_type: str | None = None) -> P
     _refuse_long_rank(layout, shape)
     present = None
     if reshape_type and layout.names_axes and 0 < len(shape) < len(layout.logical_axes):
-        present = _checked_reshape_type(layout, shape, reshape_type)
+        present = checked_reshape_type(layout, shape, reshape_type)
     axes = _batch_axes(len(shape))
-    return Packing(layout, layout, shape, Parameters(reshape_type=present), axes, tuple((name,) for name in axes))
+    return Packing(layout, layout, shape, Parameters(reshape_type=present), axes, _whole(axes))
 
 
 @lru_cache(maxsize=4096)
@@ -153,24 +166,24 @@ def bind(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -
     if not shape or (layout.is_plain and ND in (layout, origin)):
         _refuse_long_rank(layout, shape)
         axes = _batch_axes(len(shape))
-        return Packing(layout, origin, shape, used, axes, tuple((name,) for name in axes))
+        return Packing(layout, origin, shape, used, axes, _whole(axes))
 
+    letters, names, notes = bind_axes(layout, origin, shape, parameters)
+    batch = _batch_axes(len(shape) - len(letters))
     if layout.names_axes:
-        letters, notes = _named_axes(layout, origin, shape, parameters)
-        axes, stored_axes = tuple(letters.lower()), layout.stored_axes
-        present = letters if origin != ND and letters != origin.name else None
+        present = names if origin != ND and names != origin.name else None
     else:
-        batch, notes = _batch_axes(len(shape) - len(layout.logical_axes)), _check_rank(layout, shape)
-        axes, stored_axes = (
-            (*batch, *layout.logical_axes)[: len(shape)],
-            (*((name,) for name in batch), *layout.stored_axes),
-        )
         present = unpacked(origin, shape, parameters.reshape_type).parameters.reshape_type
-    packing = Packing(layout, origin, shape, Parameters(reshape_type=present).over(used), axes, stored_axes, notes)
+    used = Parameters(reshape_type=present).over(used)
+    stored_axes = _whole(batch) + layout.formula.digits(used.given())
+    packing = Packing(layout, origin, shape, used, (*batch, *letters), stored_axes, names, notes)
     with about(f"{origin.name} {show(shape)} to {layout.name}"):
+        if layout.typed_as and layout.formula.parameters:
+            check_values(layout.formula, used.given())
         _check_sizes(layout, packing.sizes)
         check_extent(packing.shape)
-    return packing
+    caution = layout.caution(packing.sizes) if layout.caution else None
+    return replace(packing, notes=(*notes, caution)) if caution else packing
 
 
 def packing_of(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -> Packing:
@@ -180,18 +193,8 @@ def packing_of(layout: Layout, origin: Layout, shape: Shape, parameters: Paramet
     return bind(layout, origin, shape, parameters)
 
 
-def _check_rank(layout: Layout, shape: Shape) -> tuple[str, ...]:
-    least, most = layout.ranks
-    if not least <= len(shape) <= (most or len(shape)):
-        wanted = f"{least} or {most}" if most else f"{least} or more"
-        raise FmtError(f"{layout.name} needs rank {wanted}, but shape {show(shape)} has rank {len(shape)}")
-    if len(shape) < len(layout.logical_axes):
-        return (f"a 1-D tensor goes to {layout.name} as a column [n, 1]; give it the shape 1,n for a row",)
-    return ()
-
-
 def _check_sizes(layout: Layout, sizes: Sizes) -> None:
-    if layout.names_axes and "d" not in layout.logical_axes and sizes.get("d", 1) != 1:
+    if "d" not in layout.logical_axes and sizes.get("d", 1) != 1:
         raise FmtError(f"{layout.name} has no D axis, so D must be 1, not {sizes['d']}; choose a layout with D")
     for axis, most in layout.at_most.items():
         if sizes[axis] > most:
@@ -202,39 +205,3 @@ def _check_sizes(layout: Layout, sizes: Sizes) -> None:
 
 def size_requirement(axis: str, most: int) -> str:
     return f"{axis.upper()} {'=' if most == 1 else '<='} {most}"
-
-
-def _named_axes(layout: Layout, origin: Layout, shape: Shape, given: Parameters) -> tuple[str, tuple[str, ...]]:
-    """The letter of each axis of `shape`, and a note if that was assumed."""
-    if origin == ND:
-        if len(shape) == 4:
-            return "NCHW", ("4-D ND is read as NCHW",)
-        if len(shape) == 2 and layout.matrix_axes:
-            if (given.groups or 1) > 1:
-                raise FmtError(f"2-D ND goes to {layout.name} without groups; name all four axes, or drop --groups")
-            letters = layout.matrix_axes.upper()
-            return letters, (f"2-D ND is read as [{', '.join(letters)}], the transpose of a PyTorch Linear weight",)
-        raise FmtError(
-            f"{layout.name} needs named axes, which ND of rank {len(shape)} lacks; name them with a layout such as "
-            + ("NCDHW" if "d" in layout.logical_axes else "NCHW")
-        )
-    if len(shape) == len(origin.logical_axes):
-        return origin.name, ()
-    if given.reshape_type is not None:
-        return _checked_reshape_type(origin, shape, given.reshape_type), ()
-    defaults = ("C", *DEFAULT_RESHAPE_TYPES.get(origin.name, ()))
-    if len(shape) > len(defaults):
-        raise FmtError(wrong_rank(origin, shape) + "; say which axes are present with --reshape-type")
-    letters = defaults[len(shape) - 1]
-    return letters, (f"rank {len(shape)} of {origin.name} is read with the default reshape type {letters}",)
-
-
-def _checked_reshape_type(origin: Layout, shape: Shape, reshape_type: str) -> str:
-    if reshape_type != "".join(letter for letter in origin.name if letter in reshape_type):
-        raise FmtError(f"reshape type '{reshape_type}' must be letters of {origin.name}, in that order")
-    if len(reshape_type) != len(shape):
-        raise FmtError(
-            f"reshape type '{reshape_type}' names {len(reshape_type)} axes, "
-            f"but shape {show(shape)} has rank {len(shape)}"
-        )
-    return reshape_type

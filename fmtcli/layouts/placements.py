@@ -24,7 +24,7 @@ class Placement:
 
     parameters: ClassVar[tuple[str, ...]] = ()
     made_of: ClassVar[dict[str, str]] = {}  # the logical axes behind each coordinate that is not one itself
-    size_formulas: ClassVar[dict[str, str]] = {}  # for display, in terms of the axes and `quantities`
+    size_formulas: ClassVar[dict[str, str]] = {}  # for display: the size of a coordinate or a term
     definitions: ClassVar[tuple[str, ...]] = ()  # for display: what `quantities` computes
     index_formulas: ClassVar[tuple[str, ...]] = ()  # for display: what `place` computes
     requirements: ClassVar[tuple[str, ...]] = ()  # for display: what `quantities` refuses
@@ -51,7 +51,7 @@ class Groups(Placement):
     """E groups at a time share one block-diagonal matrix, so that small groups still fill the cube's tiles.
 
     >>> Groups().quantities({"n": 32, "c": 8}, Parameters(groups=4, c0=16))
-    {'groups': 4, 'No': 8, 'E': 2, 'G': 2}
+    {'groups': 4, 'No': 8, 'E': 2, 'G': 2, 'C1': 1}
     """
 
     parameters = ("groups",)
@@ -75,7 +75,8 @@ class Groups(Placement):
             enlarge = UNKNOWN
         else:
             enlarge = min(groups, math.lcm(c0 // math.gcd(size["c"], c0), CUBE // math.gcd(filters, CUBE)))
-        return {"groups": groups, "No": filters, "E": enlarge, "G": ceil_div(groups, enlarge)}
+        merged, blocks = ceil_div(groups, enlarge), ceil_div(times(enlarge, size["c"]), c0)
+        return {"groups": groups, "No": filters, "E": enlarge, "G": merged, "C1": blocks}
 
     def extents(self, size: Sizes, quantity: Sizes) -> Sizes:
         return {"g": quantity["G"], "c": times(quantity["E"], size["c"]), "n": times(quantity["E"], quantity["No"])}
@@ -144,7 +145,7 @@ class Recurrent(Gates):
 
     parameters: ClassVar[tuple[str, ...]] = ("input_size", "hidden_size", "state_size")
     made_of: ClassVar[dict[str, str]] = {"r": "k", "q": "x"}
-    size_formulas: ClassVar[dict[str, str]] = {"r1": "K1", "q1": "X/Hs*ceil(Hs/C0)"}
+    size_formulas: ClassVar[dict[str, str]] = {"r/c0": "K1", "q/16": "X/Hs*ceil(Hs/C0)"}
     definitions: ClassVar[tuple[str, ...]] = (
         "I = input_size",
         "Hs = hidden_size",
@@ -186,7 +187,7 @@ class Lstm(Recurrent):
 
     parameters = ()
     made_of: ClassVar = {"r": "c", "q": "n"}
-    size_formulas: ClassVar = {"r1": "ceil(I/16) + ceil(Hs/16)", "q1": "4*ceil(Hs/16)"}
+    size_formulas: ClassVar = {"r/c0": "ceil(I/16) + ceil(Hs/16)", "q/16": "4*ceil(Hs/16)"}
     definitions = ("Hs = N/4", "I = C - Hs")
     index_formulas = ("r = c - I + 16*ceil(I/16) if c >= I, else c", "q = n/Hs*16*ceil(Hs/16) + n%Hs")
     requirements = ("N divisible by 4", "C > N/4")

@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import cache
 
 from fmtcli.index.sizes import Shape, ceil_div, times
-from fmtcli.layouts.layout import Example, Layout
+from fmtcli.layouts.formula import Formula, Term, parse_formula
+from fmtcli.layouts.layout import DefaultC0, Example, Layout
+from fmtcli.layouts.letters import is_nchw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import CUBE, FourChannels, Gates, Groups, Lstm, Recurrent, Sizes
 
@@ -14,16 +16,17 @@ _FRAMEWORK_NAMES = {"NCHW": "OIHW", "NHWC": "OHWI", "HWCN": "HWIO", "NCDHW": "OI
 
 @cache
 def plain_layout(letters: str) -> Layout:
-    """The row for any order of the letters NCHW or NCDHW."""
+    """The row for any order of distinct letters, such as NHWC or BSHD."""
+    letters = letters.upper()
     origin, shape = ("NCDHW", (1, 2, 2, 2, 3)) if "D" in letters else ("NCHW", (1, 2, 2, 3))
     return Layout(
         letters,
         _NUMBERED_ORDERS.get(letters),
-        " ".join(letters.lower()),
+        Formula(tuple((Term(letter),) for letter in letters.lower())),
         letters.lower(),
         aliases=tuple(_FRAMEWORK_NAMES.get(letters, "").split()),
         use="a plain axis order",
-        example=Example(origin, shape, Parameters()),
+        example=Example(origin, shape, Parameters()) if is_nchw(letters) else None,
     )
 
 
@@ -35,14 +38,20 @@ def _ge_diagonal_shape(size: Sizes, c0: int) -> Shape:
     return ceil_div(size["c"], c0), size["h"], size["w"], ceil_div(size["n"], CUBE), c0, c0
 
 
-ND = Layout("ND", 2, "...", "", use="plain, with unnamed axes of any rank", example=Example("ND", (2, 3), Parameters()))
+ND = Layout(
+    "ND",
+    2,
+    parse_formula("..."),
+    "",
+    use="plain, with unnamed axes of any rank",
+    example=Example("ND", (2, 3), Parameters()),
+)
 
 _FEATURE_MAP = Layout(
     "NC1HWC0",
     3,
-    "n c1 h w c0",
+    parse_formula("n,c/c0,h,w,c%c0"),
     "nchw",
-    {"c": "c0"},
     aliases=("5HD",),
     use="feature maps",
     example=Example("NCHW", (1, 6, 1, 3), Parameters(c0=4)),
@@ -50,9 +59,8 @@ _FEATURE_MAP = Layout(
 _NZ = Layout(
     "FRACTAL_NZ",
     29,
-    "... k1 m1 m0 k0",
+    parse_formula("...,k/c0,m/m0,m%m0,k%c0"),
     "mk",
-    {"m": "m0", "k": "c0"},
     ranks=(1, None),
     ge_axis_maps=True,
     aliases=("NZ", "FRAC_NZ"),
@@ -60,7 +68,7 @@ _NZ = Layout(
     example=Example("ND", (6, 7), Parameters(c0=4, m0=4)),
 )
 
-PACKED = (
+ASCEND = (
     _FEATURE_MAP,
     replace(
         _FEATURE_MAP, name="NC1HWC0_C04", number=12, fixed_c0=4, aliases=("5HD_C04",), use="images, for a first layer"
@@ -68,9 +76,8 @@ PACKED = (
     Layout(
         "NDC1HWC0",
         32,
-        "n d c1 h w c0",
+        parse_formula("n,d,c/c0,h,w,c%c0"),
         "ncdhw",
-        {"c": "c0"},
         aliases=("6HD",),
         use="3-D feature maps",
         example=Example("NCDHW", (1, 6, 2, 1, 3), Parameters(c0=4)),
@@ -78,9 +85,8 @@ PACKED = (
     Layout(
         "FRACTAL_Z",
         4,
-        "(g c1 h w) n1 n0 c0",
+        parse_formula("(g c/c0 h w),n/16,n%16,c%c0"),
         "nchw",
-        {"n": CUBE, "c": "c0"},
         Groups(),
         matrix_axes="cn",
         aliases=("FZ", "FracZ", "FRAC_Z", "FRACTAL_ZN"),
@@ -90,9 +96,8 @@ PACKED = (
     Layout(
         "FRACTAL_Z_3D",
         33,
-        "(g d c1 h w) n1 n0 c0",
+        parse_formula("(g d c/c0 h w),n/16,n%16,c%c0"),
         "ncdhw",
-        {"n": CUBE, "c": "c0"},
         Groups(),
         aliases=("FZ_3D",),
         use="3-D convolution weights, also grouped",
@@ -101,9 +106,8 @@ PACKED = (
     Layout(
         "FRACTAL_Z_3D_TRANSPOSE",
         37,
-        "(d n1 h w) c1 c0 n0",
+        parse_formula("(d n/c0 h w),c/16,c%16,n%c0"),
         "ncdhw",
-        {"c": CUBE, "n": "c0"},
         ge_shape=_ge_transposed_shape,
         use="3-D convolution weights, with N and C swapped",
         example=Example("NCDHW", (6, 3, 2, 1, 1), Parameters(c0=4)),
@@ -111,9 +115,8 @@ PACKED = (
     Layout(
         "FRACTAL_Z_C04",
         13,
-        "z1 n1 n0 z0",
+        parse_formula("z/c0,n/16,n%16,z%c0"),
         "nchw",
-        {"n": CUBE, "z": "c0"},
         FourChannels(),
         at_most={"c": 4},
         aliases=("FZ_C04",),
@@ -123,18 +126,16 @@ PACKED = (
     Layout(
         "FRACTAL_Z_WINO",
         48,
-        "c1 n1 n01 (h w) n00 c0",
+        parse_formula("c/c0,n/16,n/8%2,(h w),n%8,c%c0"),
         "nchw",
-        {"n": CUBE, "n0": 8, "c": "c0"},
         use="weights for Winograd convolution (moved, not transformed)",
         example=Example("NCHW", (10, 3, 1, 2), Parameters(c0=4)),
     ),
     Layout(
         "C1HWNCoC0",
         25,
-        "c1 h w n c0 c0",
+        parse_formula("c/c0,h,w,n,c%c0,c%c0", allows_diagonal=True),
         "nchw",
-        {"c": "c0"},
         ge_shape=_ge_diagonal_shape,
         use="depthwise weights, on a diagonal",
         example=Example("HWCN", (1, 2, 6, 1), Parameters(c0=4)),
@@ -142,9 +143,8 @@ PACKED = (
     Layout(
         "C1HWC0",
         49,
-        "n1 h w n0",
+        parse_formula("n/c0,h,w,n%c0"),
         "nchw",
-        {"n": "c0"},
         at_most={"c": 1},
         use="depthwise weights",
         example=Example("NCHW", (6, 1, 1, 3), Parameters(c0=4)),
@@ -165,9 +165,8 @@ PACKED = (
     Layout(
         "FRACTAL_ZZ",
         28,
-        "... m1 k1 m0 k0",
+        parse_formula("...,m/c0,k/c0,m%c0,k%c0"),
         "mk",
-        {"m": "c0", "k": "c0"},
         ranks=(2, None),
         aliases=("ZZ",),
         use="matrices, tiled row by row",
@@ -176,9 +175,8 @@ PACKED = (
     Layout(
         "FRACTAL_ZN_RNN",
         44,
-        "... r1 q1 q0 r0",
+        parse_formula("...,r/c0,q/16,q%16,r%c0"),
         "kx",
-        {"r": "c0", "q": CUBE},
         Recurrent(),
         ranks=(2, None),
         placed_for_c0=16,
@@ -188,7 +186,7 @@ PACKED = (
     Layout(
         "ND_RNN_BIAS",
         43,
-        "... q",
+        parse_formula("...,q"),
         "x",
         placement=Gates(),
         ranks=(1, None),
@@ -198,9 +196,8 @@ PACKED = (
     Layout(
         "FRACTAL_ZN_LSTM",
         38,
-        "r1 q1 q0 r0",
+        parse_formula("r/c0,q/16,q%16,r%c0"),
         "nchw",
-        {"r": "c0", "q": CUBE},
         Lstm(),
         fixed_c0=16,
         at_most={"h": 1, "w": 1},
@@ -210,15 +207,96 @@ PACKED = (
     Layout(
         "NYUV_A",
         46,
-        "... (h1 h0) (w1 w0) c",
+        parse_formula("...,(h/16 h%16),(w/64 w%64),c"),
         "hwc",
-        {"h": 16, "w": 64},
         ranks=(3, 4),
         shape_only="no public source says where its elements go",
         use="aligned YUV images",
     ),
 )
 
+
+def _fractal_order(name: str, text: str, use: str, *aliases: str) -> Layout:
+    return Layout(
+        name,
+        None,
+        parse_formula(text),
+        "mk",
+        default_c0=DefaultC0.BYTES_32,
+        ranks=(2, None),
+        aliases=aliases,
+        use=use,
+        example=Example("ND", (5, 7), Parameters(c0=4, m0=3)),
+    )
+
+
+# As CATLASS and AscendC write them. Only in these names does the case of a letter matter.
+FRACTAL_ORDERS = (
+    _fractal_order("zN", "...,k/c0,m/m0,m%m0,k%c0", "matrices: rows in a tile, columns of tiles"),
+    _fractal_order("zZ", "...,m/m0,k/c0,m%m0,k%c0", "matrices: rows in a tile, rows of tiles", "Zz"),
+    _fractal_order("nZ", "...,m/c0,k/m0,k%m0,m%c0", "matrices: columns in a tile, rows of tiles", "Zn"),
+    _fractal_order("nN", "...,k/m0,m/c0,k%m0,m%c0", "matrices: columns in a tile, columns of tiles", "Nn"),
+)
+
+
+def _tensorrt(name: str, text: str, printed_as: str) -> Layout:
+    formula = parse_formula(text)
+    origin, shape = ("NCDHW", (1, 3, 2, 1, 2)) if "d" in formula.letters else ("NCHW", (1, 3, 2, 2))
+    return Layout(
+        name,
+        None,
+        formula,
+        origin.lower(),
+        aliases=("k" + name, printed_as),
+        use="TensorRT's feature maps",
+        example=Example(origin, shape, Parameters()),
+    )
+
+
+def _batch_inside_channels(size: Sizes) -> str | None:
+    if size["n"] in (0, 1) or 0 <= size["c"] <= 4:
+        return None
+    return "MNN's NC4HW4 has the blocks of channels outside N, against its name; CHW4 has N outside them"
+
+
+OTHER_STACKS = (
+    *(_tensorrt(f"CHW{size}", f"n,c/{size},h,w,c%{size}", f"NC/{size}HW{size}") for size in (2, 4, 16, 32)),
+    *(_tensorrt(f"HWC{size}", f"n,h,w,(c/{size} c%{size})", f"NHWC{size}") for size in (8, 16)),
+    _tensorrt("DHWC8", "n,d,h,w,(c/8 c%8)", "NDHWC8"),
+    _tensorrt("CDHW32", "n,c/32,d,h,w,c%32", "NC/32DHW32"),
+    replace(
+        _FEATURE_MAP, name="NC1HWC2", number=None, default_c0=DefaultC0.NONE, aliases=(), use="Rockchip's feature maps"
+    ),
+    Layout(
+        "NC4HW4",
+        None,
+        parse_formula("c/4,n,h,w,c%4"),
+        "nchw",
+        caution=_batch_inside_channels,
+        use="MNN's feature maps",
+        example=Example("NCHW", (2, 6, 1, 2), Parameters()),
+    ),
+    Layout(
+        "COL32",
+        None,
+        parse_formula("...,k/32,m,k%32"),
+        "mk",
+        ranks=(2, None),
+        use="cuBLASLt's matrices",
+        example=Example("ND", (2, 34), Parameters()),
+    ),
+    Layout(
+        "SWIZZLE_32_4_4",
+        None,
+        parse_formula("...,m/128,k/4,m%32,m/32%4,k%4"),
+        "mk",
+        ranks=(2, None),
+        use="the block scales of MXFP8 and NVFP4",
+        example=Example("ND", (70, 3), Parameters()),
+    ),
+)
+
+PACKED = (*ASCEND, *FRACTAL_ORDERS, *OTHER_STACKS)
 PLAIN = tuple(map(plain_layout, _NUMBERED_ORDERS))
 LAYOUTS = (ND, *PLAIN, *PACKED)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
 from fmtcli.layouts.chips import DEFAULT_M0, Chip, default_c0
-from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.layout import DefaultC0, Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import PACKED
 
@@ -15,20 +15,37 @@ class Tiling(NamedTuple):
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    is_default: bool = False  # nothing but the dtype gave C0
+
+
+def usual_c0(layout: Layout, dtype: DType) -> int:
+    if layout.default_c0 == DefaultC0.BYTES_32:
+        bits = dtype.bits if dtype.bits in (1, 2, 4) else 8 * dtype.itemsize  # six-bit types count as bytes
+        return max(1, 256 // max(bits, 1))
+    return default_c0(dtype)
 
 
 def choose_tiles(
     layout: Layout, given: Parameters, dtype: DType, chip: Chip | None, stored: Parameters | None = None
 ) -> Tiling:
     """C0 and M0 from the first that has them: the layout itself, the stored shape, the user, the chip, the dtype."""
-    if "c0" not in layout.parameters:
+    if not layout.takes_tile_sizes:
         return Tiling(given)
     if layout.fixed_c0 and given.c0 not in (None, layout.fixed_c0):
         raise FmtError(f"{layout.name} always has C0 = {layout.fixed_c0}, not {given.c0}; leave C0 out")
     stored = stored or Parameters()
     stated = Parameters(c0=layout.fixed_c0).over(stored).over(given)
+    if layout.default_c0 == DefaultC0.NONE and not stated.c0:
+        raise FmtError(
+            f"{layout.name} has no default C0, as it differs by chip and dtype; give it, as in {layout.name}:c0=16"
+        )
+    if chip and layout.default_c0 != DefaultC0.CHIP:
+        note = f"--soc does not change the tiles of {layout.name}; --c0 does"
+        return choose_tiles(layout, given, dtype, None, stored)._replace(notes=(note,))
     by_chip = chip.tiles(dtype) if chip else Parameters()
-    chosen = stated.over(by_chip).over(Parameters(c0=default_c0(dtype), m0=DEFAULT_M0))
+    chosen = stated.over(by_chip).over(Parameters(c0=usual_c0(layout, dtype), m0=DEFAULT_M0))
+    if "c0" not in layout.parameters:
+        return Tiling(chosen)
     if layout.fixed_c0:
         return Tiling(chosen, "fixed by the layout")
     if stored.c0:
@@ -37,7 +54,7 @@ def choose_tiles(
         return Tiling(chosen, "as given")
     if chip and by_chip.c0:
         return _from_chip(chosen, dtype, chip)
-    return Tiling(chosen, f"the default for {dtype.name}")
+    return Tiling(chosen, f"the default for {dtype.name}", is_default=True)
 
 
 def _from_chip(chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:

@@ -11,15 +11,16 @@ from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, inverse, reorder, simplified
-from fmtcli.layouts.chips import default_c0
+from fmtcli.index.steps import Steps, Transpose, inverse, reorder, simplified
+from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.connecting import connect
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw, is_nchw, name_same_axes
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
-from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups
+from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups, usual_c0
 from fmtcli.limits import MAX_RECORDED_STEPS
 from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
 from fmtcli.tensors.options import Options
@@ -64,7 +65,7 @@ class Conversion:
     @cached_property
     def axes_before(self) -> tuple[int | None, ...]:
         """For each stored axis of the result, the axis of the source that it is, if there is one."""
-        free = _unfused(self.source.packing)
+        free = {} if self.source.merged_shape else _unfused(self.source.packing)
         found: list[int | None] = [None] * len(self.target.shape)
         for axis, fine in _unfused(self.target).items():
             found[axis] = before = next((old for old in free if self.mapping.same_axis(free[old], fine)), None)
@@ -107,7 +108,7 @@ def _plan_data(
     source.packing.require_placement()
     target.require_placement()
     if options.dst and target.layout.is_plain and conversion.logical.origin == ND:
-        check_plain_rank(target.layout, target.shape, target.parameters.reshape_type)
+        check_plain_rank(target.layout, target.shape, target.parameters.reshape_type, source.packing.layout)
     return conversion
 
 
@@ -117,7 +118,7 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
         return options.claim
     claim = options.claim._replace(destination=options.dst.layout)
     given = options.dst.parameters.joined(options.parameters, "the layout")
-    if "c0" not in options.dst.layout.parameters:
+    if not options.dst.layout.takes_tile_sizes:
         return claim._replace(parameters=given)
     describing = given.only(*TENSOR_PARAMETERS)
     if has_record or (options.src and options.src.parameters.groups):  # only then can the sides' groups differ
@@ -149,7 +150,7 @@ def plan(source: Reading, options: Options) -> Conversion:
         conversion = replace(conversion, asked_holder=options.holder, used=conversion.used | {"holder"})
     return replace(
         conversion,
-        notes=source.notes + logical.notes + conversion.notes,
+        notes=source.notes + logical.notes + dst.layout.spelling_notes + conversion.notes,
         warnings=(*source.warnings, *_step_warnings(conversion, options), *conversion.warnings),
         used=source.used | conversion.used | {each.option for each in TRANSFORMS if each.option in options.values},
     )
@@ -197,7 +198,7 @@ def _in_place(source: Reading, logical: Logical, options: Options) -> Conversion
     """The tensor keeps its layout. At most its values change."""
     c0, dtype = source.packing.parameters.c0, logical.dtype
     notes: tuple[str, ...] = ()
-    if c0 and dtype != source.dtype and (options.soc or c0 != default_c0(dtype)):
+    if c0 and dtype != source.dtype and (options.soc or c0 != usual_c0(source.packing.layout, dtype)):
         notes = (f"C0 stays {c0}; give --to as well to pack it anew for {dtype.name}",)
     record = source.record if source.is_labelled else None
     used = frozenset(["groups"] if record else [])  # which the record keeps for a later conversion
@@ -214,7 +215,10 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
         )
     if layout.is_plain:
         tiling = Tiling(logical.parameters, source.c0_source)
-        final = _in_plain_order(logical, layout, None if logical.steps else source.packing.letters)
+        named = logical if logical.steps else _named_by_packing(logical, source.packing, layout)
+        if options.dst:
+            require_partner(layout, named.origin)
+        final = _in_plain_order(named, layout)
         target = unpacked(layout, final.shape, final.parameters.reshape_type)
     else:
         tiling = choose_tiles(layout, logical.parameters, logical.dtype, options.soc)
@@ -227,7 +231,7 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
         )
     record = Record.of(target, final.parameters.without("reshape_type"), history)
     used = {"dst", *layout.parameters, *target.parameters.given()}
-    if "c0" in used:
+    if layout.takes_tile_sizes:
         used.add("soc")
     notes = final.notes[len(logical.notes) :] + tiling.notes + target.notes
     return Conversion(
@@ -235,10 +239,19 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
     )
 
 
-def _in_plain_order(tensor: Logical, layout: Layout, letters: str | None) -> Logical:
-    """`letters` names the axes of an ND tensor where its packing did."""
-    if tensor.origin == ND and letters and layout != ND:
-        tensor = tensor.moved((), plain_layout("NCHW" if len(letters) == 4 else "HWCN"))
+def _named_by_packing(tensor: Logical, packing: Packing, layout: Layout) -> Logical:
+    """The axes of an ND tensor keep the names by which it was packed, if the plain `layout` has a use for them."""
+    names = packing.names
+    if tensor.origin != ND or not names or layout == ND:
+        return tensor
+    if name_same_axes(names, layout.logical_axes):
+        return tensor.moved((), plain_layout(names))
+    if packing.letters and is_nchw(as_nchw(layout.logical_axes)):
+        return tensor.moved((), plain_layout("HWCN" if packing.letters == "CN" else packing.letters))
+    return tensor
+
+
+def _in_plain_order(tensor: Logical, layout: Layout) -> Logical:
     if layout == tensor.origin:
         return tensor
     packing = bind(layout, tensor.origin, tensor.shape, tensor.parameters)
@@ -246,5 +259,8 @@ def _in_plain_order(tensor: Logical, layout: Layout, letters: str | None) -> Log
         return tensor.moved((), layout)
     if tensor.origin == ND or not tensor.shape:
         return tensor.moved((), layout, f"ND has no named axes, so it becomes {layout.name} with nothing moved")
+    if len(tensor.shape) > len(layout.logical_axes) == len(tensor.origin.logical_axes):  # leading axes have no names
+        perm = tuple(packing.axes.index(digit.axis) for digit in packing.digits)
+        return tensor.moved(simplified((Transpose(perm),), tensor.shape), layout)
     steps = reorder("".join(packing.axes).upper(), tensor.shape, layout.name)
     return tensor.moved(steps, layout, *packing.notes).with_present_axes(None)

@@ -9,15 +9,18 @@ from typing import NamedTuple
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
+from fmtcli.layouts.binding import require_partner, takes_leading_axes, wrong_rank
 from fmtcli.layouts.chips import Chip
+from fmtcli.layouts.coinciding import same_offsets
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw, name_same_axes
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked, wrong_rank
+from fmtcli.layouts.packing import Packing, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
-from fmtcli.layouts.tiling import choose_tiles
 from fmtcli.tensors.holders import can_hold, full_shape, holder_by_size, stored_bytes
 from fmtcli.tensors.labels import complete, for_elements
+from fmtcli.tensors.stored_shapes import Unpacking, fit_stored_shape, is_merged_from, other_c0_warnings, whole_shape
 from fmtcli.tensors.tensor import Label, Record, Tensor
 
 IGNORE_RECORD = "leave the option out, or give --ignore-record"
@@ -38,6 +41,7 @@ class Claim(NamedTuple):
     soc: Chip | None = None
     parameters: Parameters = Parameters()
     destination: Layout | None = None  # without `origin`, `origin_shape` may be written in this layout's order
+    is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
 
 
 @dataclass(frozen=True)
@@ -54,15 +58,17 @@ class Reading:
     assumes_ungrouped: bool = False  # nothing said whether it has groups, and its shape cannot
     used: frozenset[str] = frozenset()  # the options that settled it, or were checked against it
     holder: DType | None = None
+    merged_shape: Shape | None = None  # the header's, where it has the packing's axes merged
 
     @property
     def packing(self) -> Packing:
         return self.record.packing
 
     def applied_to(self, tensor: Tensor) -> Tensor:
-        if (tensor.dtype, tensor.shape, tensor.headerless) == (self.dtype, self.packing.shape, False):
+        shape = self.merged_shape or self.packing.shape
+        if (tensor.dtype, tensor.shape, tensor.headerless) == (self.dtype, shape, False):
             return tensor
-        return replace(tensor, dtype=self.dtype, shape=self.packing.shape, holder=self.holder, headerless=False)
+        return replace(tensor, dtype=self.dtype, shape=shape, holder=self.holder, headerless=False)
 
     def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> "Reading":
         return replace(self, notes=(*notes, *self.notes), warnings=(*warnings, *self.warnings))
@@ -79,6 +85,8 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
             "the logical shape of a packed tensor is given with --origin-shape"
         )
     reading, holder = _read(tensor, dtype, claim), tensor.holder
+    if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
+        reading = reading.remarking(notes)
     if tensor.headerless:
         holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype)
     needed = stored_bytes(reading.packing.shape, dtype, holder)
@@ -117,11 +125,17 @@ def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
     return full
 
 
+def spelling_notes(*layouts: Layout | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(note for layout in layouts if layout for note in layout.spelling_notes))
+
+
 def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
     always_checked = ("src", "origin_shape", "shape", "dtype")
     used = {name for name in always_checked if getattr(claim, name) is not None}
     used.update(packing.parameters.given(), packing.layout.parameters)
-    if claim.soc and "c0" in used and not tensor.record:
+    if claim.is_whole:
+        used.add("origin_shape")
+    if claim.soc and packing.layout.takes_tile_sizes and not tensor.record:
         used.add("soc")
     is_checked = claim.origin_shape is not None or isinstance(tensor.record, Label) or not packing.layout.is_plain
     if is_checked or claim.origin == packing.origin:
@@ -162,14 +176,15 @@ def _remarking_on_dtype(reading: Reading, stored: DType) -> Reading:
 
 def in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
     """A shape written in one plain order, in another of the same letters. Where they differ, it stays as it is."""
-    if not origin.names_axes or sorted(origin.name) != sorted(wanted.name) or len(shape) != len(origin.logical_axes):
+    letters = as_nchw(origin.logical_axes)
+    if not (wanted.is_plain and name_same_axes(letters, wanted.logical_axes) and len(shape) == len(letters)):
         return shape
-    return tuple(shape[origin.name.index(letter)] for letter in wanted.name)
+    return tuple(shape[letters.index(letter)] for letter in as_nchw(wanted.logical_axes))
 
 
-def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None) -> None:
+def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None, other: Layout | None) -> None:
     """Data moves by a short rank's default axes only if the user names them, as it is more often a wrong layout."""
-    if layout.names_axes and len(shape) > len(layout.logical_axes):
+    if layout.names_axes and len(shape) > len(layout.logical_axes) and not takes_leading_axes(layout, other):
         raise Misfit(wrong_rank(layout, shape) + "; check the layout")
     if layout.names_axes and 0 < len(shape) < len(layout.logical_axes) and not reshape_type:
         raise Misfit(
@@ -179,6 +194,8 @@ def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None) -> 
 
 
 def _plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, claim: Claim) -> Reading:
+    require_partner(layout, claim.destination)
+    require_partner(claim.origin, layout)
     stated: list[Shape] = []
     if claim.origin_shape is not None:
         orders = [claim.origin] if claim.origin else [layout, claim.destination or layout]
@@ -190,30 +207,33 @@ def _plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, clai
         shape = stated[0]
     if stated and shape not in stated:
         raise Misfit(f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; leave that out")
-    check_plain_rank(layout, shape, given.reshape_type)
+    check_plain_rank(layout, shape, given.reshape_type, claim.destination)
     return Reading(dtype, Record.of(unpacked(layout, shape, given.reshape_type), given), claim.src is not None)
 
 
 def _packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, claim: Claim) -> Reading:
     stored = claim.shape if tensor.headerless else tensor.shape
-    if claim.origin_shape is None:
-        raise FmtError(f"{layout.name} is padded, so unpacking it needs the logical shape; give --origin-shape")
     origin = claim.origin
     if origin is None:
         origin = claim.destination if claim.destination and claim.destination.is_plain else ND
-    in_shape = layout.tiles_in(stored) if stored and all(stored) else Parameters()
-    tiling = choose_tiles(layout, given, dtype, claim.soc, in_shape)
-    packing = bind(layout, origin, claim.origin_shape, tiling.parameters)
+    require_partner(origin, layout)
+    known = Unpacking(layout, origin, given, dtype, claim.soc)
+    if claim.is_whole or (layout.formula.only_permutes and not layout.placement.made_of and claim.origin_shape is None):
+        origin_shape = whole_shape(known, stored)
+    elif claim.origin_shape is None:
+        what = "is padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
+        raise FmtError(f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape")
+    else:
+        origin_shape = claim.origin_shape
+    packing, tiling, shown = fit = fit_stored_shape(known, origin_shape, stored)
+    notes = tiling.notes + packing.notes
     if stored is not None and stored != packing.shape:
-        if stored == (math.prod(packing.shape),):
-            raise FmtError(f"it is flat; reshape it to {show(packing.shape)}, or save it as raw bytes")
-        raise Misfit(
-            f"its shape is {show(stored)}, which does not fit {packing.described()}; check --origin-shape, the axis "
-            "order that it is written in (--origin)" + (" and --groups" if "groups" in layout.parameters else "")
-        )
+        if stored == origin_shape or not is_merged_from(stored, packing.shape):
+            raise _misfit(stored, packing)
+        notes += (f"its shape {show(stored)} is read as {show(packing.shape)}, which has the same elements in order",)
     overruled = tuple(
         f"its stored shape shows {name.upper()} = {size}, which is used in place of {getattr(given, name)}"
-        for name, size in in_shape.given().items()
+        for name, size in shown.given().items()
         if getattr(given, name) not in (None, size)
     )
     return Reading(
@@ -221,15 +241,42 @@ def _packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, cla
         Record.of(packing, given),
         is_labelled=True,
         c0_source=tiling.c0_source,
-        notes=tiling.notes + packing.notes,
-        warnings=tiling.warnings + overruled,
+        notes=notes,
+        warnings=tiling.warnings + overruled + other_c0_warnings(known, fit, stored),
         assumes_ungrouped="groups" in layout.parameters and given.groups is None,
+        merged_shape=None if tensor.headerless or stored == packing.shape else stored,
     )
+
+
+def _misfit(stored: Shape, packing: Packing) -> Misfit:
+    said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
+    if stored == packing.origin_shape and math.prod(stored) == math.prod(packing.shape):
+        return Misfit(f"{said}; it is more likely plain, so check the layout, or save it flat if it is packed")
+    groups = " and --groups" if "groups" in packing.layout.parameters else ""
+    return Misfit(f"{said}; check --origin-shape, the axis order that it is written in (--origin){groups}")
+
+
+def _agrees_with(stored: Record | Label, src: Spec, dtype: DType) -> bool:
+    """Whether a layout that the user names is the recorded one, perhaps written in another way."""
+    layout = src.layout
+    if layout == stored.layout:
+        return True
+    if layout.is_plain or stored.layout.is_plain:
+        is_same_order = as_nchw(layout.logical_axes) == as_nchw(stored.layout.logical_axes)
+        return layout.is_plain and stored.layout.is_plain and (is_same_order or ND in (layout, stored.layout))
+    if isinstance(stored, Label) or None not in (layout.number, stored.layout.number):
+        return False
+    try:
+        known = Unpacking(layout, stored.origin, src.parameters.over(stored.parameters), dtype, None)
+        packing = fit_stored_shape(known, stored.origin_shape, stored.packing.shape).packing
+        return packing.shape == stored.packing.shape and same_offsets(packing, stored.packing)
+    except FmtError:
+        return False
 
 
 def _recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: Parameters, claim: Claim) -> Reading:
     layout = claim.src.layout if claim.src else stored.layout
-    if layout != stored.layout and not (layout.is_plain and stored.layout.is_plain and ND in (layout, stored.layout)):
+    if claim.src and not _agrees_with(stored, claim.src, dtype):
         raise FmtError(
             f"its record says that it is {stored.layout.name}, not {layout.name}: was it converted already? "
             "Leave the layout out, --exclude the tensor, or give --ignore-record if the record is wrong"
@@ -242,13 +289,17 @@ def _recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: Param
     known = stored.parameters.only(*stored.layout.parameters).joined(given, "its record", IGNORE_RECORD)
     if stored.origin and not stored.layout.is_plain and claim.origin not in (None, stored.origin):
         raise FmtError(f"--origin contradicts its record, which says {stored.origin.name}; {IGNORE_RECORD}")
-    if stored.origin_shape is not None and claim.origin_shape not in (None, stored.origin_shape):
+    origin_shape = claim.origin_shape
+    if claim.is_whole and not stored.layout.is_plain:
+        origin = stored.origin or claim.origin or ND
+        origin_shape = whole_shape(Unpacking(stored.layout, origin, stored.parameters, dtype, None), tensor.shape)
+    if stored.origin_shape is not None and origin_shape not in (None, stored.origin_shape):
         raise FmtError(
             f"--origin-shape contradicts its record, which says {show(stored.origin_shape)}; {IGNORE_RECORD}"
         )
     parameters = stored.parameters.over(given.only("reshape_type"))
     if isinstance(stored, Label):
-        record = complete(tensor, replace(stored, parameters=parameters), claim.origin, claim.origin_shape)
+        record = complete(tensor, replace(stored, parameters=parameters), claim.origin, origin_shape)
         packing, c0_source, notes = record.packing, "from the stored shape", record.packing.notes
     else:
         record, c0_source, notes = stored, "from the record", ()

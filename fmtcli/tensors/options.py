@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.index.sizes import Shape
+from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.chips import Chip, find_chip
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
@@ -19,6 +20,7 @@ from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Move, Transform
 from fmtcli.text import flag
 
 RESTORE = "origin"  # as a destination
+WHOLE = "whole"  # as an origin shape: all that is stored
 
 
 class Option(NamedTuple):
@@ -28,6 +30,10 @@ class Option(NamedTuple):
 
 def _parse_destination(value: object) -> Spec | str:
     return RESTORE if str(value).strip().lower() == RESTORE else parse_layout(value)
+
+
+def _parse_origin_shape(value: object) -> Shape | str:
+    return WHOLE if isinstance(value, str) and value.strip().lower() == WHOLE else parse_shape(value)
 
 
 def _parameter(name: str, purpose: str) -> tuple[str, Option]:
@@ -40,7 +46,7 @@ OPTIONS: dict[str, Option] = dict(
         ("src", Option(parse_layout, "no tensor has a rank that fits it")),
         ("dst", Option(_parse_destination, "no tensor has a conversion to undo, or every rule names its own layout")),
         ("origin", Option(parse_origin, "it is for packed tensors, and a plain tensor's origin is its own layout")),
-        ("origin_shape", Option(parse_shape, "it is for packed tensors that have no record")),
+        ("origin_shape", Option(_parse_origin_shape, "it is for packed tensors that have no record")),
         ("shape", Option(parse_shape, "it is for raw bytes, and these tensors have their shapes")),
         ("dtype", Option(parse_dtype, "no chosen tensor has elements that it can name")),
         ("holder", Option(parse_holder, "it is for 4-bit and 2-bit elements")),
@@ -75,7 +81,8 @@ class Options:
         self.src: Spec | None = values.get("src")
         self.dst: Spec | None = None if self.restore else values.get("dst")
         self.origin: Layout | None = values.get("origin")
-        self.origin_shape: Shape | None = values.get("origin_shape")
+        self.is_whole = values.get("origin_shape") == WHOLE
+        self.origin_shape: Shape | None = None if self.is_whole else values.get("origin_shape")
         self.shape: Shape | None = values.get("shape")
         self.dtype: DType | None = values.get("dtype")
         self.holder: DType | None = values.get("holder")
@@ -88,6 +95,10 @@ class Options:
         self.moves = tuple(transform for transform in self.transforms if transform.moves)
         self.changes_tensors = bool("dst" in values or self.transforms or self.holder)
         self._variants: dict[tuple[str, object], Options] = {}
+        if self.src and self.dst and not self.moves:  # a slip in a name is told before any tensor is chosen by it
+            require_partner(self.src.layout, self.dst.layout)
+            if self.src.layout.is_plain:
+                require_partner(self.dst.layout, self.src.layout)
 
     @classmethod
     def parse(cls, **given: object) -> Options:
@@ -100,7 +111,8 @@ class Options:
     @cached_property
     def claim(self) -> Claim:
         """All of the options as a description of the stored tensor."""
-        return Claim(self.src, self.origin, self.origin_shape, self.shape, self.dtype, self.soc, self.parameters)
+        claim = Claim(self.src, self.origin, self.origin_shape, self.shape, self.dtype, self.soc, self.parameters)
+        return claim._replace(is_whole=self.is_whole)
 
     def but(self, name: str, value: object) -> Options:
         """With one parsed value changed, or left out if it is None."""
@@ -144,7 +156,7 @@ class Options:
         if self.soc:
             settled.update(TILE_PARAMETERS)
         own = [self.dst] if self.dst else []
-        if self.src and not (dst and "c0" in dst.layout.parameters):
+        if self.src and not (dst and dst.layout.takes_tile_sizes):
             own.append(self.src)  # the command's tile sizes would be the source's
         for layout, parameters in own:
             settled.update(parameters.over(Parameters(c0=layout.fixed_c0)).given())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show
 from fmtcli.index.steps import Transpose, shape_after
 from fmtcli.layouts.axis_maps import alignment, axis_maps
+from fmtcli.layouts.describing import resolved_formula
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.options import Options
@@ -33,6 +34,7 @@ class ShapeReport:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     ge_shape: Shape | None
+    formula: str | None
 
 
 def _known(size: int | None) -> int | None:
@@ -99,4 +101,5 @@ def report(conversion: Conversion, options: Options) -> ShapeReport:
         notes=notes,
         warnings=conversion.warnings,
         ge_shape=ge_shape,
+        formula=resolved_formula(packing),
     )

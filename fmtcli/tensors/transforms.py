@@ -12,8 +12,8 @@ from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
 from fmtcli.index.steps import Reshape, Steps, Transpose, can_be_undone, shape_after
+from fmtcli.layouts.binding import wrong_rank
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.packing import wrong_rank
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.limits import MAX_STEP_CHARACTERS, MAX_STEPS
@@ -205,6 +205,8 @@ class Permutation(Transform):
             raise FmtError(f"--perm {show(axes)} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}")
         if origin == ND or rank == 0:
             return tensor.moved((Transpose(axes),), origin)
+        if rank > len(origin.logical_axes):
+            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; --perm needs a letter for every axis, or ND")
         is_short = rank < len(origin.logical_axes)
         present = tensor.parameters.reshape_type if is_short else origin.name
         if not present:

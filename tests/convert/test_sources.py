@@ -64,7 +64,7 @@ def test_data_in_the_supposed_padding_gets_a_warning(cli):
     line = "convert p.bin --from NZ --to ND --dtype fp32 --origin-shape 2,9 -q --force"
     assert "padding is not zero" in cli(line).err and not cli(line, "--c0", "8").err
     np.save("flat.npy", packed.ravel())
-    cli.refuses("convert flat.npy --from NZ:c0=8 --to ND --origin-shape 2,9", saying="reshape it to 2,1,16,8")
+    assert "is read as 2,1,16,8" in cli("convert flat.npy --from NZ:c0=8 --to ND --origin-shape 2,9").err
 
 
 def test_short_ranks_move_only_with_a_reshape_type(cli):

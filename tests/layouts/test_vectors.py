@@ -52,6 +52,32 @@ def test_the_arrays_of_the_graph_engines_unit_tests():
             assert_same(result, arrays[line["name"] + "/out"].reshape(line["out_shape"]))
 
 
+def test_formulas_tags_and_other_stacks_names_both_ways():
+    for line in vectors("formulas"):
+        given, options = noise(line["shape"], line["dtype"]), line["options"]
+        packed = fmtcli.convert(given, line["from"], line["to"], **options)
+        assert list(packed.shape) == line["out_shape"], line
+        assert hashlib.sha256(packed.tobytes()).hexdigest() == line["sha256"], line
+        assert_same(fmtcli.convert(packed, line["to"], line["from"], origin_shape=given.shape, **options), given)
+
+
+def test_formulas_in_files_and_back_by_their_records():
+    quickly = {"force": True, "no_sync": True}
+    for line in vectors("formulas"):
+        np.save("in.npy", given := noise(line["shape"], line["dtype"]))
+        fmtcli.convert_file("in.npy", "out.npy", line["from"], line["to"], verify=True, **quickly, **line["options"])
+        assert hashlib.sha256(np.load("out.npy").tobytes()).hexdigest() == line["sha256"], line
+        for way_back in ("origin", line["from"]):
+            fmtcli.convert_file("out.npy", "back.npy", dst=way_back, **quickly)
+            assert_same(np.load("back.npy"), given)
+
+
+def test_shapes_of_real_models():
+    for line in vectors("real-shapes"):
+        found = fmtcli.infer_shape(line["shape"], line["origin"], line["dst"], dtype=line["dtype"], **parameters(line))
+        assert list(found) == line["out_shape"], line
+
+
 def test_shapes():
     for line in vectors("shape"):
         assert (

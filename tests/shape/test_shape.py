@@ -201,7 +201,8 @@ def test_the_byte_offset_is_that_of_the_byte_that_holds_the_element(dtype, byte_
 def test_each_layout_is_listed_and_drawn_within_80_columns(cli, layout, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     listing, page = cli("layouts").out, cli("layouts", layout.name).out
-    assert f"{layout.name} ({layout.number})" in listing and ("+--" in page) == layout.converts
+    assert f"  {layout.name}" + ("" if layout.number is None else f" ({layout.number})") in listing
+    assert ("+--" in page) == layout.converts
     assert max(map(len, (listing + page).splitlines())) <= 80
 
 

@@ -154,7 +154,8 @@ class _Planner:
         if source.dtype.is_integer and not conversion.out_dtype.is_integer and len(self.source.tensors) > 1:
             warnings.add(tensor.name, f"--cast turns its {source.dtype.name} values into floats; --exclude spares it")
         before = source.applied_to(tensor)
-        keeps_data = conversion.keeps_data or not options.changes_tensors
+        is_only_described = not options.changes_tensors and not source.merged_shape
+        keeps_data = conversion.keeps_data or is_only_described
         output = replace(
             before,
             dtype=conversion.out_dtype,
@@ -165,7 +166,7 @@ class _Planner:
             axes_before=None if keeps_data else conversion.axes_before,
         )
         undoes_nothing = options.restore and keeps_data and source.record.history.layout == source.packing.layout
-        is_copy = undoes_nothing or not options.changes_tensors
+        is_copy = undoes_nothing or is_only_described
         return Item(output, (Input(before, None if is_copy else conversion),))
 
     def _copied(self, tensor: Tensor) -> Item:

@@ -95,7 +95,7 @@ def _word_for(options: Options) -> str:
     """What goes into the default name of an output."""
     if options.restore:
         return RESTORE
-    return options.dst.layout.name if options.dst else "converted"
+    return options.dst.layout.name if options.dst and not options.dst.layout.is_formula else "converted"
 
 
 def _refuse_what_cannot_be_held(plan: Plan) -> None:

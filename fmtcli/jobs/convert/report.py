@@ -6,6 +6,7 @@ from typing import Literal
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.remarks import Log
+from fmtcli.layouts.describing import resolved_formula
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class TensorResult:
     merged_groups: int | None = None
     channel_blocks: int | None = None
     made_from: tuple[str, ...] = ()  # the input's tensors; `src`, `dtype` and `shape` are those of the first
+    src_formula: str | None = None  # with its numbers, where the name is not one of Ascend's numbered ones
+    dst_formula: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ def _tensor_result(item: Item) -> TensorResult:
         groups=grouped.parameters.groups if grouped else None,
         enlarge=grouped.quantities.get("E") if grouped else None,
         merged_groups=grouped.quantities.get("G") if grouped else None,
-        channel_blocks=grouped.extents.get("c1") if grouped else None,
+        channel_blocks=grouped.quantities.get("C1") if grouped else None,
+        src_formula=resolved_formula(conversion.source.packing),
+        dst_formula=resolved_formula(conversion.target),
         made_from=made_from,
     )
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections import Counter
 
 from fmtcli.engine.regions import File
@@ -66,7 +67,7 @@ def _flags_to_read(tensor: Tensor, container: Container) -> str:
     has_short_rows = tensor.nbytes * 8 > math.prod(tensor.shape) * tensor.dtype.bits
     if (container.is_headerless or has_short_rows) and "origin_shape" not in given:
         given["shape"] = show(tensor.shape)
-    return " ".join(f"{flag(name)} {value}" for name, value in given.items())
+    return " ".join(f"{flag(name)} {shlex.quote(str(value))}" for name, value in given.items())
 
 
 def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:

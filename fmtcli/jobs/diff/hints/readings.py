@@ -16,7 +16,7 @@ from fmtcli.layouts.chips import DEFAULT_M0
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.table import ND, PACKED, PLAIN
+from fmtcli.layouts.table import ASCEND, ND, PLAIN
 
 _C0S = (16, 32, 8, 4, 2, 64, 128, 256)
 _MOST_GROUPINGS = 64
@@ -69,7 +69,7 @@ def _words(packing: Packing, believed: Believed) -> str:
 def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
     """Nearest to what was believed first, so that a hint changes as little as it can."""
     shape, given = believed.shape, believed.parameters
-    layouts = dict.fromkeys(each for each in (believed.layout, *PACKED) if not each.is_plain and not each.shape_only)
+    layouts = dict.fromkeys(each for each in (believed.layout, *ASCEND) if not each.is_plain and not each.shape_only)
     others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin != believed.origin]
     swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
     views = [
