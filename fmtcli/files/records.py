@@ -15,6 +15,7 @@ from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
+from fmtcli.layouts.letters import is_nchw
 from fmtcli.layouts.names import find_layout, lasting_name, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
@@ -24,6 +25,12 @@ from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSIONS = (1, 2)
 KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
+_VERSION_1_KEYS = {"dtype", "shape", "layout", "origin", "origin_shape", "first", "check"}
+_VERSION_1_KEYS |= {"c0", "m0", "groups", "input_size", "hidden_size", "state_size", "reshape_type"}
+_VERSION_1_LAYOUTS = {"ND", "NC1HWC0", "NC1HWC0_C04", "NDC1HWC0", "C1HWNCoC0", "C1HWC0", "ND_RNN_BIAS", "NYUV_A"}
+_VERSION_1_LAYOUTS |= {f"FRACTAL_{end}" for end in ("Z", "Z_3D", "Z_3D_TRANSPOSE", "Z_C04", "Z_WINO", "ZZ", "NZ")}
+_VERSION_1_LAYOUTS |= {"FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM", *(f"FRACTAL_NZ_C0_{c0}" for c0 in (2, 4, 8, 16, 32))}
+_VERSION_2_DTYPES = {"uint4b8"}
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError, IndexError, OverflowError)
 
 
@@ -65,8 +72,15 @@ def _check(canonical: str) -> str:
 
 def _version_of(fields: dict[str, Any]) -> int:
     """The first version that has all that an entry uses, so that older releases read whatever they can."""
-    takes = any("take" in step for step in fields.get("first", {}).get("steps", ()))
-    return 2 if takes or "first_name" in fields or "holder" in fields else 1
+    first = fields.get("first", {})
+    layouts = (fields.get("layout"), fields.get("origin"), first.get("layout"))
+    in_version_1 = (  # so whatever is added to an entry needs version 2
+        fields.keys() <= _VERSION_1_KEYS,
+        all(step.keys() <= {"transpose", "reshape"} for step in first.get("steps", ())),
+        all(name in _VERSION_1_LAYOUTS or is_nchw(name) for name in layouts if name),
+        fields["dtype"] not in _VERSION_2_DTYPES,
+    )
+    return 1 if all(in_version_1) else 2
 
 
 def to_json(**fields: Any) -> str:

@@ -1,0 +1,32 @@
+"""A record has the lowest version that can hold it, and stored records of version 2 stay readable."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import DATA, assert_same, counting
+
+
+def version(cli, options, shape=(2, 3, 4, 5)):
+    np.save("in.npy", counting(shape))
+    cli(f"convert in.npy -o out.npy --force {options}")
+    return json.loads(Path("out.npy.fmtcli.json").read_text())["version"]
+
+
+@pytest.mark.parametrize("layouts", ["ND --to NZ", "IHWO --to FZ", "NCHW --to n,h,w,c", "NCHW --to WHCN"])
+def test_what_the_first_release_reads_is_version_1(cli, layouts):
+    assert version(cli, f"--from {layouts}") == 1
+
+
+@pytest.mark.parametrize(
+    "layouts", ["ND --to nZ", "ND --to zZ", "NCHW --to CHW4", "NCHW --to nChw2c", "abcd --to NHWC", "BSHD --to BHSD"]
+)
+def test_any_other_layout_is_version_2(cli, layouts):
+    assert version(cli, f"--from {layouts}") == 2
+
+
+@pytest.mark.parametrize("name", ["formula.npy", "tag.h5", "order.safetensors", "word.npz"])
+def test_stored_records_of_version_2_open_whole(cli, name):
+    cli("convert --to origin -o back.npy", DATA / "records-v2" / name)
+    assert_same(np.load("back.npy"), counting((2, 3, 4, 5)))
