@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from fmtcli.cli import terminal
@@ -17,6 +18,7 @@ from fmtcli.jobs.diff.tolerance import Criteria
 
 _WIDTH = 80
 _MOST_IN_DETAIL = 5  # tensors
+_MOST_REPEATED = 3  # lines with one reason; more come under it as a list
 _LEGEND = ". none wrong   - under 10%   + under 90%   # more"
 _COLUMNS = (
     "name equal mismatches elements not_finite cosine rmse relative_l2 max_abs_error max_rel_error max_abs_index "
@@ -60,7 +62,9 @@ def _labelled(label: str, text: str, indent: str = "") -> list[str]:
 
 
 def _cosine(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.8g}"
+    if value is None:
+        return "undefined"
+    return f"{value:.4g}" if abs(value) < 0.99 else f"{value:.8g}"
 
 
 def _verdict(group: Sequence[TensorDiff], criteria: Criteria, is_detailed: bool) -> str:
@@ -122,8 +126,18 @@ def entries(
     """The name of each tensor or fold, with its lines."""
     alone = {each.name for each in (detailed if may_fold else tensors)}
     groups = fold(tensors, lambda each: each.name, lambda each: each.name if each.name in alone else _likeness(each))
+    by_reason: dict[str | None, list[tuple[str, int]]] = defaultdict(list)
+    for name, group in groups:
+        if may_fold and not group[0].hint:
+            by_reason[group[0].reason].append((name, len(group)))
     for name, group in groups:
         first = group[0]
+        sharing = by_reason[first.reason] if first.reason and not first.hint else []
+        if len(sharing) > _MOST_REPEATED:
+            if name == sharing[0][0]:
+                heading = _labelled(counted(sum(count for _, count in sharing), "tensor"), first.reason or "")
+                yield first.name, heading + [f"    {terminal.printable(each)}" for each, _ in sharing]
+            continue
         is_detailed = any(first is each for each in detailed)
         lines = _labelled(name, _verdict(group, criteria, is_detailed))
         if is_detailed:
@@ -134,8 +148,12 @@ def entries(
 
 
 def partners(result: DiffResult) -> list[str]:
-    paired = (each for each in result.tensors if each.paired_with is not None)
-    return [line for each in paired for line in _labelled(each.name, f"agrees with {each.paired_with}")]
+    """Tensors that found a partner of their own name are folded."""
+    paired = [each for each in result.tensors if each.paired_with is not None]
+    lines = []
+    for name, group in fold(paired, lambda each: each.name, lambda each: each.name == each.paired_with or each.name):
+        lines += _labelled(name, f"agrees with {group[0].paired_with}" if len(group) == 1 else "agree by name too")
+    return lines
 
 
 def drawn(where: MismatchMap) -> list[str]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fmtcli.jobs.inspection import TensorInfo
 
 _MOST_UNFOLDED = 20
-_HEADING = ("tensor", "dtype", "shape", "layout", "origin", "C0", "groups", "size", "padding")
+_HEADING = ("tensor", "dtype", "shape", "held as", "layout", "origin", "C0", "groups", "size", "padding")
 _STATISTICS = ("min", "max", "mean", "zeros", "not finite")
 
 
@@ -25,6 +25,7 @@ def _row(tensor: "TensorInfo") -> tuple[str, ...]:
         tensor.name,
         tensor.dtype or "unknown",
         "unknown" if tensor.shape is None else show(tensor.shape),
+        f"{tensor.holder} {show(tensor.held_shape or ())}" if tensor.holder else "",
         tensor.layout or "",
         "" if is_own_origin else f"{tensor.origin or '?'} {show(tensor.origin_shape or ())}",
         str(tensor.c0 or ""),

@@ -56,8 +56,8 @@ def _described(shown: "Shown") -> str:
 def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     """Print a tensor's values in logical order, whatever its layout.
 
-    INDEX is written as in NumPy, with numbers, slices and `...`. Long output is shortened, and only what is printed is
-    read. --json is never shortened.
+    INDEX is written as in NumPy, with numbers, slices, `...` or a list. Long output is shortened, and only what is
+    printed is read. --json is never shortened.
 
     \b
     Examples:
@@ -69,9 +69,9 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     from fmtcli.jobs.remarks import Log
     from fmtcli.jobs.showing import chosen_tensors, parse_index, part
 
-    items, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
+    selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
     with chosen_tensors(given["input"], options.about_tensors(given), names, options.access(given), log) as chosen:
-        parts = [part(opened, items, may_shorten=not as_json) for opened in chosen]
+        parts = [part(opened, selection, may_shorten=not as_json) for opened in chosen]
     many = len(parts) > 1
     notes, warnings = log.notes.lines(many), log.warnings.lines(many)
     if as_json:

@@ -82,14 +82,19 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def result_table(rows: Sequence[Sequence[str]]) -> None:
-    """A heading and a row for each name. On a terminal too narrow for them, each name gets a line to itself."""
+    """A heading and a row for each name. On a terminal, a name that leaves no room for its row has a line to itself."""
     import shutil
 
     rows = without_empty_columns(rows)
     lines = columns(rows)
-    if sys.stdout.isatty() and max(map(_width, lines)) > shutil.get_terminal_size().columns:
-        details = columns([("", *row[1:]) for row in rows])
-        lines = [line for row, detail in zip(rows, details) for line in (printable(row[0]), detail)]
+    width = shutil.get_terminal_size().columns
+    if sys.stdout.isatty() and max(map(_width, lines)) > width:
+        room = width - max(map(_width, columns([("", *row[1:]) for row in rows])))
+        fits = [_width(printable(row[0])) <= room for row in rows]
+        details = columns([(row[0] if fit else "", *row[1:]) for row, fit in zip(rows, fits)])
+        lines = []
+        for row, fit, detail in zip(rows, fits, details):
+            lines += [detail] if fit else [printable(row[0]), detail]
     result(*lines)
 
 

@@ -33,8 +33,16 @@ def _tensor(name: str, array: Array) -> Tensor:
     return Tensor(name, find_dtype(array.dtype.name) or dtype_of(array.dtype), array.shape)
 
 
+def _in_whole_bytes(array: Array) -> Array:
+    """ml_dtypes gives each narrow element a byte of its own, where a file would pack them. Their values are taken."""
+    dtype = find_dtype(array.dtype.name)
+    return array.astype(np.int8 if dtype.is_integer else np.float32) if dtype and dtype.is_sub_byte else array
+
+
 def source_of_arrays(name: str, arrays: Mapping[str, Array], is_one: bool) -> Source:
     """An array that lies in neither C nor Fortran order is copied while it is read."""
+
+    arrays = {key: _in_whole_bytes(array) for key, array in arrays.items()}
 
     def region(tensor: Tensor) -> Region:
         array = arrays[tensor.name]

@@ -40,6 +40,8 @@ class TensorInfo:
     mean: float | None = None
     zeros: int | None = None
     not_finite: int | None = None
+    holder: str | None = None  # the integers that hold 4-bit or 2-bit elements
+    held_shape: Shape | None = None
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,15 @@ class InspectResult:
     warnings: tuple[str, ...]
 
 
+def _listed(tensor: Tensor) -> TensorInfo:
+    holder, held_shape = (tensor.holder.name, tensor.held.shape) if tensor.holder else (None, None)
+    return TensorInfo(tensor.name, tensor.dtype.name, tensor.shape, tensor.nbytes, holder=holder, held_shape=held_shape)
+
+
 def _from_header(tensor: Tensor) -> TensorInfo:
     if tensor.headerless:
         return TensorInfo(tensor.name, None, None, tensor.nbytes)
-    info = TensorInfo(tensor.name, tensor.dtype.name, tensor.shape, tensor.nbytes)
+    info = _listed(tensor)
     if record := tensor.record:  # a dump's, which may be incomplete
         c0, groups = record.parameters.c0, record.parameters.groups
         return replace(info, layout=record.layout.name, origin_shape=record.origin_shape, c0=c0, groups=groups)
@@ -64,7 +71,7 @@ def _from_header(tensor: Tensor) -> TensorInfo:
 
 def _from_reading(tensor: Tensor, reading: Reading) -> TensorInfo:
     packing = reading.packing
-    info = TensorInfo(tensor.name, reading.dtype.name, packing.shape, tensor.nbytes)
+    info = _listed(reading.applied_to(tensor))
     if not reading.is_labelled:
         return info
     return replace(
@@ -82,7 +89,7 @@ def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> Ten
     dtype = opened.reading.dtype
     if not opened.packing.padding:
         return replace(info, nonzero_padding=0)
-    if opened.tensor.unreadable or dtype.is_sub_byte:
+    if opened.tensor.unreadable or (dtype.is_sub_byte and not dtype.is_narrow):
         raise FmtError(opened.tensor.unreadable or f"the padding of {dtype.name} cannot be checked")
     count, first = nonzero_padding(opened.region, opened.packing, threads)
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)

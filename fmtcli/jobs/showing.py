@@ -3,21 +3,23 @@
 import ast
 import itertools
 import math
-import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fmtcli.dtypes import DType
 from fmtcli.engine import stream, values
 from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.windows import feed
-from fmtcli.errors import FmtError, some_of
+from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.folding import fold_names
 from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import shape_after, source_of
 from fmtcli.jobs.inspection import identified
 from fmtcli.jobs.names import NameFilter
 from fmtcli.jobs.opened import Opened
@@ -26,13 +28,11 @@ from fmtcli.jobs.sampling import element_at
 from fmtcli.layouts.connecting import unpacking
 from fmtcli.limits import MAX_LISTED
 from fmtcli.tensors.identify import Claim, identify
+from fmtcli.tensors.numpy_indices import Selection
 from fmtcli.tensors.options import Options
 
 EDGE = 3  # elements that are printed at each end of a long axis, as NumPy prints
 _MOST_IN_FULL = 1000
-_ITEM = re.compile(r"(?P<at>[-+]?\d{1,19})|(?P<slice>([-+]?\d{1,19})?(:([-+]?\d{1,19})?){1,2})|\.\.\.")
-
-Item = int | slice | None  # None stands for "..."
 
 
 class Shown(NamedTuple):
@@ -41,7 +41,7 @@ class Shown(NamedTuple):
     letters: str | None
     whole_shape: Shape
     shape: Shape  # of what the index selects
-    elements: Array  # if it is shortened, each long axis has its two ends, and between them one that was not read
+    elements: Array  # if it is shortened, each long axis has its two ends, and one more between them
     is_shortened: bool
 
 
@@ -55,80 +55,58 @@ def chosen_tensors(path: str, options: Options, names: NameFilter, access: Acces
         for tensor, reading in identified(source, options, names, access, log, must_succeed=True, reads_values=True):
             with about_tensor(source, tensor):
                 tensor.require_readable()
-                chosen.append(Opened(source, tensor, reading or identify(tensor, Claim())))
+                reading = reading or identify(tensor, Claim())
+                reading.packing.require_placement()
+                if reading.dtype.kind != "other":
+                    reading.dtype.require_values("looking at it")
+            chosen.append(Opened(source, tensor, reading))
         if not chosen:
             raise FmtError(f"{source.name}: no tensor is chosen; `fmtcli inspect` lists them")
         yield chosen
 
 
-def _numpy_type(opened: Opened) -> np.dtype[Any]:
+def _as_array(opened: Opened, memory: Bytes, keeps_type: bool) -> Array:
+    """Narrow elements come as values of int8 or float32, as do all that NumPy lacks unless `keeps_type`."""
     dtype = opened.reading.dtype
     if dtype.kind == "other":
-        return np.lib.format.descr_to_dtype(ast.literal_eval(dtype.numpy_code or ""))
-    with about_tensor(opened.source, opened.tensor):
-        dtype.require_values("reading it")
-    return values.numpy_type(dtype)
+        return memory.view(np.lib.format.descr_to_dtype(ast.literal_eval(dtype.numpy_code or "")))
+    return (
+        memory.view(values.numpy_type(dtype)) if keeps_type and not dtype.is_narrow else values.values_of(memory, dtype)
+    )
 
 
 def whole(opened: Opened) -> Array:
-    numpy_type = _numpy_type(opened)
     memory = stream.load(feed(opened.region, unpacking(opened.packing)))
-    return memory.view(numpy_type).reshape(opened.packing.origin_shape)
+    return _as_array(opened, memory, keeps_type=True).reshape(opened.packing.origin_shape)
 
 
-def parse_index(text: str) -> list[Item]:
-    """
-    >>> parse_index("[3, ..., :4]")
-    [3, None, slice(None, 4, None)]
-    """
-    inner = "".join(text.replace("\N{FULLWIDTH COMMA}", ",").replace("\N{FULLWIDTH COLON}", ":").split())
-    inner = (inner[1:-1] if inner[:1] + inner[-1:] in ("[]", "()") else inner).removesuffix(",")
-    items: list[Item] = []
-    for word in inner.split(",") if inner else ():
-        if not (found := _ITEM.fullmatch(word)) or re.search(r"\d\s+\d", text):
-            raise FmtError(f"'{text}' is no index; give numbers, slices and ..., as in '[3, :4]'")
-        parts = [int(part) if part else None for part in word.split(":")] if word != "..." else []
-        items.append(slice(*parts) if found["slice"] else parts[0] if parts else None)
-    if items.count(None) > 1 or any(isinstance(item, slice) and item.step == 0 for item in items):
-        raise FmtError(f"'{text}' is no index: it may have one ... at most, and no step of 0")
-    return items
+def parse_index(text: str) -> Selection:
+    """The brackets may be left out."""
+    text = unicodedata.normalize("NFKC", text).strip()  # for the wide commas and colons of a Chinese keyboard
+    with about(f"index '{text}'"):
+        return Selection.parse(text if text.startswith("[") else f"[{text or '...'}]")
 
 
-def _selected(items: Sequence[Item], shape: Shape) -> list[int | range]:
-    given = [item for item in items if item is not None]
-    if len(given) > len(shape):
-        raise FmtError(f"the index has {len(given)} axes, but the logical shape is {show(shape)}")
-    gap = items.index(None) if None in items else len(given)
-    given[gap:gap] = [slice(None)] * (len(shape) - len(given))
-    for axis, (item, size) in enumerate(zip(given, shape)):
-        if isinstance(item, int) and not -size <= item < size:
-            raise FmtError(f"index {item} is outside axis {axis} of the logical shape {show(shape)}")
-    return [range(size)[item] for item, size in zip(given, shape)]
-
-
-def part(opened: Opened, items: Sequence[Item], may_shorten: bool) -> Shown:
+def part(opened: Opened, index: Selection, may_shorten: bool) -> Shown:
     """Only the elements that are shown are read."""
-    packing, dtype, numpy_type = opened.packing, opened.reading.dtype, _numpy_type(opened)
+    packing, dtype, whole_shape = opened.packing, opened.reading.dtype, opened.packing.origin_shape
     with about_tensor(opened.source, opened.tensor):
-        packing.require_placement()
-        selected = _selected(items, packing.origin_shape)
-        shape = tuple(len(each) for each in selected if isinstance(each, range))
+        if index.rank_after(len(whole_shape)) is None:
+            raise FmtError(f"the index {index.text} has more axes than the logical shape, {show(whole_shape)}")
+        steps = index.steps(whole_shape)
+        shape = shape_after(steps, whole_shape)
         is_shortened = may_shorten and math.prod(shape) > _MOST_IN_FULL
-        axes: list[Sequence[int | None]] = [
-            [each] if isinstance(each, int) else _ends(each) if is_shortened else each for each in selected
-        ]
+        axes = [_ends(size) if is_shortened else range(size) for size in shape]
         count = math.prod(map(len, axes))
         if count > MAX_LISTED:
             raise FmtError(f"{count:,} elements are past the limit of {MAX_LISTED:,} that are shown; give an index")
-    memory = np.zeros((count, dtype.itemsize), np.uint8)
-    for row, index in zip(memory, itertools.product(*axes) if count else ()):
-        if None not in index:
-            row[:] = element_at(opened.region, packing, index)  # type: ignore[arg-type]
-    kept = tuple(len(axis) for axis, each in zip(axes, selected) if isinstance(each, range))
-    elements = values.values_of(memory.ravel(), dtype) if dtype.has_values else memory.ravel().view(numpy_type)
-    name = opened.tensor.name
-    return Shown(name, dtype, packing.letters, packing.origin_shape, shape, elements.reshape(kept), is_shortened)
+    memory = np.empty((count, dtype.itemsize), np.uint8)
+    for row, at in zip(memory, itertools.product(*axes) if count else ()):
+        row[:] = element_at(opened.region, packing, source_of(steps, at, whole_shape))
+    elements = _as_array(opened, memory.ravel(), keeps_type=False).reshape(list(map(len, axes)))
+    return Shown(opened.tensor.name, dtype, packing.letters, whole_shape, shape, elements, is_shortened)
 
 
-def _ends(positions: range) -> Sequence[int | None]:
-    return [*positions[:EDGE], None, *positions[-EDGE:]] if len(positions) > 2 * EDGE else positions
+def _ends(size: int) -> Sequence[int]:
+    """NumPy prints "..." only in place of something, so one more is read."""
+    return [*range(EDGE + 1), *range(size - EDGE, size)] if size > 2 * EDGE else range(size)

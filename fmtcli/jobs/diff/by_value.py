@@ -154,8 +154,8 @@ def _read(judge: Judge, label: str, source: Source, tensor: Tensor) -> Side:
     side = judge.side(label, source, tensor, is_alone)
     try:
         side.tensor.require_readable()
-        if tensor.dtype.is_sub_byte:
-            raise FmtError(f"{tensor.dtype.name} is narrower than a byte")
+        if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow:
+            raise FmtError(f"{tensor.dtype.name} is compared only as bytes, by name")
         read_alone(side, judge.claim(side, is_alone=is_alone))
     except FmtError as error:
         if is_alone:

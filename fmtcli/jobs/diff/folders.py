@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, paths
 from fmtcli.files.container import check_count
+from fmtcli.files.folders import is_checkpoint
 from fmtcli.files.opening import open_source
 from fmtcli.jobs.diff.by_name import only_in, under_every_name
 from fmtcli.jobs.diff.judging import Judge
@@ -32,17 +33,8 @@ class _File(NamedTuple):
     time: int | None  # of a dump
 
 
-def _is_checkpoint(folder: str) -> bool:
-    with system_errors(f"list {folder}"):
-        names = [name for name in os.listdir(folder) if not name.startswith(".")]
-    if any(".index." in name and name.endswith(".json") for name in names):
-        return True
-    has_arrays = any(name.endswith((".npy", ".npz")) or _DUMP_NAME.fullmatch(name) for name in names)
-    return sum(name.endswith(".safetensors") for name in names) == 1 and ("config.json" in names or not has_arrays)
-
-
 def are_folders_of_files(a: str, b: str) -> bool:
-    return os.path.isdir(a) and os.path.isdir(b) and not (_is_checkpoint(a) and _is_checkpoint(b))
+    return os.path.isdir(a) and os.path.isdir(b) and not (is_checkpoint(a) and is_checkpoint(b))
 
 
 def _long_names(folder: str, names: list[str]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Judges one pair of tensors: reads both, compares them, and looks for the cause of a difference."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,11 +19,12 @@ from fmtcli.jobs.diff.hints.suspects import aligned_suspects, misfit_suspect
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Request
-from fmtcli.jobs.diff.sides import Alignment, Side, alignments, logical_shape, read_both
-from fmtcli.jobs.diff.tolerance import EXACT, rounding, suited
+from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, rounding, suited, wrong_elements
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit
 from fmtcli.jobs.remarks import Log, about_tensor
+from fmtcli.jobs.sampling import sample_indices
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Claim
@@ -30,6 +32,7 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 
 _MOST_DIAGNOSED = 100  # tensors in a run
+_GLANCED = 16  # elements
 
 
 class Judge:
@@ -41,6 +44,7 @@ class Judge:
         self.log = Log()
         self.maps: dict[str, MismatchMap] = {}
         self.used: set[str] = set()  # the options that have described some tensor
+        self.only_rounded: Counter[Tolerance] = Counter()  # how many tensors would pass under a tolerance
         self._diagnosed = 0
 
     def side(self, label: str, source: Source, tensor: Tensor, is_alone: bool) -> Side:
@@ -50,7 +54,7 @@ class Judge:
             tensor = tensor.without_record()
         if not (is_alone or tensor.headerless):
             layout = None if misfit(tensor, Options(self.request.options.values | {"src": layout})) else layout
-            dtype = dtype if dtype and dtype.bits == tensor.dtype.bits else None
+            dtype = dtype if dtype and can_name(dtype, tensor) else None
         self.used.update(f"{label.lower()}_{name}" for name, said in (("layout", layout), ("dtype", dtype)) if said)
         return Side(label, source, tensor, layout, dtype)
 
@@ -80,7 +84,7 @@ class Judge:
                 raise FmtError("both sides are raw bytes; give --dtype")
             self.log.notes.add(name, "both sides are raw and no --dtype is given, so bytes are compared")
             a.own_dtype = b.own_dtype = opaque(1)
-        if a.tensor.dtype.is_sub_byte or b.tensor.dtype.is_sub_byte:
+        if any(side.tensor.dtype.is_sub_byte and not side.tensor.dtype.is_narrow for side in (a, b)):
             return self._bytes_alone(name, a, b)
         read_both(a, b, self.claim(a, b, is_alone=is_alone))
         if options.origin_shape is not None and not any(side.is_packed or side.needs_shape for side in (a, b)):
@@ -94,7 +98,7 @@ class Judge:
         return self._judged(name, a, b)
 
     def _bytes_alone(self, name: str, a: Side, b: Side) -> TensorDiff:
-        """Elements narrower than a byte are never rearranged, so the bytes that hold them are compared."""
+        """Elements of 6 bits or 1 bit are never rearranged, so the bytes that hold them are compared."""
         if (a.tensor.dtype, a.tensor.shape, a.tensor.record) != (b.tensor.dtype, b.tensor.shape, b.tensor.record):
             reason = "a type narrower than a byte, and the dtypes, shapes or layouts differ"
             return TensorDiff(name, False, reason=reason)
@@ -114,7 +118,8 @@ class Judge:
         else:
             return self._compared(name, a, b, ways)
         if ways:
-            hint = self._aligned_hint(a, a.view(), b, b.view(ways[0].steps))
+            a_view, b_view = a.view(), b.view(ways[0].steps)
+            hint = None if _looks_cast(a_view, b_view) else self._aligned_hint(a, a_view, b, b_view)
         else:
             pairs = [(side, other) for side, other in ((b, a), (a, b)) if other.reading]
             hint = self._hint(None, lambda: [misfit_suspect(side, other) for side, other in pairs])
@@ -169,10 +174,7 @@ class Judge:
             and self.criteria.counts_mismatches
             and not compare(a_view, b_view, enough, 0, self.threads).mismatches
         ):
-            coarser = max(a.dtype, b.dtype, key=lambda dtype: rounding(dtype).rtol)
-            self.log.notes.add(
-                found.name, f"A and B differ only by the rounding of {coarser.name}; give {enough.flags}"
-            )
+            self.only_rounded[enough] += 1
             return found
         if (found.mismatches or 0) < max(2, LEAST_EXPLAINED * (found.elements or 0)):
             return found
@@ -207,6 +209,16 @@ class Judge:
                     else f"{side.label}: its padding is not zero, and is not compared; "
                     "if that is data, check --origin-shape and C0",
                 )
+
+
+def _looks_cast(a: View, b: View) -> bool:
+    """Whether a few elements of two types agree as well as a cast leaves them."""
+    indices = list(sample_indices(a.shape, _GLANCED))
+    if not (indices and a.dtype.has_values and b.dtype.has_values):
+        return True
+    return not wrong_elements(
+        a.elements(indices), a.dtype, b.elements(indices), b.dtype, suited(a.dtype, b.dtype)
+    ).any()
 
 
 def _with_figures(found: TensorDiff, tally: Tally, shape: Shape) -> TensorDiff:

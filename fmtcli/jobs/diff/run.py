@@ -53,5 +53,8 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
         unused = (name for name, value in said._asdict().items() if value and f"{label}_{name}" not in judge.used)
         log.warnings.general += [f"--{label}-{name} is ignored: it fits no tensor that is compared" for name in unused]
     many = len(tensors) > 1
+    for tolerance, count in judge.only_rounded.items():
+        subject = "A and B differ" if not many else "1 tensor differs" if count == 1 else f"{count:,} tensors differ"
+        log.notes.general.append(f"{subject} only by rounding; give {tolerance.flags}")
     result = DiffResult(all(tensors), tensors, log.notes.lines(many), log.warnings.lines(many))
     return Findings(result, judge.maps, is_in_time_order)

@@ -18,6 +18,7 @@ from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.holders import can_hold, full_shape
 from fmtcli.tensors.identify import Claim, Misfit, Reading, identify, in_order
 from fmtcli.tensors.tensor import Tensor
 
@@ -47,9 +48,12 @@ class Side:
         """Raw bytes that fit no reading are one long axis, which any other reading can split."""
         if self.reading:
             return Opened(self.source, self.tensor, self.reading).region
-        tensor = replace(self.tensor, dtype=self.dtype)
-        shape = (self.tensor.nbytes * 8 // self.dtype.bits,) if tensor.headerless else tensor.shape
-        return self.source.region(replace(tensor, shape=shape))
+        stored, dtype = self.tensor, self.dtype
+        if stored.headerless:
+            return self.source.region(replace(stored, dtype=dtype, shape=(stored.nbytes * 8 // dtype.bits,)))
+        if can_hold(stored.dtype, dtype):
+            stored = replace(stored, holder=stored.dtype, shape=full_shape(stored.shape, dtype, stored.dtype))
+        return self.source.region(replace(stored, dtype=dtype))
 
     def view(self, steps: Steps = ()) -> View:
         return View(self.region, self.dtype, self.packing, steps)
@@ -75,17 +79,23 @@ class Side:
         return self.is_packed or (self.tensor.headerless and self.claim.shape is None)
 
 
+def can_name(dtype: DType, tensor: Tensor) -> bool:
+    """Whether a tensor's bytes could be elements of this type."""
+    is_holder = can_hold(tensor.dtype, dtype) and not tensor.own_record
+    return tensor.headerless or dtype.bits == tensor.dtype.bits or is_holder
+
+
 def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
     """--dtype is for the sides that do not name their own. If both do, it relabels those of its width."""
     for side in (a, b):
         side.claim = Claim(dtype=side.own_dtype)
     free = [side for side in (a, b) if not side.own_dtype]
     unknown = [side for side in free if side.has_unknown_dtype]
-    relabelled = unknown or [side for side in free if given and side.tensor.dtype.bits == given.bits]
+    relabelled = unknown or [side for side in free if given and can_name(given, side.tensor)]
     for side in relabelled:
         other = b if side is a else a
         dtype = given or other.own_dtype or (None if other.tensor.headerless else other.tensor.dtype)
-        if dtype and (side.tensor.headerless or dtype.bits == side.tensor.dtype.bits):
+        if dtype and can_name(dtype, side.tensor):
             side.claim = Claim(dtype=dtype)
     if given and not any(side.claim.dtype for side in (a, b)) and len(a.source.tensors) == 1:
         a.claim = Claim(dtype=given)  # which reading refuses, with the reason
@@ -166,7 +176,7 @@ def read_both(a: Side, b: Side, given: Claim) -> None:
 
 def read_alone(side: Side, given: Claim) -> None:
     """Likewise for a side whose partner is still to be found, and so can lend it nothing."""
-    fits = given.dtype and side.has_unknown_dtype and (side.tensor.headerless or given.dtype.bits == side.dtype.bits)
+    fits = given.dtype and (side.has_unknown_dtype or given.dtype.is_narrow) and can_name(given.dtype, side.tensor)
     shape = given.shape if side.tensor.headerless else None
     side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape)
     _read(side, given, side)

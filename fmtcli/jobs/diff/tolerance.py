@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from numbers import Real
 from typing import NamedTuple
 
@@ -43,6 +44,7 @@ def rounded_up(number: float) -> float:
     return float(f"{math.ceil(float(digit))}e{power}")
 
 
+@cache
 def rounding(*dtypes: DType) -> Tolerance:
     """Enough for a value that was cast to any of these types: one step between neighbours, also near zero."""
     import ml_dtypes

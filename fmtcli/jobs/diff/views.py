@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,13 +13,12 @@ from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.engine.stream import load_box
 from fmtcli.engine.values import numpy_type, values_of
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.index.blocks import Coordinate, Index
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape, c_strides, unravel
-from fmtcli.index.steps import Steps, inverse, move, shape_after
+from fmtcli.index.steps import Steps, shape_after, source_of
 from fmtcli.layouts.connecting import unpacking
 from fmtcli.layouts.packing import Packing
 
@@ -41,21 +39,18 @@ class View:
         return shape_after(self.steps, self.packing.origin_shape)
 
     @cached_property
-    def _back(self) -> Steps:
-        return inverse(self.steps, self.packing.origin_shape)
-
-    @cached_property
     def _strides(self) -> Shape:
         fine_shape = self.packing.fine_shape
         return c_strides((*fine_shape[:-1], self.pitch) if self.pitch else fine_shape)
 
     def _offset(self, index: Index) -> Coordinate:
-        offset: Coordinate = sum(at * stride for at, stride in zip(self.packing.place(index), self._strides))
+        place = self.packing.place(source_of(self.steps, index, self.packing.origin_shape))
+        offset: Coordinate = sum(at * stride for at, stride in zip(place, self._strides))
         return offset if self.shift is None else (offset + self.shift) % self.region.shape[0]
 
     def offset(self, index: Shape) -> int:
         """Where an element is stored, counted in elements."""
-        return cast(int, self._offset(move(self._back, index, self.shape)))
+        return cast(int, self._offset(index))
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         for index in indices:
@@ -69,41 +64,17 @@ class View:
     def feed(self) -> Feed:
         if self.shift is None:
             return feed(self.region, unpacking(self.packing, self.steps))
-        shape = self.packing.origin_shape
-
-        def formula(index: Index) -> tuple[Index, Index]:
-            return [self._offset(index)], move(self.steps, index, shape)
-
-        return Feed(self.region, IndexMap.of(shape, self.region.shape, self.shape, formula))
+        mapping = IndexMap.of(self.shape, self.region.shape, self.shape, lambda index: ([self._offset(index)], index))
+        return Feed(self.region, mapping)
 
     @property
     def base(self) -> View:
         """The view whose feed is loaded."""
         return self
 
-    def window(self, box: Box, loaded: Bytes) -> Bytes:
-        """The elements of a box, given what `feed` loaded there."""
+    def window(self, loaded: Bytes) -> Bytes:
+        """The elements of a window, given what `feed` loaded."""
         return loaded
-
-
-class Mirrored:
-    """A view with some axes in reverse."""
-
-    def __init__(self, base: View, axes: Shape) -> None:
-        self.base, self.axes, self.dtype = base, axes, base.dtype
-
-    def _opposite(self, box: Box) -> Box:
-        start = list(box.start)
-        for axis in self.axes:
-            start[axis] = self.base.shape[axis] - box.start[axis] - box.shape[axis]
-        return Box(tuple(start), box.shape)
-
-    def elements(self, indices: Sequence[Shape]) -> Bytes:
-        return self.base.elements([self._opposite(Box(index, (1,) * len(index))).start for index in indices])
-
-    def window(self, box: Box, loaded: Bytes) -> Bytes:
-        opposite = load_box(self.base.feed, self._opposite(box)).view(f"V{self.dtype.itemsize}")
-        return np.flip(opposite.reshape(box.shape), self.axes).ravel().view(np.uint8)
 
 
 class Scaled:
@@ -117,7 +88,7 @@ class Scaled:
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         return self._times(self.base.elements(indices))
 
-    def window(self, box: Box, loaded: Bytes) -> Bytes:
+    def window(self, loaded: Bytes) -> Bytes:
         return self._times(loaded)
 
     def _times(self, memory: Bytes) -> Bytes:
@@ -136,8 +107,8 @@ class Constant:
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         return np.tile(self.element, len(indices))
 
-    def window(self, box: Box, loaded: Bytes) -> Bytes:
-        return np.tile(self.element, math.prod(box.shape))
+    def window(self, loaded: Bytes) -> Bytes:
+        return np.tile(self.element, loaded.size // self.element.size)
 
 
-AnyView = View | Mirrored | Scaled | Constant
+AnyView = View | Scaled | Constant

@@ -1,6 +1,7 @@
 """What is known of a difference, and the form of an explanation for it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType
@@ -16,6 +17,7 @@ from fmtcli.layouts.parameters import Parameters
 _SAMPLED = 256
 
 
+@lru_cache(maxsize=16)
 def sample_of(shape: Shape) -> Sequence[Shape]:
     return list(sample_indices(shape, _SAMPLED))
 
@@ -25,6 +27,7 @@ class Explanation(NamedTuple):
 
     a: AnyView
     b: AnyView
+    trusted: View | None  # the side whose values set the scale of noise, if the claim allows for any
     words: str  # if all elements do
     partly: str  # if most do; "{share}" stands for how many
     advice: str = ""
@@ -32,8 +35,8 @@ class Explanation(NamedTuple):
     is_reading: bool = False  # it only takes a side's bytes for something else
 
     @classmethod
-    def stating(cls, a: AnyView, b: AnyView, words: str) -> "Explanation":
-        return cls(a, b, words, words + " ({share} agree)")
+    def stating(cls, a: AnyView, b: AnyView, words: str, trusted: View) -> "Explanation":
+        return cls(a, b, trusted, words, words + " ({share} agree)")
 
 
 class Believed(NamedTuple):
@@ -68,4 +71,4 @@ class Suspect(NamedTuple):
     def if_read(self, view: View, how: str) -> Explanation:
         words = f"{self.label} equals {self.other_label} if read {how}"
         partly = f"{{share}} agree if {self.label} is read {how}"
-        return Explanation(*self.beside(view), words, partly, is_reading=True)
+        return Explanation(*self.beside(view), self.trusted, words, partly, is_reading=True)

@@ -15,15 +15,17 @@ from fmtcli.engine.values import values_of
 from fmtcli.errors import counted
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import round_up, show
+from fmtcli.index.steps import Take
 from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.tolerance import rounding
-from fmtcli.jobs.diff.views import Constant, Mirrored, Scaled, View
+from fmtcli.jobs.diff.views import Constant, Scaled, View
 
 _MOST_MIRRORED_AXES = 5
 _FARTHEST_SHIFT = 2**15  # elements
 _SHIFT_PROBES = 16
 _PITCH_UNITS = tuple(2**power for power in range(11))  # elements
 _USUAL_DTYPES = "float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2 int8 uint8 int16 int32 int64"
+_NARROW_DTYPES = "int4 uint4 uint4b8 float4_e2m1 int2 uint2"
 
 
 def _sampled_values(view: View) -> Array:
@@ -48,7 +50,7 @@ def constants(a: View, b: View, is_tolerant: bool) -> Iterator[Explanation]:
             if count == own.size or np.mean(others == value) < 0.75:  # else both are merely sparse
                 name = str(value) if value else "zero" if likely else "zero, within the tolerance"
                 filled = Constant(side, element)
-                yield Explanation(side, filled, f"{label} is all {name}", f"{{share}} of {label} is {name}")
+                yield Explanation(side, filled, None, f"{label} is all {name}", f"{{share}} of {label} is {name}")
 
 
 def factors(a: View, b: View) -> Iterator[Explanation]:
@@ -66,7 +68,7 @@ def factors(a: View, b: View) -> Iterator[Explanation]:
     roundings = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
     factor = next((each for each in roundings if abs(each - middle) <= doubt), middle)
     if math.isfinite(factor) and factor not in (0, 1):
-        yield Explanation.stating(a, Scaled(b, factor, a.dtype), f"A is {factor:.7g} times B")
+        yield Explanation.stating(a, Scaled(b, factor, a.dtype), f"A is {factor:.7g} times B", trusted=a)
 
 
 def mirrors(a: View, b: View) -> Iterator[Explanation]:
@@ -76,13 +78,15 @@ def mirrors(a: View, b: View) -> Iterator[Explanation]:
         for axes in itertools.combinations(long_axes, count):
             index = ", ".join("::-1" if axis in axes else ":" for axis in range(axes[-1] + 1))
             words = f"A is B with {'axis' if count == 1 else 'axes'} {show(axes)} reversed, as by --step '[{index}]'"
-            yield Explanation.stating(a, Mirrored(b, axes), words)
+            reversals = tuple(Take(axis, (range(a.shape[axis])[::-1],)) for axis in axes)
+            yield Explanation.stating(a, replace(b, steps=b.steps + reversals), words, trusted=a)
 
 
 def spare_bytes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     """A whole allocation was saved. `believed` reads the suspect's bytes from their start, as in the next three."""
     stored = suspect.raw_bytes or suspect.region
-    spare = math.prod(stored.shape) * stored.itemsize - suspect.dtype.nbytes(math.prod(believed.packing.shape))
+    size = stored.shape[0] if suspect.raw_bytes else suspect.dtype.nbytes(math.prod(stored.shape))
+    spare = size - suspect.dtype.nbytes(math.prod(believed.packing.shape))
     if spare > 0:
         yield suspect.if_read(believed, f"without the {counted(spare, 'spare byte')} at its end")
 
@@ -91,8 +95,8 @@ def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     elements, raw = math.prod(believed.packing.shape), suspect.raw_bytes
     if not suspect.trusted.dtype.has_values:
         return
-    for dtype in map(DTYPES.__getitem__, _USUAL_DTYPES.split()):
-        if raw and raw.shape == (dtype.nbytes(elements),):
+    for dtype in map(DTYPES.__getitem__, (_NARROW_DTYPES if suspect.dtype.is_narrow else _USUAL_DTYPES).split()):
+        if raw and not dtype.is_narrow and raw.shape == (dtype.nbytes(elements),):
             region = Region.dense(raw.file, raw.offset, (elements,), dtype.itemsize)
         elif dtype.bits == suspect.dtype.bits and believed.region.shape == (elements,):
             region = believed.region
@@ -139,7 +143,7 @@ def shifts(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     if shift:
         words = f"{suspect.label} is {suspect.other_label} shifted by {counted(abs(shift), 'element')}"
         words += f" towards the {'end' if shift > 0 else 'start'}"
-        yield Explanation.stating(*suspect.beside(replace(believed, shift=shift % stored)), words)
+        yield Explanation.stating(*suspect.beside(replace(believed, shift=shift % stored)), words, trusted)
 
 
 def _stretch(view: View, start: int, length: int) -> Array:

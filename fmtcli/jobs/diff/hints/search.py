@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fmtcli.dtypes import DType
 from fmtcli.engine.figures import Mask
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import window_tasks
@@ -29,7 +30,7 @@ _MOST_WRONG_IN_SAMPLE = 0.2
 LEAST_EXPLAINED = 0.02  # fewer mismatches than this are bad elements, and not a fault of the whole
 _LEAST_GAIN = 3  # an explanation divides the mismatches by this
 _LEAST_EVIDENCE = 12.0  # minus the logarithm of the odds that chance does as well
-_PROBES = 12
+_FIRST_PROBES, _PROBES = 4, 16
 _CHANCE_PAIRINGS = 8
 _MOST_FULL_CHECKS = 4
 _NOISE = (1e-3, 0.125)  # the least and the most that is put down to arithmetic, relative to a value
@@ -88,6 +89,7 @@ class _Search:
     def __init__(self, shape: Shape, aligned: tuple[View, View] | None, given: Tolerance | None, threads: int) -> None:
         self.aligned, self.given, self.threads = aligned, given, threads
         self.elements, self.sample = math.prod(shape), sample_of(shape)
+        self._usual_sizes: dict[View, float] = {}
 
     def hint(self, explanations: Iterable[Explanation]) -> str | None:
         """With no tolerance given, an exact explanation is sought first, and then one that allows for noise."""
@@ -99,25 +101,27 @@ class _Search:
         a, b = self.aligned
         one_rounding = rounding(a.dtype, b.dtype) if a.dtype.has_values else None  # which is no fault
         hint = self._best(first, lambda _: None, one_rounding)
-        noise = self._noise(a, b)
+        noise = self._noise(a.dtype, b.dtype, b)
         return hint or (noise and self._best(again, self._noise_in, noise))
 
     def _as_given(self, explanation: Explanation) -> Tolerance | None:
         return self.given and self.given.at_least(explanation.slack or EXACT)
 
     def _noise_in(self, explanation: Explanation) -> Tolerance | None:
-        a, b = explanation.a, explanation.b
-        return None if isinstance(b, Constant) else self._noise(a, b)
+        trusted = explanation.trusted
+        return self._noise(explanation.a.base.dtype, explanation.b.base.dtype, trusted) if trusted else None
 
-    def _noise(self, a: AnyView, b: AnyView) -> Tolerance | None:
+    def _noise(self, a: DType, b: DType, trusted: View) -> Tolerance | None:
         """What two sound ways to compute a tensor may differ by: some roundings, of a value or of a usual value."""
-        step = rounding(a.base.dtype, b.base.dtype).rtol
-        if not (step and a.dtype.has_values and b.dtype.has_values):
+        step = rounding(a, b).rtol
+        if not (step and a.has_values and b.has_values):
             return None
+        if trusted not in self._usual_sizes:
+            sizes = np.abs(values_of(trusted.elements(self.sample), trusted.dtype).astype(np.complex128))
+            sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+            self._usual_sizes[trusted] = float(np.median(sizes)) if sizes.size else 0.0
         rtol = rounded_up(min(max(5 * step, _NOISE[0]), _NOISE[1]))
-        sizes = np.abs(values_of(b.elements(self.sample[: 4 * _PROBES]), b.dtype))
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        return Tolerance(rounded_up(rtol * float(np.median(sizes))) if sizes.size else 0.0, rtol)
+        return Tolerance(rounded_up(rtol * self._usual_sizes[trusted]), rtol)
 
     def _probes(self, tolerance: Tolerance | None) -> Sequence[Shape]:
         """Elements that are wrong as it is, and so tell explanations apart. There are none if too few are wrong."""
@@ -126,7 +130,10 @@ class _Search:
         wrong = np.flatnonzero(_wrong(*self.aligned, self.sample, tolerance))
         if wrong.size < max(2, LEAST_EXPLAINED * len(self.sample)):
             return []
-        return [self.sample[at] for at in wrong[:: max(1, wrong.size // _PROBES)][:_PROBES]]
+        # A zero would find its like under almost any reading of a sparse tensor, or in padding.
+        is_set = [view.elements(self.sample).reshape(len(self.sample), -1)[wrong].max(axis=1) > 0 for view in self.aligned]
+        by_turns = itertools.chain.from_iterable(itertools.zip_longest(*(wrong[each][:_PROBES] for each in is_set)))
+        return [self.sample[at] for at in dict.fromkeys(by_turns) if at is not None][:_PROBES]
 
     def _best(
         self,
@@ -157,7 +164,7 @@ class _Search:
         a, b = explanation.a, explanation.b
         if a.dtype != b.dtype and not (a.dtype.has_values and b.dtype.has_values):
             return None
-        if _wrong(a, b, probes, tolerance).mean() > 0.6:
+        if _wrong(a, b, probes[:_FIRST_PROBES], tolerance).all() or _wrong(a, b, probes, tolerance).mean() > 0.6:
             return None
         in_sample = float(_wrong(a, b, self.sample, tolerance).mean())
         if in_sample > _MOST_WRONG_IN_SAMPLE:
@@ -181,8 +188,7 @@ class _Search:
         counts: list[int] = []
 
         def count(box: Box, loaded: list[Bytes]) -> None:
-            left = a.window(box, loaded[0]).copy()  # a mirrored view loads again, into the same buffer
-            wrong = wrong_elements(left, a.dtype, b.window(box, loaded[1]), b.dtype, likely.tolerance)
+            wrong = wrong_elements(a.window(loaded[0]), a.dtype, b.window(loaded[1]), b.dtype, likely.tolerance)
             counts.append(int(np.count_nonzero(wrong)))
 
         feeds = [a.base.feed, b.base.feed]
