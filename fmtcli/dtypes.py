@@ -113,6 +113,7 @@ _BY_SPELLING = {
     "dt_float": DTYPES["float32"],
     "acl_float": DTYPES["float32"],
 }
+_PREFIX = re.compile(r"^(dt_|acl_|knumbertype|mindspore\.|np\.|numpy\.|torch\.|torch_npu\.)")  # as frameworks print
 
 
 def opaque(itemsize: int) -> DType:
@@ -126,7 +127,7 @@ def find_dtype(spelling: str) -> DType | None:
     ['bfloat16', 'float32', 'int8']
     """
     word = spelling.strip().lower()
-    return _BY_SPELLING.get(word) or _BY_SPELLING.get(re.sub(r"^(dt_|acl_|np\.|numpy\.|torch\.|torch_npu\.)", "", word))
+    return _BY_SPELLING.get(word) or _BY_SPELLING.get(_PREFIX.sub("", word))
 
 
 def parse_dtype(value: object) -> DType:

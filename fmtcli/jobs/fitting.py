@@ -1,10 +1,14 @@
 """Which tensors of a file of many the options are for. The planner has the last word on those that fit."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fmtcli.dtypes import DType
+from fmtcli.errors import FmtError
+from fmtcli.layouts.binding import takes_leading_axes
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.conversion import plan_data
 from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Label, Tensor
@@ -35,12 +39,34 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
     spares_vectors = wanted is not None and not wanted.is_plain if has_steps else src is not None
     if is_unnamed and spares_vectors and outline.rank < (1 if wanted and len(wanted.logical_axes) == 1 else 2):
         return f"a rank that fits {(src or wanted or ND).name}"
+    is_typed = wanted and wanted.typed_as and wanted.names_axes and not wanted.is_plain
+    if src == ND and wanted and is_typed and not tensor.record and outline.rank != len(wanted.logical_axes):
+        return f"a rank that fits {wanted.name}"
     return None
 
 
 def _fits_source(rank: int, src: Spec, options: Options) -> bool:
     present = options.parameters.over(src.parameters).reshape_type or src.layout.logical_axes
-    return src.layout.fits_rank(rank) or (src.layout.is_plain and rank == len(present))
+    layout, destination = src.layout, options.dst.layout if options.dst else None
+    if layout.is_plain and layout.typed_as and destination is None:  # so that the planner says why it is no layout
+        return True
+    if takes_leading_axes(layout, destination):
+        return rank >= len(present)
+    return layout.fits_rank(rank) or (layout.is_plain and rank == len(present))
+
+
+def saved_merged(tensors: Sequence[Tensor], options: Options) -> set[str]:
+    """Where no tensor has the rank of a packed --from, those whose shapes are its shape with axes merged."""
+    if options.src is None or options.src.layout.is_plain or options.origin_shape is None:
+        return set()
+    if any(options.src.layout.fits_rank(len(tensor.shape)) for tensor in tensors):
+        return set()
+    names = set()
+    for tensor in tensors:
+        with suppress(FmtError):
+            if plan_data(tensor, options).source.merged_shape:
+                names.add(tensor.name)
+    return names
 
 
 def _record_misfit(tensor: Tensor, options: Options) -> str | None:
@@ -50,7 +76,8 @@ def _record_misfit(tensor: Tensor, options: Options) -> str | None:
     if record is None:
         return None if tensor.record_fault else "a layout record; give --from"
     if isinstance(record, Label) and record.layout == ND and options.dst:  # such as a bias in a dump
-        fits = rank == 4 if options.dst.layout.names_axes else rank >= 2
+        named_rank = len(options.dst.layout.logical_axes) if options.dst.layout.typed_as else 4
+        fits = rank == named_rank if options.dst.layout.names_axes else rank >= 2
         return None if fits else f"a rank that fits {options.dst.layout.name}"
     return None
 

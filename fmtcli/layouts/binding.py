@@ -8,7 +8,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import are_positions, as_nchw, is_nchw, is_oihw, name_same_axes
 from fmtcli.layouts.names import unknown_layout
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND
+from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND, plain_layout
 
 
 class Binding(NamedTuple):
@@ -54,6 +54,17 @@ def _are_partners(word: Layout, other: Layout) -> bool:
 def takes_leading_axes(word: Layout, other: Layout | None) -> bool:
     """Whether a tensor may have more axes than `word` names, as NK beside `...,n/2,k,n%2`."""
     return word.is_free_word and other is not None and other != ND and other.formula.has_batch
+
+
+def origin_for(layout: Layout, letters: str, rank: int) -> Layout:
+    """The word that a step's letters for a tensor's last axes make, if `layout` takes those by name. Else ND."""
+    if layout.formula.has_batch and layout.typed_as:
+        letters = letters[-len(layout.logical_axes) :]
+    elif layout.formula.has_batch or len(letters) != rank:
+        return ND
+    is_same = sorted(letters.lower()) == sorted(layout.logical_axes)
+    is_equivalent = (is_oihw(letters) or is_nchw(letters)) and name_same_axes(letters, layout.logical_axes)
+    return plain_layout(letters) if is_same or is_equivalent else ND
 
 
 def bind_axes(layout: Layout, origin: Layout, shape: Shape, given: Parameters) -> Binding:

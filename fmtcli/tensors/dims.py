@@ -9,7 +9,7 @@ from fmtcli.index.sizes import UNKNOWN, Shape, check_extent
 from fmtcli.text import whole_number
 
 _BRACKETED = re.compile(r"(?:torch\.Size|TensorShape)?\((.*)\)|\[(.*)\]|\{(.*)\}", re.DOTALL)
-_SEPARATOR = re.compile("[,;xX*\N{MULTIPLICATION SIGN}\N{IDEOGRAPHIC COMMA}]")
+_SEPARATOR = re.compile("[,;_xX*\N{MULTIPLICATION SIGN}\N{IDEOGRAPHIC COMMA}]")
 _LONGEST_TEXT = 2000
 
 

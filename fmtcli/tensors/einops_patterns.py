@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import UNKNOWN, Shape, product
@@ -74,9 +75,9 @@ class Pattern:
 
     @property
     def letters(self) -> str:
-        """The last factor of each axis of the result, which may name it."""
+        """The last factor of each of the result's last axes, as far as those are letters, which may name them."""
         lasts = [group[-1] if group else "" for group in self.right]
-        return "".join(lasts).upper() if all(len(name) == 1 for name in lasts) else ""
+        return "".join(takewhile(lambda name: len(name) == 1, reversed(lasts)))[::-1].upper()
 
 
 def _parse_side(text: str) -> tuple[Groups, bool]:

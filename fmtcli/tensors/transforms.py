@@ -12,7 +12,7 @@ from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
 from fmtcli.index.steps import Reshape, Steps, Transpose, can_be_undone, shape_after
-from fmtcli.layouts.binding import wrong_rank
+from fmtcli.layouts.binding import origin_for, wrong_rank
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
@@ -141,10 +141,8 @@ class Rearrangement(Transform):
             if isinstance(part, Selection) and rank == len(tensor.shape):
                 tensor = tensor.moved(steps, tensor.origin)
                 continue
-            letters = part.letters if isinstance(part, Pattern) else ""
-            names_axes = destination.names_axes and sorted(letters.lower()) == sorted(destination.logical_axes)
-            tensor = tensor.moved(steps, plain_layout(letters) if names_axes else ND).with_present_axes(None)
-            tensor = replace(tensor, lost_axis_names=not names_axes)
+            origin = origin_for(destination, part.letters, rank) if isinstance(part, Pattern) else ND
+            tensor = replace(tensor.moved(steps, origin).with_present_axes(None), lost_axis_names=origin == ND)
         return tensor
 
 

@@ -123,6 +123,8 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
             raise FmtError(
                 f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; volumes need --mode"
             )
+        if is_layer and not set(packing.letters or "") <= set("NCDHW"):
+            raise FmtError(f"a layer's {request.role} has the axes N, C, (D,) H and W, not those of {packing.letters}")
         operand = Operand(source, tensor, reading, is_labelled, notes)
     names_order = packing.letters and (tensor.record or (request.layout and packing.layout.is_plain) or given.origin)
     if is_layer and not (is_labelled and names_order):

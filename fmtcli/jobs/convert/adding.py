@@ -15,7 +15,7 @@ from fmtcli.tensors.tensor import Tensor
 
 def _identity(packing: Packing) -> tuple[object, ...]:
     """What decides where elements lie. The order in which the origin was written does not."""
-    sizes = packing.sizes if packing.layout.names_axes and not packing.is_unpacked else packing.origin_shape
+    sizes = packing.sizes if packing.names and not packing.is_unpacked else packing.origin_shape
     return packing.layout, replace(packing.parameters, reshape_type=None), sizes
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fmtcli.errors import FmtError, counted, some_of
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.rules import Rule
-from fmtcli.jobs.fitting import misfit, named_by
+from fmtcli.jobs.fitting import misfit, named_by, saved_merged
 from fmtcli.jobs.names import NameFilter, PatternIndex, names_of
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.parts import Join
@@ -48,8 +48,9 @@ def choose(
             continue
         taken, left = [], []
         if rule or not rules or own.changes_tensors:
+            meant = insisted | saved_merged(group, own)
             for tensor, its_own in _with_own_options(group, own, insisted):
-                choice = _choice(tensor, its_own, rule, is_insisted=not insisted.isdisjoint(names_of(tensor)))
+                choice = _choice(tensor, its_own, rule, is_insisted=not meant.isdisjoint(names_of(tensor)))
                 if isinstance(choice, Choice):
                     choices[tensor.name] = choice
                     taken.append(tensor)
