@@ -38,10 +38,15 @@ def plain_label(layout: Layout, shape: Shape) -> Label:
     return Label(named, Parameters(), named, shape)
 
 
+def check_rank(layout: Layout, shape: Shape) -> None:
+    """A packed layout's tiles are read from its stored shape, which must therefore have them."""
+    if not layout.fits_rank(len(shape)):
+        raise FmtError(f"its shape {show(shape)} does not have the rank of {layout.name}")
+
+
 def checked_label(tensor: Tensor, label: Label) -> Label:
     """Refuse a label that cannot give the stored shape."""
-    if not label.layout.fits_rank(len(tensor.shape)):
-        raise FmtError(f"its shape {show(tensor.shape)} does not have the rank of {label.layout.name}")
+    check_rank(label.layout, tensor.shape)
     if label.origin and label.origin_shape is not None:
         packing = complete(tensor, label, None, None).packing
         if packing.shape != tensor.shape:

@@ -89,6 +89,12 @@ def test_a_missing_logical_shape_must_be_given(cli):
     cli("diff t.npy dump")
 
 
+def test_a_stored_shape_that_lacks_the_rank_of_its_layout(cli):
+    write_dump(counting((2,)), 4, (1, 1, 1, 1))
+    assert "does not have the rank of FRACTAL_Z" in cli("inspect dump").err
+    cli.refuses("convert dump --to origin -o out.npy", saying="--ignore-record")
+
+
 def test_short_payloads_and_variants_are_refused(cli):
     write_dump(counting((4, 4)), 2, (4, 4), size=30)
     cli.refuses("convert dump --to origin", saying="payload has 30 bytes")

@@ -18,7 +18,7 @@ import atheris
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-with atheris.instrument_imports(include=["fmtcli.files", "pickletools"]):
+with atheris.instrument_imports(include=["fmtcli.files", "fmtcli.tensors", "pickletools"]):
     from fmtcli.engine.regions import File
     from fmtcli.errors import FmtError
     from fmtcli.files import pickles
@@ -27,6 +27,7 @@ with atheris.instrument_imports(include=["fmtcli.files", "pickletools"]):
     from fmtcli.files.formats.om import constants as om
     from fmtcli.files.formats.onnx import model as onnx
     from fmtcli.files.formats.pytorch.tree import contents_of
+    from fmtcli.tensors.identify import Claim, identify
 
 from models import MODELS, om_constant, om_frame, om_op, om_with, proto
 from support import DUMPS
@@ -81,6 +82,8 @@ def read_protobuf(data):
     with suppress(FmtError):
         source = read(file)
         for tensor in source.tensors:
+            with suppress(FmtError):
+                identify(tensor, Claim())
             if not tensor.unreadable:
                 region = source.region(tensor)
                 assert not tensor.nbytes or region.offset + tensor.nbytes <= region.file.size

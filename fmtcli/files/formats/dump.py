@@ -8,7 +8,7 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, check_count, check_size, region_of
 from fmtcli.files.protobuf import Message
-from fmtcli.files.vendor import SCHEMA_DTYPES, header_layout
+from fmtcli.files.vendor import SCHEMA_DTYPES, check_rank, header_layout
 from fmtcli.index.sizes import Shape, check_extent, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
@@ -63,6 +63,7 @@ def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
     origin_shape = _shape(entry.message(fields.original_shape)) or None
     if not shape or (layout.is_plain and (layout == ND or not layout.fits_rank(len(shape)))):
         return Label(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW
+    check_rank(layout, shape)
     origin = _origin(entry, fields, layout, origin_shape)
     if layout.is_plain:
         is_reordered = origin_shape is not None and len(origin_shape) == len(shape) and origin != ND
