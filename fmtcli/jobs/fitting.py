@@ -79,6 +79,10 @@ def _record_misfit(tensor: Tensor, options: Options) -> str | None:
         named_rank = len(options.dst.layout.logical_axes) if options.dst.layout.typed_as else 4
         fits = rank == named_rank if options.dst.layout.names_axes else rank >= 2
         return None if fits else f"a rank that fits {options.dst.layout.name}"
+    if isinstance(record, Label) and record.origin == ND and options.dst and options.dst.layout.is_plain:
+        # Such as a packed matrix among the kernels of an offline model.
+        fits = record.origin_shape is None or options.dst.layout.fits_rank(len(record.origin_shape))
+        return None if fits else f"a rank that fits {options.dst.layout.name}"
     return None
 
 

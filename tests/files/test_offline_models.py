@@ -55,6 +55,13 @@ def test_a_copy_keeps_the_layouts(cli):
     cli("diff copy.safetensors", MODELS / "v2_wide.expected.npz")
 
 
+def test_a_named_order_takes_the_kernels_and_leaves_the_matrices(cli):
+    cli("convert --to NHWC -o out.safetensors", MODELS / "v2_wide.om")
+    with np.load(MODELS / "v2_wide.expected.npz") as expected:
+        assert_same(load_file("out.safetensors")["block/Conv.in1"], expected["block/Conv.in1"].transpose(0, 2, 3, 1))
+    cli("diff out.safetensors", MODELS / "v2_wide.om")
+
+
 def test_names(cli):
     constants = [om_constant(name, [2], PAIR.tobytes()) for name in ("a", "b:x", "/unused", "c", "d")]
     fused = om_op(

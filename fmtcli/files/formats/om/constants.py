@@ -24,6 +24,12 @@ _CONSTANT_TYPES, _EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
 _COMPRESSING_TYPES = ("Conv2DCompress", "FullyConnectionCompress", "MatMulV2Compress")
 
 
+class _OfflineModel(Source):
+    def other_names(self) -> dict[str, str]:
+        """A constant's own name only selects it. No other file is expected to have a tensor of that name."""
+        return {}
+
+
 class _Graph(NamedTuple):
     message: Message
     codes: list[Codes]
@@ -151,7 +157,7 @@ def read(file: File) -> Source:
         raise FmtError(
             f"its weights are all in other files ({some_of(external)})" if external else "it holds no constants"
         )
-    return Source(
+    return _OfflineModel(
         file.name,
         tensors,
         lambda tensor: region_of(file, offsets[tensor.name], tensor),
