@@ -21,24 +21,20 @@ def shape_report(cli, line, dst):
     return cli(f"shape --json --origin {line['origin']} --dst {dst}", *flags, line["shape"]).json
 
 
-def test_conversions_of_arrays():
-    for line in vectors("convert"):
-        result = fmtcli.convert(noise(line["shape"], line["dtype"]), line["from"], line["to"], **parameters(line))
-        assert (list(result.shape), hashlib.sha256(result.tobytes()).hexdigest()) == (
-            line["out_shape"],
-            line["sha256"],
-        ), line
+def named(name):
+    """Each vector is a case, named by its line in the file."""
+    return pytest.mark.parametrize(
+        "line", [pytest.param(line, id=f"{name}.jsonl:{number}") for number, line in enumerate(vectors(name), 1)]
+    )
 
 
-def test_conversions_of_files():
-    for line in vectors("convert"):
-        np.save("in.npy", noise(line["shape"], line["dtype"]))
-        fmtcli.convert_file("in.npy", "out.npy", line["from"], line["to"], force=True, no_sync=True, **parameters(line))
-        result = np.load("out.npy")
-        assert (list(result.shape), hashlib.sha256(result.tobytes()).hexdigest()) == (
-            line["out_shape"],
-            line["sha256"],
-        ), line
+@named("convert")
+def test_a_conversion_of_an_array_and_of_a_file(line):
+    given = noise(line["shape"], line["dtype"])
+    np.save("in.npy", given)
+    fmtcli.convert_file("in.npy", "out.npy", line["from"], line["to"], no_sync=True, **parameters(line))
+    for result in (fmtcli.convert(given, line["from"], line["to"], **parameters(line)), np.load("out.npy")):
+        assert (list(result.shape), hashlib.sha256(result.tobytes()).hexdigest()) == (line["out_shape"], line["sha256"])
 
 
 @pytest.mark.skipif(
@@ -52,54 +48,51 @@ def test_the_arrays_of_the_graph_engines_unit_tests():
             assert_same(result, arrays[line["name"] + "/out"].reshape(line["out_shape"]))
 
 
-def test_formulas_tags_and_other_stacks_names_both_ways():
-    for line in vectors("formulas"):
-        given, options = noise(line["shape"], line["dtype"]), line["options"]
-        packed = fmtcli.convert(given, line["from"], line["to"], **options)
-        assert list(packed.shape) == line["out_shape"], line
-        assert hashlib.sha256(packed.tobytes()).hexdigest() == line["sha256"], line
-        assert_same(fmtcli.convert(packed, line["to"], line["from"], origin_shape=given.shape, **options), given)
+@named("formulas")
+def test_formulas_tags_and_other_stacks_names_both_ways(line):
+    given, options = noise(line["shape"], line["dtype"]), line["options"]
+    packed = fmtcli.convert(given, line["from"], line["to"], **options)
+    assert list(packed.shape) == line["out_shape"]
+    assert hashlib.sha256(packed.tobytes()).hexdigest() == line["sha256"]
+    assert_same(fmtcli.convert(packed, line["to"], line["from"], origin_shape=given.shape, **options), given)
 
 
-def test_formulas_in_files_and_back_by_their_records():
+@named("formulas")
+def test_formulas_in_files_and_back_by_their_records(line):
     quickly = {"force": True, "no_sync": True}
-    for line in vectors("formulas"):
-        np.save("in.npy", given := noise(line["shape"], line["dtype"]))
-        fmtcli.convert_file("in.npy", "out.npy", line["from"], line["to"], verify=True, **quickly, **line["options"])
-        assert hashlib.sha256(np.load("out.npy").tobytes()).hexdigest() == line["sha256"], line
-        for way_back in ("origin", line["from"]):
-            fmtcli.convert_file("out.npy", "back.npy", dst=way_back, **quickly)
-            assert_same(np.load("back.npy"), given)
+    np.save("in.npy", given := noise(line["shape"], line["dtype"]))
+    fmtcli.convert_file("in.npy", "out.npy", line["from"], line["to"], verify=True, **quickly, **line["options"])
+    assert hashlib.sha256(np.load("out.npy").tobytes()).hexdigest() == line["sha256"]
+    for way_back in ("origin", line["from"]):
+        fmtcli.convert_file("out.npy", "back.npy", dst=way_back, **quickly)
+        assert_same(np.load("back.npy"), given)
 
 
-def test_shapes_of_real_models():
-    for line in vectors("real-shapes"):
-        found = fmtcli.infer_shape(line["shape"], line["origin"], line["dst"], dtype=line["dtype"], **parameters(line))
-        assert list(found) == line["out_shape"], line
+@named("real-shapes")
+def test_shapes_of_real_models(line):
+    found = fmtcli.infer_shape(line["shape"], line["origin"], line["dst"], dtype=line["dtype"], **parameters(line))
+    assert list(found) == line["out_shape"]
 
 
-def test_shapes():
-    for line in vectors("shape"):
-        assert (
-            list(fmtcli.infer_shape(line["shape"], line["origin"], line["dst"], **parameters(line)))
-            == line["out_shape"]
-        ), line
+@named("shape")
+def test_shapes(line):
+    assert list(fmtcli.infer_shape(line["shape"], line["origin"], line["dst"], **parameters(line))) == line["out_shape"]
 
 
-def test_alignment_and_axis_maps(cli):
-    for line in vectors("axes"):
-        report = shape_report(cli, line, line["dst"])
-        assert all(report[key] == line[key] for key in ("aligned", "src_to_dst", "dst_to_src")), line
+@named("axes")
+def test_alignment_and_axis_maps(cli, line):
+    report = shape_report(cli, line, line["dst"])
+    assert all(report[key] == line[key] for key in ("aligned", "src_to_dst", "dst_to_src"))
 
 
-def test_short_ranks(cli):
-    for line in vectors("expand"):
-        assert shape_report(cli, line, "NDC1HWC0")["expanded"] == line["expanded"], line
+@named("expand")
+def test_short_ranks(cli, line):
+    assert shape_report(cli, line, "NDC1HWC0")["expanded"] == line["expanded"]
 
 
-def test_volume_convolutions(cli):
-    for line in vectors("conv"):
-        np.save("a.npy", line["a"])
-        np.save("b.npy", line["b"])
-        cli(f"conv a.npy b.npy -o r.npy --force --mode {line['mode']} --sparsity", line.get("sparsity", 1))
-        assert_same(np.load("r.npy"), np.array(line["out"]))
+@named("conv")
+def test_volume_convolutions(cli, line):
+    np.save("a.npy", line["a"])
+    np.save("b.npy", line["b"])
+    cli(f"conv a.npy b.npy -o r.npy --force --mode {line['mode']} --sparsity", line.get("sparsity", 1))
+    assert_same(np.load("r.npy"), np.array(line["out"]))

@@ -1,5 +1,7 @@
 """shape, locate and convert give one answer."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -25,3 +27,28 @@ def test_shape_locate_and_convert_agree(layout, data):
         index = np.unravel_index(offset % numbered.size, shape)
         place = fmtcli.locate(shape, origin, layout, index=index, **parameters)
         assert (packed.flat[place.offset], place.byte_offset) == (numbered[index], 2 * place.offset)
+
+
+def answer(function, *arguments, **keywords):
+    try:
+        return function(*arguments, **keywords)
+    except fmtcli.FmtError:
+        return None
+
+
+@pytest.mark.filterwarnings("ignore:.*is ignored")
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC", "HWCN", "ND", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ", None])
+@pytest.mark.parametrize("present", ["C", "NC", "CH", "HW", "CHW", "NCW", "NCHW"])
+def test_they_agree_on_permutations_and_short_ranks(layout, present):
+    shape = (2, 3, 4, 5)[: len(present)]
+    numbered = np.arange(1, np.prod(shape) + 1, dtype="u2").reshape(shape)
+    for perm in (None, *itertools.permutations(range(len(shape)))):
+        options = {"perm": perm, "reshape_type": present}
+        converted = answer(fmtcli.convert, numbered, "NCHW", layout, **options)
+        inferred = answer(fmtcli.infer_shape, shape, "NCHW", layout, **options)
+        assert inferred == (None if converted is None else converted.shape)
+        assert inferred or (layout, perm) == (None, None)
+        for index in list(np.ndindex(shape))[::7] if inferred else ():
+            place = fmtcli.locate(shape, "NCHW", layout, index=index, **options)
+            assert converted.flat[place.offset] == numbered[index]
+            assert fmtcli.locate(shape, "NCHW", layout, offset=place.offset, **options).index == index
