@@ -5,7 +5,9 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import FILES, snapshot
+from support import FILES, assert_same, snapshot
+
+import fmtcli
 
 distributed = pytest.importorskip("distributed")
 LINE = "convert model --from NCHW --to FRACTAL_Z --cast fp16 --verify"
@@ -41,3 +43,20 @@ def test_one_failing_shard_publishes_nothing(cli, address):
 
 def test_a_single_file_is_not_for_a_cluster(cli, address):
     cli.refuses(LINE, "-o", "one.npz", "--scheduler", address, saying="folder of shards")
+
+
+def test_parts_in_different_shards_are_joined(cli, address):
+    first, second = (load_file(f"model/model-0000{number}-of-00002.safetensors") for number in (1, 2))
+    names = [next(name for name in shard if shard[name].ndim > 1) for shard in (first, second)]
+    rule = {"concat": names, "rename": "joined", "steps-before": "... -> (...)"}
+    fmtcli.convert_file("model", "there", rules=[rule], scheduler=address, verify=True)
+    found = load_file("there/model-00001-of-00002.safetensors")["joined"]
+    assert_same(found, np.concatenate([first[names[0]].ravel(), second[names[1]].ravel()]))
+
+
+def test_each_of_many_files_is_a_task(cli, address):
+    line = "convert model/model-00001-of-00002.safetensors model --from NCHW --to NHWC"
+    cli(line, "--out-dir", "here")
+    written = cli(line, "--out-dir", "there", "--scheduler", address).out
+    assert sorted(written.split()) == ["there/model", "there/model-00001-of-00002.safetensors"]
+    assert {path.replace("there", "here"): content for path, content in snapshot("there").items()} == snapshot("here")

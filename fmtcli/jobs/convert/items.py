@@ -32,7 +32,7 @@ def plan_items(
         choice = choices.get(tensor.name)
         rule = choice.rule if choice else None
         if not (choice and rule and rule.new_names):
-            with about_tensor(source, tensor):
+            with about(f"{source.name}: {rule}: tensor '{tensor.name}'") if rule else about_tensor(source, tensor):
                 items.append(planner.item(tensor, choice))
             continue
         names = [template.filled(rule.captures(tensor) or {}) for template in rule.new_names]

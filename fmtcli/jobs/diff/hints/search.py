@@ -131,7 +131,9 @@ class _Search:
         if wrong.size < max(2, LEAST_EXPLAINED * len(self.sample)):
             return []
         # A zero would find its like under almost any reading of a sparse tensor, or in padding.
-        is_set = [view.elements(self.sample).reshape(len(self.sample), -1)[wrong].max(axis=1) > 0 for view in self.aligned]
+        is_set = [
+            view.elements(self.sample).reshape(len(self.sample), -1)[wrong].max(axis=1) > 0 for view in self.aligned
+        ]
         by_turns = itertools.chain.from_iterable(itertools.zip_longest(*(wrong[each][:_PROBES] for each in is_set)))
         return [self.sample[at] for at in dict.fromkeys(by_turns) if at is not None][:_PROBES]
 
