@@ -75,6 +75,39 @@ def test_the_keras_rules_give_pytorchs_shapes(cli):
     assert {tensor.shape for tensor in same_model if len(tensor.shape) > 1} <= shapes and "Keras" not in outcome.err
 
 
+def test_the_keras_rules_go_by_a_layers_own_name_and_reorder_a_grus_gates(cli):
+    kernel, matrix, gates = noise((2, 3, 4, 5)), noise((4, 5)), noise((4, 6))
+    tensors = {
+        "layers/dense_block/layers/conv2d_12/vars/0": (kernel, kernel.transpose(3, 2, 0, 1)),
+        "layers/conv2d_block/layers/dense/vars/0": (matrix, matrix.T),
+        "layers/dense_block/layers/embedding/vars/0": (matrix, matrix),
+        "layers/gru_1/cell/vars/1": (gates, gates.T[[2, 3, 0, 1, 4, 5]]),
+        "layers/gru_1/cell/vars/2": (gates[:2], gates[:2, [2, 3, 0, 1, 4, 5]]),
+    }
+    np.savez("m.npz", **{name: given for name, (given, _) in tensors.items()})
+    cli("convert m.npz -o out.npz --rules", RULES / "keras_to_pytorch.toml")
+    for name, found in np.load("out.npz").items():
+        assert_same(found, tensors[name][1])
+
+
+@pytest.mark.parametrize(("rules", "groups"), [("pytorch_cnn.toml", 1), ("resnext_32.toml", 32)])
+def test_the_rules_for_convolutional_networks(cli, rules, groups):
+    kernel, matrix = noise((64, 2, 3, 3)), noise((10, 64))
+    np.savez("m.npz", **{"layer1.0.conv2.weight": kernel, "fc.weight": matrix})
+    cli("convert m.npz -o out.npz --rules", RULES / rules)
+    with np.load("out.npz") as out:
+        assert_same(out["layer1.0.conv2.weight"], oracle.pack(kernel, "NCHW", "FRACTAL_Z", groups=groups))
+        assert_same(out["fc.weight"], oracle.pack(matrix, "ND", "FRACTAL_NZ"))
+
+
+def test_the_rules_for_a_quantised_model_take_stacked_experts(cli):
+    experts = noise((3, 40, 70), "i1")
+    np.savez("m.npz", **{"mlp.experts.up_proj.weight": experts, "norm.weight": noise((70,))})
+    cli("convert m.npz -o out.npz --rules", RULES / "quantised_llm.toml")
+    expected = oracle.pack(experts.transpose(0, 2, 1), "ND", "FRACTAL_NZ", c0=32)
+    assert_same(np.load("out.npz")["mlp.experts.up_proj.weight"], expected)
+
+
 def test_the_rules_for_a_quantised_model(cli):
     weight, scale = noise((40, 70), "i1"), noise((40, 1), "f4")
     embedding = noise((50, 70)).view(ml_dtypes.bfloat16)

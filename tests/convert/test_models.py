@@ -1,10 +1,12 @@
 """Public checkpoints, against plain NumPy. They are downloaded, so run these with `pytest -m models`."""
 
+import runpy
+
 import h5py
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import assert_same, raw_safetensors
+from support import ROOT, assert_same, raw_safetensors
 
 pytestmark = pytest.mark.models
 
@@ -56,3 +58,29 @@ def test_smollm2s_projections_to_nz_and_back(cli):
         assert after[name] == (dtype, shape, data) and dtype == "BF16"
     cli("convert packed.safetensors --to origin -o back.safetensors")
     assert raw_safetensors("back.safetensors") == before
+
+
+def test_smollm2_fused_cut_for_one_rank_and_packed(cli):
+    path = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
+    cli("convert -o rank.safetensors --strict --verify", path, "--rules", ROOT / "examples/rules/smollm2_rank.toml")
+    expected = {
+        name: np.frombuffer(data, "u2").reshape(shape) for name, (_, shape, data) in raw_safetensors(path).items()
+    }
+    for layer in range(30):
+        for module, parts, joined, axis in [
+            ("self_attn", "q k v", "qkv", 0),
+            ("mlp", "gate up", "gate_up", 0),
+            ("self_attn", "o", "o", 1),
+            ("mlp", "down", "down", 1),
+        ]:
+            name = f"model.layers.{layer}.{module}.{{}}_proj.weight"
+            matrix = np.vstack([np.split(expected.pop(name.format(part)), 3, axis)[0] for part in parts.split()])
+            expected[name.format(joined)] = matrix.reshape(len(matrix) // 16, 16, -1, 16).transpose(2, 0, 1, 3)
+    assert raw_safetensors("rank.safetensors") == {
+        name: ("BF16", each.shape, each.tobytes()) for name, each in expected.items()
+    }
+
+
+def test_a_keras_model_gives_the_same_outputs_in_pytorch():
+    pytest.importorskip("torch")
+    runpy.run_path(str(ROOT / "examples" / "keras_port.py"))  # which asserts that they agree to 1e-5
