@@ -87,6 +87,10 @@ class NarrowRegion(Region):
             return None
         return Region.dense(self.file, self.offset, (*self.shape[:-1], self.shape[-1] // count), 1)
 
+    @property
+    def working_bytes(self) -> int:
+        return 2  # beside the widened elements come their words, and a second copy where rows end inside those
+
     @cached_property
     def grain(self) -> Shape:
         lead = self._lead

@@ -181,6 +181,11 @@ class Region:
         return list(self.order) == sorted(self.order, reverse=True)
 
     @property
+    def working_bytes(self) -> int:
+        """The memory that each element of a box takes to read or to write."""
+        return self.itemsize
+
+    @property
     def grain(self) -> Shape:
         """The smallest box that can be written by itself. Along each axis it is a power of two, or the whole axis."""
         return (1,) * len(self.shape)

@@ -69,7 +69,7 @@ def window_tasks(
     `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element. The
     first `joined` feeds are parts of one tensor, and reach the consumer as one.
     """
-    itemsize = max(working_bytes, *(region.itemsize for region, _ in feeds))
+    itemsize = max(working_bytes, *(region.working_bytes for region, _ in feeds))
     budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // (threads * (len(feeds) - joined + 1)))
     for window in Cutter(feeds, sink, itemsize, budget).windows():
         yield partial(_pass_on, feeds, joined, window, consume)

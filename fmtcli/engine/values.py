@@ -82,6 +82,8 @@ def cast_bytes(memory: Bytes, source: DType, target: DType, allocate: Callable[[
     """`cast`, for stored elements. It holds little more than its result, which goes in memory from `allocate`."""
     count = memory.size // source.itemsize
     result = allocate(count * target.itemsize)
+    if {source.name, target.name} == {"int4", "uint4b8"}:  # the usual cast of GPTQ, in which every value fits
+        return np.bitwise_xor(memory, 8, out=result)
     extension = native.extension if source.name in native.FLOATS and target.name in native.FLOATS else None
     for start in range(0, count, _PIECE):
         piece = memory[start * source.itemsize : (start + _PIECE) * source.itemsize]

@@ -111,7 +111,7 @@ class Cutter:
         return [(region, part.box) for (region, _), part in zip(self.feeds, window.parts) if part.box]
 
     def _fits(self, window: Window) -> bool:
-        read = (box.size * region.itemsize for region, box in self._reads(window))
+        read = (box.size * region.working_bytes for region, box in self._reads(window))
         return max([window.box.size * self.itemsize, *read]) <= self.budget or not self._can_cut(window.box)
 
     def _cost(self, window: Window, whole: Box) -> float:

@@ -35,16 +35,26 @@ def new_elements(item: Item, loaded: list[Bytes], allocate: Callable[[int], Byte
     return values.add(loaded[1], data, item.output.dtype) if len(loaded) > 1 else data
 
 
+def _adds(item: Item) -> bool:
+    return bool(item.inputs and item.added_to)
+
+
+def _may_round(item: Item) -> bool:
+    return item.output.dtype.is_integer and not item.stored_dtype.is_integer
+
+
 def _spares_padding(item: Item) -> bool:
-    """Whether arithmetic must keep off the padding, as zero bits are not the value 0 on one side."""
-    is_computed = item.casts or bool(item.inputs and item.added_to)
-    return is_computed and not (item.stored_dtype.has_zero_of_zero_bits and item.output.dtype.has_zero_of_zero_bits)
+    """Whether there is padding that arithmetic must keep off, as zero bits are not the value 0 on one side."""
+    keeps_zeros = item.stored_dtype.has_zero_of_zero_bits and item.output.dtype.has_zero_of_zero_bits
+    has_padding = item.conversion is not None and item.conversion.target.padding > 0
+    return has_padding and not keeps_zeros and (item.casts or _adds(item))
 
 
 def _elements_mask(item: Item, box: Box) -> Array | None:
     """Which places of a window hold elements, if that matters."""
-    mappings = [conversion.mapping for _, conversion in item.inputs if conversion]
-    return occupied(mappings, box) if mappings and _spares_padding(item) else None
+    if not _spares_padding(item):
+        return None
+    return occupied([conversion.mapping for _, conversion in item.inputs if conversion], box)
 
 
 def _new_window(item: Item, box: Box, loaded: list[Bytes]) -> Bytes:
@@ -83,7 +93,7 @@ class Writer:
         def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
             with about_tensor(self.source, item.inputs[0].tensor if item.inputs else item.output):
                 data = _new_window(item, box, loaded)
-            if item.casts and item.output.dtype.is_integer and not item.stored_dtype.is_integer:
+            if _may_round(item):
                 rounded.append((item.output.name, _count_rounded(item, box, loaded[0])))
             sink.write(box, data)
             self.advance(item.output.nbytes * box.size // math.prod(sink.shape))
@@ -95,8 +105,8 @@ class Writer:
                     continue
                 item = planned[tensor.name]
                 feeds, sink = self._ends(item, held)
-                is_arithmetic = (item.inputs and item.added_to) or (item.casts and item.output.dtype.is_integer)
-                working_bytes = values.WORKING_BYTES if is_arithmetic or _spares_padding(item) else sink.itemsize
+                makes_temporaries = _adds(item) or _may_round(item) or _spares_padding(item)
+                working_bytes = values.WORKING_BYTES if makes_temporaries else sink.working_bytes
                 joined = max(1, len(item.inputs))
                 for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes, joined):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
@@ -121,7 +131,7 @@ class Writer:
             return [Feed(region, identity(region.shape))], held.refined(region.shape)
         feeds = self._feeds(item)
         sink = elements_in(held, item.output).refined(feeds[0].mapping.target_shape)
-        keeps_values = not (item.casts or (item.inputs and item.added_to))
+        keeps_values = not (item.casts or _adds(item))
         return (keeps_values and by_whole_bytes(feeds, sink)) or (feeds, sink)
 
     def _feeds(self, item: Item) -> list[Feed]:
