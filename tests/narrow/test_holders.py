@@ -81,6 +81,12 @@ def test_a_raw_file_with_a_version_1_record_is_one_run_of_bytes(cli):
     assert_holds("held.npy", VALUES)
 
 
+@pytest.mark.parametrize("name", ["int4.npy", "gptq.safetensors"])
+def test_stored_records_of_holders_open_whole(cli, name):
+    cli("convert --to origin --cast int8 -o back.npy", DATA / "records-v2" / name)
+    assert_same(np.load("back.npy"), VALUES)
+
+
 def test_float4_is_safetensors_own_f4_where_its_rows_fill_bytes(cli):
     words = noise((5, 3), "u1")
     codes = np.stack([words & 15, words >> 4], axis=-1).reshape(5, 6)
