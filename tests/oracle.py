@@ -120,6 +120,27 @@ def pack(array, origin, layout, **parameters):
     return stored
 
 
+def quantised(layout, codes):
+    """The int32 words of a [K, N] matrix of 4-bit codes, by the steps that each packer describes."""
+    rows, columns = {"GPTQ": (8, 1), "AWQ": (1, 8), "MARLIN": (16, 64)}[layout]
+    padded = np.pad(codes, [(0, -codes.shape[0] % rows), (0, -codes.shape[1] % columns)])
+    if layout == "GPTQ":
+        return np.ascontiguousarray(in_words(padded.T, 4, "int32").T)
+    if layout == "AWQ":
+        order = [start + column for start in range(0, padded.shape[1], 8) for column in (0, 2, 4, 6, 1, 3, 5, 7)]
+        return in_words(padded[:, order], 4, "int32")
+    # Each of 32 threads takes a word from each of four tiles of 16 by 16.
+    places = [
+        (2 * (thread % 4) + row, start + 16 * tile + thread // 4 + column)
+        for start in range(0, padded.shape[1], 64)
+        for thread in range(32)
+        for tile in range(4)
+        for row, column in ((0, 0), (8, 0), (0, 8), (8, 8), (1, 0), (9, 0), (1, 8), (9, 8))
+    ]
+    strips = padded.reshape(-1, 16, padded.shape[1])
+    return in_words(np.array([[strip[place] for place in places] for strip in strips]), 4, "int32")
+
+
 def in_words(codes, bits, holder="uint8"):
     """Codes packed along the last axis, lowest bits first, one at a time."""
     width = 8 * np.dtype(holder).itemsize

@@ -5,7 +5,7 @@ from oracle import MATRIX_LAYOUTS
 
 import fmtcli
 
-MOVABLE = [layout.name for layout in fmtcli.list_layouts() if layout.converts]
+MOVABLE = [layout.name for layout in fmtcli.list_layouts() if layout.converts and "a 4-bit type" not in layout.requires]
 C0S = st.sampled_from([16, 16, 32, 8, 4, 3, 1])
 
 

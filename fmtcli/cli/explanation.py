@@ -28,6 +28,8 @@ def facts(
                 ),
             )
         )
+    if report.held_shape is not None:
+        rows.append(("held as", f"{show(report.held_shape)} {report.holder}"))
     if report.bytes is not None:
         rows.append(("size", wording.size_and_padding(report.bytes, report.padding_bytes or 0)))
     return [("from", f"{report.origin} {show(report.shape)}"), ("to", f"{report.dst} {show(report.out_shape)}"), *rows]

@@ -38,8 +38,10 @@ def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: 
         ("offset", str(location.offset)),
         ("byte offset", str(location.byte_offset)),
     ]
+    if location.bit is not None:
+        place.append(("bits", f"{location.bit} to {location.bit + conversion.out_dtype.bits - 1}"))
     if as_json:
-        terminal.result_json(location)
+        terminal.result_json({key: value for key, value in vars(location).items() if (key, value) != ("bit", None)})
     elif index is not None:
         terminal.result(*terminal.columns(place))
     else:

@@ -117,6 +117,7 @@ inferring = together(
     layout_option("--dst", "--to", "dst", help="The layout wanted."),
     steps,
     tensor,
+    holder,
 )
 writing = together(
     *(_step(transform) for transform in TRANSFORMS if not transform.moves),

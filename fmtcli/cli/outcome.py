@@ -40,6 +40,8 @@ def _one(tensor: TensorResult) -> list[tuple[str, str]]:
         ("from", _form(tensor.src, tensor.shape, tensor.dtype)),
         ("to", _form(tensor.dst, tensor.out_shape, tensor.out_dtype)),
     ]
+    if tensor.held_shape is not None:
+        rows.append(("held as", _form(None, tensor.held_shape, tensor.holder)))
     rows += _tiles([tensor])
     if tensor.groups:
         rows.append(
@@ -89,7 +91,10 @@ def _table(converted: list[TensorResult]) -> list[tuple[str, ...]]:
 
 def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[str, str]]:
     dtypes = Counter(
-        each.dtype + (f" to {each.out_dtype}" if each.out_dtype != each.dtype else "") for each in converted
+        each.dtype
+        + (f" to {each.out_dtype}" if each.out_dtype != each.dtype else "")
+        + (f" in {each.holder}" if each.holder else "")
+        for each in converted
     )
     kinds = f" ({', '.join(dtypes)})" if dtypes else ""
     copied = [tensor for tensor in result.tensors if tensor.action == "copied"]

@@ -13,7 +13,13 @@ from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.inference import infer
 from fmtcli.text import read_typed
 
-_OPTIONAL = ("ge_shape", "formula", "warnings")  # JSON has these keys only where they have a value
+_OPTIONAL = (
+    "ge_shape",
+    "holder",
+    "held_shape",
+    "formula",
+    "warnings",
+)  # JSON has these keys only where they have a value
 
 
 def _typed_shapes() -> list[Shape]:

@@ -19,6 +19,8 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
     """None if the options are for this tensor. Else the words that complete "the tensor does not have ..."."""
     if tensor.dtype.kind == "other" or (tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow):
         return "a type whose elements fmtcli rearranges"
+    if options.src and not options.src.layout.takes(options.dtype or tensor.dtype):
+        return f"the 4-bit elements of {options.src.layout.name}; give --dtype"
     if options.holder and not (options.dst or options.restore or options.transforms):
         return None if (options.dtype or tensor.dtype).is_narrow else "4-bit or 2-bit elements; give --dtype"
     if (options.dst or options.restore) and not (options.src or options.moves):

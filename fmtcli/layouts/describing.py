@@ -96,6 +96,7 @@ def requirements(layout: Layout) -> tuple[str, ...]:
         *layout.placement.requirements,
         *([f"C0 = {layout.placed_for_c0} for data"] if layout.placed_for_c0 else []),
         *(["C0, given or stored"] if layout.default_c0 == DefaultC0.NONE else []),
+        *(["a 4-bit type"] if layout.holder else []),
         *(["shape only"] if layout.shape_only else []),
     )
 

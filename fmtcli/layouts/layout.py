@@ -6,6 +6,7 @@ from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
+from fmtcli.dtypes import DType
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.formula import Formula, Term
 from fmtcli.layouts.letters import is_nchw
@@ -44,6 +45,7 @@ class Layout:
     ranks: tuple[int, int | None] = (0, None)  # the least and the most, for a formula with "..."
     matrix_axes: str | None = None  # how 2-D ND is read, where it can be
     placed_for_c0: int | None = None  # with any other C0 the shape is known, but not where elements go
+    holder: DType | None = None  # if set, it is for 4-bit elements alone, which it packs in these words
     shape_only: str | None = None  # why data is refused
     ge_axis_maps: bool = False  # the axis maps follow GE's convention, not the formula
     ge_shape: Callable[[Sizes, int], Shape] | None = None  # what GE's shape engine says, where it can be wrong
@@ -99,6 +101,9 @@ class Layout:
     @property
     def takes_tile_sizes(self) -> bool:
         return "c0" in self.parameters or "m0" in self.parameters
+
+    def takes(self, dtype: DType) -> bool:
+        return self.holder is None or dtype.bits == 4
 
     def fits_rank(self, rank: int) -> bool:
         """Whether a tensor stored in this layout can have this many axes."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+from fmtcli.dtypes import DTYPES
 from fmtcli.index.sizes import Shape, ceil_div, times
 from fmtcli.layouts.formula import Formula, Term, parse_formula
 from fmtcli.layouts.layout import DefaultC0, Example, Layout
@@ -259,6 +260,18 @@ def _batch_inside_channels(size: Sizes) -> str | None:
     return "MNN's NC4HW4 has the blocks of channels outside N, against its name; CHW4 has N outside them"
 
 
+def _quantised(name: str, text: str, example: Shape, use: str) -> Layout:
+    return Layout(
+        name,
+        None,
+        parse_formula(text),
+        "kn",
+        holder=DTYPES["int32"],
+        use=use,
+        example=Example("KN", example, Parameters()),
+    )
+
+
 OTHER_STACKS = (
     *(_tensorrt(f"CHW{size}", f"n,c/{size},h,w,c%{size}", f"NC/{size}HW{size}") for size in (2, 4, 16, 32)),
     *(_tensorrt(f"HWC{size}", f"n,h,w,(c/{size} c%{size})", f"NHWC{size}") for size in (8, 16)),
@@ -294,6 +307,9 @@ OTHER_STACKS = (
         use="the block scales of MXFP8 and NVFP4",
         example=Example("ND", (70, 3), Parameters()),
     ),
+    _quantised("GPTQ", "k/8,(n k%8)", (10, 2), "GPTQ's 4-bit weights"),
+    _quantised("AWQ", "k,(n/8 n%2 n/2%4)", (2, 12), "AutoAWQ's 4-bit weights, for GEMM"),
+    _quantised("MARLIN", "k/16,(n/64 n%8 k/2%4 n/16%4 k%2 n/8%2 k/8%2)", (16, 9), "Marlin's 4-bit weights"),
 )
 
 PACKED = (*ASCEND, *FRACTAL_ORDERS, *OTHER_STACKS)

@@ -146,14 +146,23 @@ def plan(source: Reading, options: Options) -> Conversion:
         conversion = _repacked(source, logical, options)
     else:
         conversion = _in_place(source, logical, options)
-    if conversion.out_dtype.is_narrow:
-        conversion = replace(conversion, asked_holder=options.holder, used=conversion.used | {"holder"})
+    conversion = _with_holder(conversion, options)
     return replace(
         conversion,
         notes=source.notes + logical.notes + dst.layout.spelling_notes + conversion.notes,
         warnings=(*source.warnings, *_step_warnings(conversion, options), *conversion.warnings),
         used=source.used | conversion.used | {each.option for each in TRANSFORMS if each.option in options.values},
     )
+
+
+def _with_holder(conversion: Conversion, options: Options) -> Conversion:
+    layout, dtype = conversion.target.layout, conversion.out_dtype
+    if not layout.takes(dtype):
+        advice = "name a 4-bit type such as uint4" if options.dst else "give --to as well"
+        raise FmtError(f"{layout.name} holds 4-bit elements, not {dtype.name}; {advice}")
+    if not dtype.is_narrow:
+        return conversion
+    return replace(conversion, asked_holder=options.holder or layout.holder, used=conversion.used | {"holder"})
 
 
 def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:

@@ -84,11 +84,16 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
             f"--shape is the shape as stored, which is {show(tensor.shape)} and not {show(claim.shape)}; "
             "the logical shape of a packed tensor is given with --origin-shape"
         )
+    if claim.src and not claim.src.layout.takes(dtype):
+        raise FmtError(
+            f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give --dtype uint4, "
+            "or uint4b8 if they were quantised symmetrically"
+        )
     reading, holder = _read(tensor, dtype, claim), tensor.holder
     if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
         reading = reading.remarking(notes)
     if tensor.headerless:
-        holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype)
+        holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype, reading.packing.layout.holder)
     needed = stored_bytes(reading.packing.shape, dtype, holder)
     if tensor.headerless and needed != tensor.nbytes:
         raise Misfit(

@@ -1,12 +1,13 @@
 """Where one element is stored, and which element is stored at one place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fmtcli.errors import FmtError
 from fmtcli.index.blocks import LeftOut
 from fmtcli.index.sizes import Shape, product, show, unravel
 from fmtcli.index.steps import move
 from fmtcli.tensors.conversion import Conversion
+from fmtcli.tensors.holders import stored_bytes
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Location:
     packed_index: Shape
     offset: int  # in elements
     byte_offset: int  # for a sub-byte dtype, of the byte that holds the element
+    bit: int | None = field(default=None, repr=False, compare=False)  # the lowest of a 4-bit or 2-bit element there
 
 
 def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Location:
@@ -35,4 +37,9 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
         index = mapping.source_of(unravel(offset, packing.fine_shape))
     else:
         raise FmtError("give either --index or --offset")
-    return Location(index, unravel(offset, packing.shape), offset, offset * conversion.out_dtype.bits // 8)
+    place, dtype, holder = unravel(offset, packing.shape), conversion.out_dtype, conversion.holder
+    if holder is None:
+        return Location(index, place, offset, offset * dtype.bits // 8)
+    row, column = divmod(offset, product(packing.shape[-1:]))
+    byte, bit = divmod(column * dtype.bits, 8)
+    return Location(index, place, offset, row * stored_bytes(packing.shape[-1:], dtype, holder) + byte, bit)

@@ -8,6 +8,7 @@ from fmtcli.layouts.axis_maps import alignment, axis_maps
 from fmtcli.layouts.describing import resolved_formula
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.tensors.conversion import Conversion
+from fmtcli.tensors.holders import held_shape
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.transforms import Logical
 
@@ -34,6 +35,8 @@ class ShapeReport:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     ge_shape: Shape | None
+    holder: str | None  # of 4-bit and 2-bit elements
+    held_shape: Shape | None  # of those words
     formula: str | None
 
 
@@ -81,6 +84,7 @@ def report(conversion: Conversion, options: Options) -> ShapeReport:
     notes = options.ignored(conversion.used) + conversion.notes
     if ge_shape := _ge_shape(packing):
         notes += (f"GE's shape engine gives {show(ge_shape)}, which is not what GE's converter writes",)
+    holder = conversion.holder
     stored, logical = product(packing.shape), product(packing.origin_shape)
     return ShapeReport(
         origin=source.layout.name,
@@ -101,5 +105,7 @@ def report(conversion: Conversion, options: Options) -> ShapeReport:
         notes=notes,
         warnings=conversion.warnings,
         ge_shape=ge_shape,
+        holder=holder.name if holder else None,
+        held_shape=held_shape(conversion.target.shape, dtype, holder) if holder else None,
         formula=resolved_formula(packing),
     )

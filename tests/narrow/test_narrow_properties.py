@@ -53,6 +53,20 @@ def test_every_layout_in_every_holder(layout, data, element, holder, how):
         assert_same(np.load("back.npy"), oracle.in_words(codes, bits))
 
 
+@pytest.mark.parametrize("layout", ["GPTQ", "AWQ", "MARLIN"])
+@settings(max_examples=12)
+@given(shape=st.tuples(st.integers(1, 35), st.integers(1, 70)), origin=st.sampled_from(["KN", "NK"]))
+def test_the_layouts_of_quantisers(layout, shape, origin):
+    codes = noise(shape, "u1") % 16
+    plain, expected = codes if origin == "KN" else codes.T, oracle.quantised(layout, codes)
+    np.save("plain.npy", plain)
+    with windows_of(max(5, expected.size // 4)):
+        fmtcli.convert_file("plain.npy", "packed.npy", origin, layout, cast="uint4", verify=True, **QUICKLY)
+        fmtcli.convert_file("packed.npy", "back.npy", dst="origin", cast="uint8", **QUICKLY)
+    assert_same(np.load("packed.npy"), expected)
+    assert_same(np.load("back.npy"), plain)
+
+
 @settings(max_examples=120)
 @given(data=st.data(), shape=SHAPES, element=TYPES, holder=HOLDERS, window=st.integers(1, 40), is_flat=st.booleans())
 def test_windows_smaller_than_a_word(data, shape, element, holder, window, is_flat):

@@ -29,6 +29,8 @@ class TensorResult:
     enlarge: int | None = None
     merged_groups: int | None = None
     channel_blocks: int | None = None
+    holder: str | None = None  # of a result of 4-bit or 2-bit elements
+    held_shape: Shape | None = None  # of those words
     made_from: tuple[str, ...] = ()  # the input's tensors; `src`, `dtype` and `shape` are those of the first
     src_formula: str | None = None  # with its numbers, where the name is not one of Ascend's numbered ones
     dst_formula: str | None = None
@@ -52,9 +54,12 @@ def _tensor_result(item: Item) -> TensorResult:
     (before, conversion), after = item.inputs[0], item.output
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
     name, made_from = before.name if item.added_to else after.name, tuple(each.tensor.name for each in item.inputs)
+    holder, held_shape = (after.holder.name, after.held.shape) if after.holder else (None, None)
     if conversion is None:
         layout = before.record.layout.name if before.record else None
-        return TensorResult(name, "copied", layout, layout, *common, made_from=made_from)
+        return TensorResult(
+            name, "copied", layout, layout, *common, holder=holder, held_shape=held_shape, made_from=made_from
+        )
     tiled, grouped = conversion.side_with("c0"), conversion.side_with("groups")
     return TensorResult(
         name,
@@ -71,6 +76,8 @@ def _tensor_result(item: Item) -> TensorResult:
         channel_blocks=grouped.quantities.get("C1") if grouped else None,
         src_formula=resolved_formula(conversion.source.packing),
         dst_formula=resolved_formula(conversion.target),
+        holder=holder,
+        held_shape=held_shape,
         made_from=made_from,
     )
 
