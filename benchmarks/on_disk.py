@@ -45,6 +45,13 @@ def clear():
     os.sync()
 
 
+def peak_of(*command):
+    """What a command prints, and its peak memory in MiB."""
+    clear()
+    *printed, peak = call(sys.executable, "-S", "-c", PEAK, *command).splitlines()
+    return b"\n".join(printed), int(peak) / 1024
+
+
 def clear_and_warm():
     """A virtual machine hands free memory back to its host, and whoever needs it next pays up to 2 s a GiB."""
     clear()
@@ -66,8 +73,7 @@ def check_matrix(path, output):
 def compare(name, path, options, is_right, rounds):
     output = "out" + Path(path).suffix
     convert = (FMTCLI, "convert", path, *options, "-o", output, "-q")
-    clear()
-    peak = int(call(sys.executable, "-S", "-c", PEAK, *convert, "--no-sync").split()[-1]) / 1024
+    _, peak = peak_of(*convert, "--no-sync")
     is_right(output)
     commands = {
         "cp": ("cp", "--reflink=never", path, output),

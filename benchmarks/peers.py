@@ -5,6 +5,7 @@ import ctypes.util
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from cases import Recipe
@@ -60,7 +61,11 @@ class PyTorch:
 
 
 class OneDNN:
-    """Its reorder between two strided descriptions, made once and outside the timing. For cases with no padding."""
+    """Its reorder between two strided descriptions, made once and outside the timing. For cases with no padding.
+
+    Where the processor has no float16 arithmetic, oneDNN reorders float16 by reference code, about a hundred times
+    more slowly than it can move the same bytes. So it is given each float16 as a pair of int8.
+    """
 
     def __init__(self, threads):
         self.threads = threads
@@ -81,7 +86,7 @@ class OneDNN:
 
     def _description(self, shape, strides, dtype):
         dims = ctypes.c_int64 * 12
-        arguments = (len(shape), dims(*shape), {"float16": 1, "float32": 3, "int8": 5}[dtype.name], dims(*strides))
+        arguments = (len(shape), dims(*shape), {"float32": 3, "int8": 5}[dtype.name], dims(*strides))
         if self.major >= 3:
             return self._new("memory_desc_create_with_strides", *arguments)
         description = ctypes.create_string_buffer(1024)
@@ -91,6 +96,9 @@ class OneDNN:
     def job(self, recipe, array, packs):
         if not isinstance(recipe, Recipe) or recipe.padded != recipe.view:
             return None
+        if array.dtype == np.float16:
+            array = array.view(np.int8)
+            recipe = replace(recipe, split=(*recipe.split, 2), perm=(*recipe.perm, len(recipe.perm)))
         tiled = [recipe.split[axis] for axis in recipe.perm]
         strides = [[math.prod(recipe.split[axis + 1 :]) for axis in recipe.perm]]
         strides.append([math.prod(tiled[axis + 1 :]) for axis in range(len(tiled))])

@@ -1,4 +1,4 @@
-"""Runs the benchmarks and prints their tables: python benchmarks/run.py [memory] [files] [small] [--update-docs]"""
+"""Runs the benchmarks and prints their tables: python benchmarks/run.py [PART...] [--update-docs]"""
 
 import argparse
 import os
@@ -9,14 +9,19 @@ from pathlib import Path
 import chart
 import in_memory
 import on_disk
+import with_values
+
+from fmtcli.engine import native
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PARTS = ("memory", "files", "small")
+PARTS = ("memory", "files", "values", "small")
 
 
 def measure(part, arguments):
     if part == "files":
         return on_disk.run_large(arguments.rounds or 5, not arguments.skip_huge)
+    if part == "values":
+        return with_values.run(arguments.rounds or 5)
     if part == "small":
         return on_disk.run_small(arguments.rounds or 15)
     text, main = in_memory.run(arguments.rounds or 11)
@@ -38,6 +43,8 @@ def main():
     arguments = parser.parse_args()
     if not set(arguments.parts) <= set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
+    for note in native.absence_notes():
+        parser.error(note)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in arguments.parts or PARTS:

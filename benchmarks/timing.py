@@ -1,6 +1,6 @@
 """Times contenders in turn, so that a busy moment on the machine hits them all."""
 
-import statistics
+import math
 import time
 
 
@@ -12,13 +12,13 @@ def timed(function):
 
 
 def in_turn(contenders, rounds, between=lambda: None):
-    """The median seconds of each named function, after one round that is not counted."""
-    times = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    """The least seconds of each named function. Whatever else the machine does can only add to a time."""
+    times = dict.fromkeys(contenders, math.inf)
+    for _ in range(rounds):
         for name, function in contenders.items():
             between()
-            times[name].append(timed(function)[0])
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+            times[name] = min(times[name], timed(function)[0])
+    return times
 
 
 def markdown(heading, rows):
