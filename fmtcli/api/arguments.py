@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex
 
-LayoutLike = str | int  # any spelling: "NCHW", "nz", 29, "FRACTAL_Z:groups=4"
+LayoutLike = str | int  # any spelling: "NCHW", "nz", 29, "FRACTAL_Z:groups=4", "nChw16c", "k/8,m,k%8"
 ShapeLike = Iterable[SupportsIndex | None] | str  # also as typed: "1x3x224x224"
 PathLike = str | os.PathLike[str]
 StepsLike = str | Sequence[str]  # einops patterns and NumPy indices

@@ -81,7 +81,7 @@ def access(given: dict[str, Any]) -> "Access":
 tensor = together(
     click.option("--groups", metavar="N", help="The convolution's groups."),
     click.option("--c0", metavar="N", help="The tile's width. Default: 32 for 1-byte types, else 16."),
-    click.option("--m0", metavar="N", help="The height of an NZ tile. Default: 16."),
+    click.option("--m0", metavar="N", help="The height of an NZ tile, or m0 in a formula. Default: 16."),
     click.option("--soc", metavar="CHIP", help="Take C0 and M0 from a chip's name or its CANN platform .ini."),
     click.option("--dtype", metavar="DTYPE", help="What the bytes are, such as fp16 or bf16. It never changes them."),
     click.option("--input-size", metavar="N", help="For the recurrent layouts."),
@@ -95,7 +95,9 @@ printing = together(
 )
 origin = together(
     layout_option("--origin", help="The plain layout in which --origin-shape is written."),
-    click.option("--origin-shape", metavar="DIMS", help="The logical shape of a packed tensor that has no record."),
+    click.option(
+        "--origin-shape", metavar="DIMS", help="The logical shape of a packed tensor that has no record, or `whole`."
+    ),
 )
 stored = together(
     layout_option("--from", "src", help="The layout of the input. Not needed where it has a record."),

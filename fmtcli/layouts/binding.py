@@ -139,9 +139,9 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
 
 
 def _name(axes: str) -> str:
-    if len(axes) == 2:
-        return f"name them with a layout, {axes.upper()} or {axes.upper()[::-1]}, in the order in which they lie"
-    return f"name them with a layout such as {axes.upper()}"
+    word = axes.upper()
+    words = f"{word} or {word[::-1]}" if len(word) == 2 else word
+    return f"name them with a layout such as {words} in place of ND, or as --origin"
 
 
 def _present_axes(origin: Layout, shape: Shape, given: Parameters) -> tuple[str, tuple[str, ...]]:

@@ -73,7 +73,7 @@ def resolved_formula(packing: Packing) -> str | None:
 def explanation(layout: Layout) -> list[str]:
     """In words, what a formula does with each axis, and what it takes on the other side."""
     formula, word = layout.formula, layout.logical_axes.upper()
-    lines = [f"formula {formula}"]
+    lines = [] if layout.is_formula else [f"formula {formula}"]
     for axis in layout.logical_axes:
         top, *lower = _from_top(formula, axis)
         if lower:

@@ -1,6 +1,5 @@
 """Settles what a stored tensor is, from its header, its record and what the user claims. Nothing is guessed."""
 
-import math
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -255,7 +254,7 @@ def _packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, cla
 
 def _misfit(stored: Shape, packing: Packing) -> Misfit:
     said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
-    if stored == packing.origin_shape and math.prod(stored) == math.prod(packing.shape):
+    if len(stored) > 1 and is_merged_from(stored, packing.origin_shape) and not packing.padding:
         return Misfit(f"{said}; it is more likely plain, so check the layout, or save it flat if it is packed")
     groups = " and --groups" if "groups" in packing.layout.parameters else ""
     return Misfit(f"{said}; check --origin-shape, the axis order that it is written in (--origin){groups}")

@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -41,6 +40,11 @@ class Unpacking(NamedTuple):
         tiling = choose_tiles(self.layout, self.given, self.dtype, self.chip, shown)
         return Fit(bind(self.layout, self.origin, origin_shape, tiling.parameters), tiling, shown)
 
+    def fit_if_any(self, origin_shape: Shape, shown: Parameters) -> Fit | None:
+        with suppress(FmtError):
+            return self.fit(origin_shape, shown)
+        return None
+
 
 def is_merged_from(stored: Shape, shape: Shape) -> bool:
     """Whether `stored` is `shape` with neighbouring axes merged, and axes of 1 added or removed.
@@ -68,36 +72,40 @@ def _tile_in_last_axis(layout: Layout, stored: Shape) -> Parameters:
     return Parameters()
 
 
-def _merged_fits(known: Unpacking, origin_shape: Shape, stored: Shape) -> Iterator[Fit]:
-    """With the tile sizes that are given or usual, and then with the last axis for a tile."""
-    for shown in dict.fromkeys((Parameters(), _tile_in_last_axis(known.layout, stored))):
-        with suppress(FmtError):
-            fit = known.fit(origin_shape, shown)
-            if is_merged_from(stored, fit.packing.shape):
-                yield fit
-
-
 def fit_stored_shape(known: Unpacking, origin_shape: Shape, stored: Shape | None) -> Fit:
     """The packing that a tensor has. If none fits its stored shape, the one that was to be expected."""
     if stored is None:
         return known.fit(origin_shape, Parameters())
     shown = _shown_tiles(known.layout, stored)
-    with suppress(FmtError):
-        if (fit := known.fit(origin_shape, shown)).packing.shape == stored:
-            return fit
-    fits = list(_merged_fits(known, origin_shape, stored))
-    if not fits:
-        return known.fit(origin_shape, shown)
-    first, last = fits[0], fits[-1]
-    if first.packing == last.packing or same_offsets(first.packing, last.packing):
-        return last if first.tiling.is_default and first.packing == last.packing else first
-    ((name, size),) = last.shown.given().items()
-    if getattr(known.given, name):
-        return first
-    usual = getattr(first.packing.parameters, name)
+    exact = known.fit_if_any(origin_shape, shown)
+    if exact and exact.packing.shape == stored:
+        return exact
+    return _merged_fit(known, origin_shape, stored) or known.fit(origin_shape, shown)
+
+
+def _merged_fit(known: Unpacking, origin_shape: Shape, stored: Shape) -> Fit | None:
+    """The last stored axis is a tile's width, or is merged too. In doubt, only a size that the user gave decides."""
+    usual = known.fit_if_any(origin_shape, Parameters())
+    usual_fits = usual is not None and is_merged_from(stored, usual.packing.shape)
+    shown = _tile_in_last_axis(known.layout, stored)
+    by_last_axis = known.fit_if_any(origin_shape, shown) if shown.given() else None
+    if by_last_axis is None or not is_merged_from(stored, by_last_axis.packing.shape):
+        return usual if usual_fits else None
+    ((name, size),) = shown.given().items()
+    if usual_fits and getattr(known.given, name):
+        return usual
+    if usual is None or math.prod(usual.packing.shape) != math.prod(stored):
+        return by_last_axis
+    # Some frameworks keep packed bytes under the logical shape, whose last axis is no tile either.
+    is_doubtful = usual_fits or is_merged_from(stored, origin_shape)
+    if not is_doubtful or same_offsets(usual.packing, by_last_axis.packing):
+        return by_last_axis
+    if not usual_fits:
+        return None
+    default = getattr(usual.packing.parameters, name)
     raise FmtError(
-        f"its shape {show(stored)} fits {name.upper()} = {usual} with the last axes merged, and "
-        f"{name.upper()} = {size} too; say which, as in {known.layout.name}:{name}={usual}"
+        f"its shape {show(stored)} fits {name.upper()} = {default} with the last axes merged, and "
+        f"{name.upper()} = {size} too; say which, as in {known.layout.name}:{name}={default}"
     )
 
 
@@ -106,12 +114,10 @@ def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple
     packing = fit.packing
     if not fit.tiling.is_default or known.dtype.bits != 32 or packing.parameters.c0 == _OTHER_C0_OF_4_BYTES:
         return ()
-    try:
-        other = known.fit(packing.origin_shape, Parameters(c0=_OTHER_C0_OF_4_BYTES)).packing
-        fits = is_merged_from(stored or (math.prod(packing.shape),), other.shape)
-        if not fits or same_offsets(packing, other):
-            return ()
-    except FmtError:
+    other = known.fit_if_any(packing.origin_shape, Parameters(c0=_OTHER_C0_OF_4_BYTES))
+    if other is None or not is_merged_from(stored or (math.prod(packing.shape),), other.packing.shape):
+        return ()
+    if packing.layout.placed_for_c0 or same_offsets(packing, other.packing):
         return ()
     return (
         f"it is read with the default C0 = {packing.parameters.c0}, but C0 = 8 fits its size too and reads "

@@ -33,6 +33,13 @@ def test_the_result_is_that_of_a_local_run(cli, address):
     assert {path.replace("there", "here"): content for path, content in snapshot("there").items()} == snapshot("here")
 
 
+@pytest.mark.parametrize("layout", ["OIhw2i4o2i", "n,c/c0,(h w),c%c0", "NC4HW4"])
+def test_formulas_reach_the_workers(cli, address, layout):
+    for output in (["here"], ["there", "--scheduler", address]):
+        cli("convert model --from NCHW --verify --to", layout, "-o", *output)
+    assert {path.replace("there", "here"): content for path, content in snapshot("there").items()} == snapshot("here")
+
+
 def test_one_failing_shard_publishes_nothing(cli, address):
     shard = "model/model-00002-of-00002.safetensors"
     tensors = load_file(shard)

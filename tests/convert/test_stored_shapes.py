@@ -59,10 +59,18 @@ def test_a_last_axis_that_could_be_c0_or_merged_is_refused_until_c0_is_given(c0)
     assert_same(fmtcli.convert(stored, "NZ", "ND", origin_shape=array.shape, c0=c0), array)
 
 
-@pytest.mark.parametrize(("shape", "cause"), [((32, 16), "more likely plain"), ((8, 64), "does not fit")])
-def test_other_shapes_of_the_right_size_stay_refused(shape, cause):
+@pytest.mark.parametrize(
+    ("shape", "origin_shape", "cause"),
+    [
+        ((32, 16), (32, 16), "more likely plain"),
+        ((1, 64, 128), (64, 128), "more likely plain"),
+        ((64, 128), (2, 32, 128), "more likely plain"),
+        ((8, 64), (32, 16), "does not fit"),
+    ],
+)
+def test_other_shapes_of_the_right_size_stay_refused(shape, origin_shape, cause):
     with pytest.raises(FmtError, match=cause):
-        fmtcli.convert(noise(shape), "NZ", "ND", origin_shape=(32, 16))
+        fmtcli.convert(noise(shape), "NZ", "ND", origin_shape=origin_shape)
 
 
 def test_flat_tensors_of_a_file_are_chosen_where_none_has_the_layouts_rank(cli):

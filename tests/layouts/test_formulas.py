@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import assert_same, counting, noise
+from support import ROOT, assert_same, counting, noise
 
 import fmtcli
 from fmtcli import FmtError
@@ -200,3 +200,12 @@ def test_the_formula_in_a_summary_can_be_pasted(cli, origin):
     (formula,) = re.findall(r"nZ is (\.\.\.\S+)", cli("convert recorded.npy --to nZ -o named.npy").err)
     assert "/8" in formula and cli("convert recorded.npy --to", formula).out == "recorded.converted.npy\n"
     assert_same(np.load("recorded.converted.npy"), np.load("named.npy"))
+
+
+def test_the_manuals_examples_are_true(cli):
+    page = (ROOT / "docs" / "formulas.md").read_text(encoding="utf-8")
+    commands = re.findall(r"(?m)^fmtcli (shape .*?) +# (.*)", page)
+    assert commands and all(cli(line).out.strip() == shape for line, shape in commands)
+    assert cli("layouts m/128,k/4,m%32,k%4", status=2).err in page
+    tags = re.findall(r"(?m)^\| `(\w+\d\w+)`.*\| `(.*)` \|$", page)
+    assert tags and all(cli("layouts --json", tag).json["layouts"][0]["formula"] == formula for tag, formula in tags)
