@@ -24,10 +24,10 @@ def field(number, value):
     )
 
 
-def write_dump(stored, layout, origin_shape, size=None):
-    """One float16 input, which names no origin layout."""
-    shape, logical = (field(1, b"".join(map(varint, each))) for each in (stored.shape, origin_shape))
-    entry = field(1, 2) + field(2, layout) + field(3, shape) + field(5, size or stored.nbytes)
+def write_dump(stored, layout, origin_shape, size=None, dtype=2, shape=None):
+    """One input, by default of float16, which names no origin layout."""
+    shape, logical = (field(1, b"".join(map(varint, each))) for each in (shape or stored.shape, origin_shape))
+    entry = field(1, dtype) + field(2, layout) + field(3, shape) + field(5, size or stored.nbytes)
     header = field(1, b"2.0") + field(4, entry + (field(6, logical) if origin_shape else b""))
     Path("dump").write_bytes(len(header).to_bytes(8, "little") + header + stored.tobytes()[:size])
 
@@ -102,3 +102,17 @@ def test_short_payloads_and_variants_are_refused(cli):
     cli.refuses("convert dump --to origin", saying="truncated")
     Path("dump").write_bytes((8).to_bytes(8, "little") + b"ZZZZ\1\0\0\0")
     cli.refuses("convert dump --to origin", saying="Nano")
+
+
+@pytest.mark.parametrize("form", ["rows", "one run", "NZ", "NZ of int32"])
+def test_a_dump_of_4_bit_elements(cli, form):
+    values, int4, int32 = counting((5, 72 if "NZ" in form else 9), "i2").astype("i1") % 16 - 8, 28, 7
+    tiles = oracle.pack(values, "ND", "FRACTAL_NZ", c0=64)
+    if form == "NZ of int32":
+        write_dump(oracle.in_words(tiles, 4, "int32"), 29, (5, 9), dtype=int32)
+    elif form == "NZ":
+        write_dump(oracle.in_words(tiles, 4), 29, values.shape, dtype=int4, shape=tiles.shape)
+    else:
+        write_dump(oracle.in_words(values if form == "rows" else values.ravel(), 4), 2, (), dtype=int4, shape=(5, 9))
+    cli("convert dump --to origin --cast int8 --verify -o x.npy", *(["--dtype", "int4"] if "int32" in form else []))
+    assert_same(np.load("x.npy"), values)

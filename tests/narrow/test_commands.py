@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ROOT, assert_same, noise
+from support import DATA, ROOT, assert_same, noise
 
 import fmtcli
 
@@ -65,6 +65,34 @@ def test_a_slice_may_begin_inside_a_byte(cli, index):
     Path("rules.toml").write_text(f'[[rule]]\nmatch = "*"\nsteps = ["{index}"]\nto = "ND"')
     cli("convert nz.npy --rules rules.toml --verify -o out.npy")
     assert_same(np.load("out.npy"), oracle.in_words(eval("VALUES" + index), 4))
+
+
+def test_a_split_and_a_concat_inside_a_byte(cli):
+    Path("split.toml").write_text('[[rule]]\nmatch = "*"\nsplit = ["a", "b"]\naxis = 1\nsizes = [13, 20]\nto = "ND"')
+    cli("convert nz.npy --rules split.toml --verify -o parts.safetensors")
+    parts = load_file("parts.safetensors")
+    assert_same(parts["a"], oracle.in_words(VALUES[:, :13], 4))
+    assert_same(parts["b"], oracle.in_words(VALUES[:, 13:], 4))
+    Path("join.toml").write_text('[[rule]]\nconcat = ["b", "a"]\naxis = 1\nrename = "c"\nto = "NZ"\ncast = "uint4b8"')
+    cli("convert parts.safetensors --rules join.toml --holder int32 --verify -o joined.npy")
+    codes = oracle.pack(np.roll(VALUES, -13, axis=1) + 8, "ND", "FRACTAL_NZ", c0=64)
+    assert_same(np.load("joined.npy"), oracle.in_words(codes, 4, "int32"))
+
+
+@pytest.mark.parametrize("name", ["int4", "uint4b8"])
+def test_a_grouped_weight_convolves_as_its_values_do(cli, name):
+    np.save("x.npy", noise((1, 6, 4, 4), "i1"))
+    np.save("w.npy", noise((4, 3, 2, 2), "i1") >> 4)
+    cli(f"convert w.npy --from NCHW --to FRACTAL_Z --groups 2 --cast {name} --verify -o packed.npy")
+    cli("conv x.npy w.npy --groups 2 -o expected.npy")
+    cli("conv x.npy packed.npy -o found.npy")
+    assert_same(np.load("found.npy"), np.load("expected.npy"))
+
+
+@pytest.mark.parametrize("field", ["raw", "typed"])
+def test_onnx_packs_across_the_ends_of_rows(cli, field):
+    cli(f"convert --tensor {field}.INT4 --cast int8 --perm 1,0 --verify -o x.npy", DATA / "models" / "dtypes.onnx")
+    assert_same(np.load("x.npy"), np.arange(-7, 8, dtype=np.int8).reshape(3, 5).T)
 
 
 def test_saved_shapes_with_merged_axes(cli):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from fmtcli.engine import values
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.stream import load
+from fmtcli.engine.stream import load, occupied
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access
-from fmtcli.index.mapping import IndexMap, identity
+from fmtcli.index.mapping import Box, IndexMap, identity
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import reorder
 from fmtcli.jobs.names import NameFilter
@@ -62,10 +62,19 @@ class Operand(Opened):
 
     def _values(self, mapping: IndexMap) -> Array:
         memory = load(feed(self.region, mapping))
-        return values.values_of(memory, self.reading.dtype).reshape(mapping.target_shape)
+        dtype = self.reading.dtype
+        found = values.values_of(memory, dtype)
+        if (
+            not dtype.has_zero_of_zero_bits
+            and (mask := occupied([mapping], Box.whole(mapping.target_shape))) is not None
+        ):
+            found[~mask] = 0  # padding adds nothing to a sum, whatever its bits mean
+        return found.reshape(mapping.target_shape)
 
     def stored(self) -> Array:
-        return self._values(identity(self.packing.fine_shape))
+        if self.reading.dtype.has_zero_of_zero_bits:
+            return self._values(identity(self.packing.fine_shape))
+        return self._values(connect(self.packing, (), self.packing))
 
     def logical(self) -> Array:
         return self._values(unpacking(self.packing))

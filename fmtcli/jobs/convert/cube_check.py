@@ -92,6 +92,8 @@ def check_convolution(item: Item, plain: list[Feed], written: Region, threads: i
     if not dtype.has_values or dtype.kind == "complex":
         cause = "the dtype is unknown" if dtype.kind == "opaque" else f"it has no real arithmetic for {dtype.name}"
         return f"the convolution, as {cause},"
+    if not dtype.has_zero_of_zero_bits:
+        return f"the convolution, as the zero bits of padding are not 0 in {dtype.name},"
     if packing.fine_shape[0] * math.prod(packing.fine_shape[-3:-1]) > _MOST_ROWS:
         return f"the convolution, as the packed weight has more than {_MOST_ROWS:,} rows,"
     expected, sizes = _plain_sums(item, plain, packing.parameters.groups or 1, threads)
