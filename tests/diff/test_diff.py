@@ -162,14 +162,17 @@ def test_a_golden_against_one_entry_of_a_dump(cli):
 def test_each_kind_of_diagnosis(cli, logical, stored, options, hint):
     np.save("a.npy", logical)
     stored.tofile("b.bin")
-    assert only(cli(f"diff a.npy b.bin --json {options}", status=1))["hint"] == f"B equals A if read {hint}"
+    assert (
+        only(cli(f"diff a.npy b.bin --json {options}", status=1))["hint"].partition(", which is")[0]
+        == f"B equals A if read {hint}"
+    )
 
 
 def test_diagnosis_of_a_and_within_a_tolerance(cli):
     oracle.pack(MATRIX, "ND", "FRACTAL_NZ", c0=8).tofile("a.bin")
     np.save("b.npy", MATRIX.astype("f4") + 0.25)
     found = only(cli("diff a.bin b.npy --a-layout NZ --dtype fp16 --atol 0.3 --json", status=1))
-    assert found["hint"] == "A equals B if read as FRACTAL_NZ with C0=8"
+    assert found["hint"] == "A equals B if read as FRACTAL_NZ with C0=8, which is zN"
 
 
 def test_a_reading_that_only_nearly_matches_is_named_with_its_share():
@@ -179,7 +182,7 @@ def test_a_reading_that_only_nearly_matches_is_named_with_its_share():
     stored.flat[2000] ^= 1
     stored.tofile("b.bin")
     (found,) = fmtcli.diff_files("a.npy", "b.bin", b_layout="NZ").tensors
-    assert found.mismatches > 3000 and found.hint == "99.9% agree if B is read as FRACTAL_NZ with C0=8"
+    assert found.mismatches > 3000 and found.hint == "99.9% agree if B is read as FRACTAL_NZ with C0=8, which is zN"
 
 
 def test_a_transposition_is_undone_only_for_a_side_that_says_nothing(cli):

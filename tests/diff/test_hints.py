@@ -113,6 +113,44 @@ def test_faults_are_found_through_a_packing(cli):
     assert "64 spare bytes" in hint_for(cli, np.pad(packed(weight).ravel(), (0, 32)), options, weight)
 
 
+def in_order(x, order, c0):
+    """From the definitions: the small letter is the order inside a tile, and the capital that of the tiles."""
+    rows, columns = (16, c0) if order[0] == "z" else (c0, 16)
+    x = np.pad(x, [(0, -x.shape[0] % rows), (0, -x.shape[1] % columns)])
+    tiles = x.reshape(-1, rows, x.shape[1] // columns, columns)
+    return tiles.transpose(*((0, 2) if order[1] == "Z" else (2, 0)), *((1, 3) if order[0] == "z" else (3, 1)))
+
+
+@pytest.mark.parametrize("order", ["zN", "zZ", "nZ", "nN"])
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32"])
+@pytest.mark.parametrize("said", ["", "--a-layout NZ", "--a-layout zZ:c0=4"])
+def test_each_fractal_order_is_named(cli, order, dtype, said):
+    golden = (GOLDEN[:70, :100] * 30).astype(dtype)
+    stored = in_order(golden, order, 32 // golden.itemsize)
+    if (order, said) != ("zN", "--a-layout NZ") or dtype == "float32":  # which is right as it is
+        assert re.search(rf"^A equals B if read .*\b{order}\b", hint_for(cli, stored, said, golden))
+
+
+def test_another_stacks_layout_is_named(cli):
+    image = GOLDEN.reshape(2, 20, 30, 50)
+    stored = image.reshape(2, 5, 4, 30, 50).transpose(1, 0, 3, 4, 2)
+    assert hint_for(cli, stored, "--b-layout NCHW", image) == "A equals B if read as NC4HW4"
+
+
+@pytest.mark.parametrize(
+    ("shape", "said"), [((200, 300), []), ((4, 50, 300), []), ((2, 4, 25, 300), ["--b-layout", "NCHW"])]
+)
+def test_the_formula_of_a_pitch_reads_it(cli, shape, said):
+    hint = hint_for(cli, pitched(GOLDEN, 320), " ".join(said), GOLDEN.reshape(shape))
+    cli("diff out.bin golden.npy --a-layout", hint.split("'")[1], *said)
+
+
+def test_the_step_of_a_mirror_undoes_it(cli):
+    hint = hint_for(cli, GOLDEN[::-1])
+    cli("convert golden.npy -o turned.npy --no-record --step", hint.split("'")[1])
+    cli("diff out.bin turned.npy")
+
+
 def unrelated(random, kind, shape):
     normal = random.normal(size=shape)
     return {

@@ -16,10 +16,8 @@ def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ..
     """Up to two axes along which a packing's faults show: the tiled ones, else the longest."""
     tiled: set[int] = set()
     for packing in packings:
-        if packing.layout.names_axes and letters:
-            tiled |= {letters.lower().find(name) for name in packing.tiles}
-        elif packing.tiles:
-            tiled |= {len(shape) - 2, len(shape) - 1}
+        for axis in (packing.axes.index(name) for name in packing.tiles if name in packing.axes):
+            tiled.add(letters.find(packing.letters[axis]) if letters and packing.letters else axis)
     long_axes = (axis for axis, size in enumerate(shape) if size > 1)
     return sorted(sorted(long_axes, key=lambda axis: (axis in tiled, shape[axis]))[-2:])
 

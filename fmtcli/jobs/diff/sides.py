@@ -14,8 +14,9 @@ from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.opened import Opened
 from fmtcli.jobs.remarks import about_tensor
+from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.holders import can_hold, full_shape
@@ -76,7 +77,7 @@ class Side:
         record = self.tensor.record
         if record:
             return record.origin_shape is None
-        return self.is_packed or (self.tensor.headerless and self.claim.shape is None)
+        return not self.claim.is_whole if self.is_packed else self.tensor.headerless and self.claim.shape is None
 
 
 def can_name(dtype: DType, tensor: Tensor) -> bool:
@@ -105,6 +106,8 @@ def _settle_shapes(a: Side, b: Side, given: Claim) -> None:
     """--shape is for plain raw bytes, if there are any. Two raw sides that nothing describes are flat."""
     raw = [side for side in (a, b) if side.tensor.headerless]
     plain = [side for side in raw if not side.is_packed]
+    for side in (a, b):
+        side.claim = side.claim._replace(is_whole=given.is_whole and side.is_packed and not side.tensor.record)
     if given.shape is not None:
         is_reordered = len(plain) == 2 and a.layout and b.layout and a.layout != b.layout
         for side in [a] if is_reordered else plain or raw:
@@ -118,9 +121,19 @@ def _names_axes(side: Side) -> bool:
     return side.layout is not None and side.layout.layout.names_axes
 
 
+def _partner(side: Side) -> Layout | None:
+    """The layout whose letters make a typed word such as MK, on the other side, a layout."""
+    record = side.tensor.record
+    if record:
+        return record.origin if record.origin and record.origin != ND else record.layout
+    return side.layout.layout if side.layout else None
+
+
 def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
     """Those of the command's options that describe this side."""
-    own = given._replace(src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape)
+    own = given._replace(src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape, is_whole=side.claim.is_whole)
+    if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
+        own = own._replace(destination=_partner(other))
     record = side.tensor.record
     lacks_origin = record is not None and record.origin is None
     if not side.is_packed and not side.needs_shape and not side.tensor.headerless:
@@ -156,6 +169,8 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
     wanted = (given.origin if side.is_packed else side.layout.layout if side.layout else None) or origin
     inline = side.layout.parameters.given() if side.layout else {}
     known = other.record.parameters.only(*(name for name in TENSOR_PARAMETERS if name not in inline))
+    if other.assumes_ungrouped:
+        known = known.without("groups")
     return given._replace(
         origin=wanted if side.is_packed or given.origin_shape is None else given.origin,
         origin_shape=in_order(shape, origin, wanted) if given.origin_shape is None else given.origin_shape,
@@ -178,7 +193,7 @@ def read_alone(side: Side, given: Claim) -> None:
     """Likewise for a side whose partner is still to be found, and so can lend it nothing."""
     fits = given.dtype and (side.has_unknown_dtype or given.dtype.is_narrow) and can_name(given.dtype, side.tensor)
     shape = given.shape if side.tensor.headerless else None
-    side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape)
+    side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape, is_whole=given.is_whole)
     _read(side, given, side)
 
 
@@ -196,7 +211,7 @@ def _forms(side: Side, other: Side) -> list[_Form]:
     assert side.reading
     packing, first = side.packing, side.reading.record.history
     now = _Form(packing.letters, packing.origin_shape, ())
-    letters = first.layout.name if first.layout.names_axes and first.layout.fits_rank(len(first.shape)) else None
+    letters = unpacked(first.layout, first.shape).letters
     note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
     before = _Form(letters, first.shape, inverse(first.steps, first.shape), note)
     if first.steps and other.says_nothing:  # it is most likely what this side was converted from
@@ -205,8 +220,13 @@ def _forms(side: Side, other: Side) -> list[_Form]:
     return [now, before] if first.steps and letters and other.packing.letters else [now]
 
 
+def _are_kin(letters: str, others: str) -> bool:
+    """Whether two words name the same axes, so that those are matched by name and not by position."""
+    return set(letters) == set(others) or set(letters + others) <= set("NCDHW")
+
+
 def _between(b: _Form, a: _Form) -> Steps | None:
-    if not (a.letters and b.letters):
+    if not (a.letters and b.letters and _are_kin(a.letters, b.letters)):
         return () if a.shape == b.shape else None
     a_sizes, b_sizes = (
         {letter: size for letter, size in zip(form.letters or "", form.shape) if size != 1} for form in (a, b)

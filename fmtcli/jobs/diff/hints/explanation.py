@@ -1,6 +1,6 @@
 """What is known of a difference, and the form of an explanation for it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class Explanation(NamedTuple):
     words: str  # if all elements do
     partly: str  # if most do; "{share}" stands for how many
     advice: str = ""
+    aside: Callable[[], str] = str  # more words, which take time to find
     slack: Tolerance | None = None  # the least tolerance under which the claim makes sense
     is_reading: bool = False  # it only takes a side's bytes for something else
 

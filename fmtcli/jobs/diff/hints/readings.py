@@ -2,25 +2,34 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError
-from fmtcli.index.sizes import show
+from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse
 from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
 from fmtcli.jobs.diff.views import View
 from fmtcli.layouts.chips import DEFAULT_M0
+from fmtcli.layouts.coinciding import same_offsets
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.table import ASCEND, ND, PLAIN
+from fmtcli.layouts.table import FRACTAL_ORDERS, ND, PACKED, PLAIN
 
+# The rows that are left out only repeat another with some C0.
+_TRIED = tuple(
+    layout
+    for layout in PACKED
+    if not (layout.shape_only or layout.name.startswith(("FRACTAL_NZ_C0_", "NC1HWC2", "zN")))
+)
 _C0S = (16, 32, 8, 4, 2, 64, 128, 256)
 _MOST_GROUPINGS = 64
 _MOST_PERMUTED_AXES = 5
+_TRANSPOSED_ORDERS = {"zN": "nZ", "nZ": "zN", "zZ": "nN", "nN": "zZ"}
 
 
 class Candidate(NamedTuple):
@@ -48,7 +57,7 @@ def _plain_candidates(believed: Believed) -> Iterator[Candidate]:
 def _groupings(layout: Layout, origin: Layout, believed: Believed) -> list[int]:
     if "groups" not in layout.parameters or len(believed.shape) < 4:
         return [1]
-    filters = believed.shape[max(0, origin.name.find("N"))]
+    filters = believed.shape[max(0, as_nchw(origin.name).upper().find("N"))]
     small = [count for count in range(1, min(math.isqrt(filters), 4096) + 1) if filters % count == 0]
     pairs = (each for count in small for each in (count, filters // count))
     return list(dict.fromkeys((believed.parameters.groups or 1, *pairs)))[:_MOST_GROUPINGS]
@@ -66,10 +75,37 @@ def _words(packing: Packing, believed: Believed) -> str:
     return words if packing.origin == believed.origin else f"{words}, its origin being {packing.origin.name}"
 
 
-def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
+@lru_cache(maxsize=4096)
+def _parameters(c0: int | None, m0: int | None, groups: int, given: Parameters) -> Parameters:
+    return Parameters(c0=c0, m0=m0, groups=groups).over(given)
+
+
+def _fitting(layout: Layout, origin: Layout, shape: Shape, believed: Believed, elements: int) -> Iterator[Packing]:
+    """The packings in one layout that have a given size. Binding one is slow, so few that cannot fit are tried."""
+    given = believed.parameters
+    c0s: Iterable[int | None] = [layout.fixed_c0]
+    if "c0" in layout.parameters and not layout.fixed_c0:
+        c0s = [c0 for c0 in dict.fromkeys((given.c0 or 16, *_C0S)) if elements % c0 == 0]
+    m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0) if "m0" in layout.parameters else (None,))
+    for c0, m0 in itertools.product(c0s, m0s):
+        try:
+            if math.prod(bind(layout, origin, shape, _parameters(c0, m0, 1, given)).shape) > elements:
+                continue  # and groups would only add to that
+        except FmtError:
+            return  # it is for other tensors, whatever its tiles
+        for groups in _groupings(layout, origin, believed):
+            with suppress(FmtError):
+                packing = bind(layout, origin, shape, _parameters(c0, m0, groups, given))
+                packing.require_placement()
+                if math.prod(packing.shape) == elements:
+                    yield packing
+
+
+def _packed_candidates(believed: Believed, elements: int) -> Iterator[Candidate]:
     """Nearest to what was believed first, so that a hint changes as little as it can."""
-    shape, given = believed.shape, believed.parameters
-    layouts = dict.fromkeys(each for each in (believed.layout, *ASCEND) if not each.is_plain and not each.shape_only)
+    shape, said = believed.shape, believed.layout
+    kin = FRACTAL_ORDERS if said in FRACTAL_ORDERS else ()
+    layouts = [each for each in dict.fromkeys((said, *kin, *_TRIED)) if not each.is_plain]
     others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin != believed.origin]
     swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
     views = [
@@ -78,28 +114,36 @@ def _packed_candidates(believed: Believed) -> Iterator[Candidate]:
         *((each, ()) for each in others),
     ]
     # NZ of a transposed matrix is also FRACTAL_Z, but whoever packs matrices has more likely forgotten a transpose.
-    matrix_first = [] if believed.layout.names_axes or believed.layout.is_plain else [believed.layout]
-    readings = (*itertools.product(views, matrix_first), *itertools.product(views, layouts))
-    for (origin, steps), layout in dict.fromkeys(readings):
-        if origin != believed.origin and not layout.names_axes:
-            continue
-        c0s = [layout.fixed_c0] if layout.fixed_c0 else dict.fromkeys((given.c0 or 16, *_C0S))
-        m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0) if "m0" in layout.parameters else (None,))
-        for c0, m0, groups in itertools.product(c0s, m0s, _groupings(layout, origin, believed)):
-            with suppress(FmtError):
-                parameters = Parameters(c0=c0, m0=m0, groups=groups).over(given)
-                packing = bind(layout, origin, swap.shape_after(shape) if steps else shape, parameters)
-                packing.require_placement()
-                yield Candidate(
-                    packing, steps, _words(packing, believed) + (", with the last two axes swapped" if steps else "")
-                )
+    matrix_first = [] if said.names_axes or said.is_plain or kin else [said]
+    ways = (*itertools.product(views, matrix_first), *itertools.product(views, layouts))
+    for (origin, steps), layout in dict.fromkeys(ways):
+        if (origin != believed.origin and not layout.names_axes) or (steps and layout in FRACTAL_ORDERS):
+            continue  # an earlier way has covered it
+        for packing in _fitting(layout, origin, swap.shape_after(shape) if steps else shape, believed, elements):
+            yield Candidate(
+                packing, steps, _words(packing, believed) + (", with the last two axes swapped" * len(steps))
+            )
 
 
-@lru_cache(maxsize=64)
-def _candidates(believed: Believed, elements: int) -> list[Candidate]:
+def _candidates(believed: Believed, elements: int) -> Iterator[Candidate]:
     """Plain orders come first, as a packing whose tile spans a whole axis is only one of them in disguise."""
-    every = itertools.chain(_plain_candidates(believed), _packed_candidates(believed))
-    return [each for each in every if math.prod(each.packing.shape) == elements]
+    if elements == math.prod(believed.shape):
+        yield from _plain_candidates(believed)
+    if elements >= math.prod(believed.shape):
+        yield from _packed_candidates(believed, elements)
+
+
+def _as_fractal_order(candidate: Candidate) -> str:
+    """Kernels know Ascend's layouts of matrices by other names."""
+    packing = candidate.packing
+    if packing.is_unpacked or packing.layout in FRACTAL_ORDERS or not packing.parameters.c0:
+        return ""
+    tiles = packing.parameters.only("c0", "m0").over(Parameters(m0=DEFAULT_M0))
+    for order in FRACTAL_ORDERS:
+        with suppress(FmtError):
+            if same_offsets(packing, bind(order, packing.origin, packing.origin_shape, tiles)):
+                return f", which is {_TRANSPOSED_ORDERS[order.name] if candidate.steps else order.name}"
+    return ""
 
 
 def as_believed(suspect: Suspect) -> View | None:
@@ -120,8 +164,9 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
     if suspect.raw_bytes and suspect.raw_bytes.shape[0] % region.itemsize:
         return
     flat = region.flattened()
-    for packing, steps, words in _candidates(suspect.believed, math.prod(region.shape)):
+    for candidate in _candidates(suspect.believed, math.prod(region.shape)):
+        packing, steps, words = candidate
         if flat or packing.shape == region.shape:
             view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
             its_shape = "" if suspect.stated_shape in (None, shape) or steps else f" of shape {show(shape)}"
-            yield suspect.if_read(view, words + its_shape)
+            yield suspect.if_read(view, words + its_shape)._replace(aside=partial(_as_fractal_order, candidate))

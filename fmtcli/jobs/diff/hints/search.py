@@ -68,13 +68,12 @@ def _explanations(
     if aligned:
         yield from faults.factors(*aligned)
         yield from faults.constants(*aligned, is_tolerant)
+        yield from faults.mirrors(*aligned)
     for fault in (faults.spare_bytes, faults.dtypes, faults.pitches):
         for suspect, view in believed:
             yield from fault(suspect, view)
     for suspect in suspects:
         yield from readings(suspect)
-    if aligned:
-        yield from faults.mirrors(*aligned)
     if all(view.packing.is_unpacked and not view.steps for _, view in believed):
         believed = sorted(believed, key=lambda each: each[0].label)[:1]  # it is one shift seen twice; B is the golden
     for suspect, view in believed:
@@ -211,6 +210,7 @@ class _Search:
         if mismatches:
             tenths = 1000 * (self.elements - mismatches) // self.elements  # rounded down, so never to 100%
             words = explanation.partly.replace("{share}", f"{tenths / 10:.1f}%")
+        words += explanation.aside()
         if likely.tolerance and likely.tolerance != self.given:
             words += f", within {likely.tolerance.flags}"
         return words + explanation.advice
