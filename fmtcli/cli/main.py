@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from fmtcli import __version__, interrupts
+from fmtcli import __version__, interrupts, live_warnings
 from fmtcli.cli import terminal
 from fmtcli.errors import FmtError, VerificationError, suggestion
 
@@ -18,6 +18,10 @@ ERROR = 2
 
 
 class LazyGroup(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with interrupts.closed_pipe_as_signal():  # --help is printed from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
         with interrupts.closed_pipe_as_signal():
             return super().invoke(ctx)
@@ -76,8 +80,10 @@ def cli(ctx: click.Context) -> None:
 
 def run(arguments: list[str], owns_process: bool = False) -> int:
     """Run one command line, and return its exit status. Commands find `owns_process` as their context's object."""
+    interrupts.settle(False)
     try:
-        status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False, obj=owns_process)
+        with live_warnings.shown_by(lambda text: terminal.remarks((), [text], quiet=True)):
+            status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False, obj=owns_process)
         return status or 0
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
@@ -90,7 +96,7 @@ def run(arguments: list[str], owns_process: bool = False) -> int:
     except MemoryError:
         terminal.error("out of memory")
     except OSError as error:
-        terminal.error(str(error))
+        terminal.error(error.strerror if error.strerror and not error.filename else str(error))
     except Exception as error:
         if os.environ.get("FMTCLI_TRACEBACK"):
             raise
@@ -98,7 +104,24 @@ def run(arguments: list[str], owns_process: bool = False) -> int:
     return ERROR
 
 
+def _occupy_closed_streams() -> None:
+    """Else a file would get the number of a closed stream. Opened the wrong way round, it still fails."""
+    for name, mode, flags in (("stdin", "r", os.O_WRONLY), ("stdout", "w", os.O_RDONLY), ("stderr", "w", os.O_RDONLY)):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
+
+
+def _is_flushed() -> bool:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except OSError:
+        return False
+    return True
+
+
 def main() -> NoReturn:
+    _occupy_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -106,9 +129,10 @@ def main() -> NoReturn:
     interrupts.install()
     try:
         status = run(sys.argv[1:], owns_process=True)
+        interrupts.ignore()
     except interrupts.Interrupted as stop:
         status = 128 + stop.signal_number
-    if status >= ERROR:
+    if status >= ERROR or not _is_flushed():
         # All is cleaned up and flushed. On the usual way out, Python would complain of a closed pipe, and some
         # versions of the HDF5 library would crash on a file that they could not close.
         os._exit(status)

@@ -38,7 +38,8 @@ def _print(rows: Rows, has_heading: bool) -> None:
     table.padding = (0, 0) if has_heading else (0, 1)
     for row in rows[has_heading:]:
         table.add_row(*(Text(terminal.printable(cell)) for cell in row))  # Text, so that `w[i]` is not markup
-    _console().print(table)
+    with terminal.writing(sys.stderr):
+        _console().print(table)
 
 
 def facts(rows: Rows) -> None:
@@ -63,7 +64,9 @@ def progress_bar(wanted: bool) -> Iterator[Callable[[int], Callable[[int], objec
 
             parts = ("converting", BarColumn(), DownloadColumn(binary_units=True), TimeRemainingColumn())
             bar = Progress(*parts, console=_console(), transient=True, redirect_stdout=False, redirect_stderr=False)
-            task = stack.enter_context(bar).add_task("", total=total)
+            task = bar.add_task("", total=total)
+            stack.callback(terminal.writing(sys.stderr)(bar.stop))
+            terminal.writing(sys.stderr)(bar.start)()
             return lambda done: bar.advance(task, done)
 
         yield start

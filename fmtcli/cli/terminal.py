@@ -3,11 +3,12 @@
 import os
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TextIO
 
+from fmtcli import interrupts
 from fmtcli.errors import system_errors
-from fmtcli.interrupts import closed_pipe_as_signal
 
 DIFFERENT = 1  # the exit status of a comparison or check that found a difference
 _JSON_KEYS = {"src": "from", "dst": "to"}
@@ -25,8 +26,23 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
+@contextmanager
+def writing(stream: TextIO) -> Iterator[None]:
+    """A failure to write results is an error, unless the output is published. That of stderr changes no status."""
+    try:
+        yield
+    except OSError as failure:
+        if stream is sys.stderr:
+            return
+        if not interrupts.is_settled():
+            with interrupts.closed_pipe_as_signal(), system_errors("write to stdout"):
+                raise
+        if not isinstance(failure, BrokenPipeError):
+            remarks((), [f"the output is written, but stdout failed: {failure.strerror}"], quiet=True)
+
+
 def write(stream: TextIO, lines: Iterable[str]) -> None:
-    with closed_pipe_as_signal(), system_errors(f"write to {'stdout' if stream is sys.stdout else 'stderr'}"):
+    with writing(stream):
         stream.write("".join(line + "\n" for line in lines))
         stream.flush()
 
@@ -38,7 +54,7 @@ def result(*lines: str) -> None:
 def result_path(path: str) -> None:
     """A script will open this, so bytes that are not UTF-8 go out as they came."""
     shown = "".join(each if "\udc80" <= each <= "\udcff" else printable(each) for each in path)
-    with closed_pipe_as_signal(), system_errors("write to stdout"):
+    with writing(sys.stdout):
         sys.stdout.buffer.write(os.fsencode(shown) + b"\n")
         sys.stdout.flush()
 

@@ -5,9 +5,11 @@ Nothing is memory-mapped: a mapped file dies of SIGBUS when the disk fills or th
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import math
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
 _SYNC_PAUSE_SECONDS = 0.05
+_UNSUPPORTED = (errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)  # how a disk says that it has no such call
 
 
 class File:
@@ -69,9 +72,13 @@ class File:
         return os.fdopen(os.dup(self.descriptor), mode)
 
     def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes."""
+        """`size` bytes, or fewer at the end of the file. One system call may give fewer anywhere."""
+        pieces = []
         with system_errors(f"read {self.name}"):
-            return os.pread(self.descriptor, size, offset)
+            while size and (piece := os.pread(self.descriptor, size, offset)):
+                pieces.append(piece)
+                offset, size = offset + len(piece), size - len(piece)
+        return b"".join(pieces)
 
     def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
         """Fill `memory` with the `length` bytes at each offset."""
@@ -104,14 +111,14 @@ class File:
         done = threading.Event()
         failures: list[OSError] = []
 
-        def sync() -> None:
+        def keep_syncing() -> None:
             try:
                 while not done.wait(_SYNC_PAUSE_SECONDS):
-                    os.fsync(self.descriptor)
+                    sync(self.descriptor)
             except OSError as failure:  # the system reports a failed write only once, so this must not be lost
                 failures.append(failure)
 
-        helper = threading.Thread(target=sync, daemon=True)
+        helper = threading.Thread(target=keep_syncing, daemon=True)
         helper.start()
         try:
             yield
@@ -128,12 +135,25 @@ class File:
             disk = os.fstatvfs(self.descriptor)
             check_room(self.name, size - self.size, disk)
             os.ftruncate(self.descriptor, size)
-            if size and hasattr(os, "posix_fallocate"):
-                try:
-                    os.posix_fallocate(self.descriptor, 0, size)
-                except OSError as error:
-                    if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):  # these mean only that it cannot
-                        raise
+            if size and sys.platform == "linux":
+                _allocate(self.descriptor, size)
+
+
+def _allocate(descriptor: int, size: int) -> None:
+    """Where a disk lacks this call, `os.posix_fallocate` would imitate it with a write for each block."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    fallocate = getattr(libc, "fallocate64", None) or libc.fallocate
+    failed = fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
+    if failed and (number := ctypes.get_errno()) not in (*_UNSUPPORTED, errno.EINTR):
+        raise OSError(number, os.strerror(number))
+
+
+def sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 def check_room(name: str, needed: int, disk: os.statvfs_result) -> None:

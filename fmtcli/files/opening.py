@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from fmtcli.engine.regions import File
-from fmtcli.errors import about, system_errors
+from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Source, stamp
 from fmtcli.files.folders import is_index
@@ -71,6 +71,8 @@ def _open_folder(path: str) -> Source:
 @contextmanager
 def open_source(path: str, access: Access) -> Iterator[Source]:
     """`-` is stdin."""
+    if sys.platform == "win32" or not hasattr(os, "pread"):
+        raise FmtError("fmtcli cannot work on files on Windows; use WSL. `shape`, `locate` and `layouts` do work here")
     given = naming.parse_container(access.container, CONTAINERS) if access.container else None
     is_folder = (given and given.is_folder) or os.path.isdir(path) or is_index(path)
     source = _open_folder(path) if is_folder else _open_file(path, given, access)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 
 from fmtcli import interrupts
-from fmtcli.engine.regions import File, check_room
+from fmtcli.engine.regions import File, check_room, sync
 from fmtcli.errors import FmtError, system_errors
-from fmtcli.files.paths import is_stdout, is_stream
+from fmtcli.files.locking import HIDDEN_PREFIX, publishing_alone
+from fmtcli.files.paths import is_stdout, is_stream, link_chain
 from fmtcli.files.sidecar import SUFFIX
 
 
@@ -32,7 +32,8 @@ class Output:
             self._parent = tempfile.gettempdir()
         else:
             self._parent = self._target if is_folder and os.path.isdir(path) else os.path.dirname(self._target)
-        self._staging = os.path.join(self._parent, f".fmtcli-{os.urandom(6).hex()}.tmp")
+        self._staging = os.path.join(self._parent, f"{HIDDEN_PREFIX}{os.urandom(6).hex()}.tmp")
+        self._file_name = "data" if self.is_stream else os.path.basename(self._target)
         self._members: list[str] = []
 
     def check(self, inputs: Iterable[str], size: int) -> None:
@@ -44,12 +45,20 @@ class Output:
                 raise FmtError("binary data is not written to a terminal; redirect stdout, or name a file with -o")
         else:
             for path in inputs:
-                home = os.path.dirname(path) or os.curdir if self.is_folder else path
-                if os.path.exists(self._target) and os.path.samefile(home, self._target):
-                    raise FmtError(f"the output {self.path} is the input, which is never changed; name another with -o")
+                self._refuse_input(path)
             self._check_target()
         with system_errors(f"write {self.name}"):
             check_room(self.name, size, os.statvfs(self._parent))
+
+    def _refuse_input(self, path: str) -> None:
+        if not (os.path.exists(self._target) and os.path.exists(path)):
+            return
+        names = link_chain(path) if self.is_folder else [path]
+        places = [os.path.dirname(name) or os.curdir for name in names] if self.is_folder else names
+        for name, place in zip(names, places):
+            if os.path.samefile(place, self._target):
+                how = "is the input" if name == path else f"holds the input {path}"
+                raise FmtError(f"the output {self.path} {how}, which is never changed; name another with -o")
 
     def _check_target(self) -> None:
         if not os.path.exists(self._target):
@@ -58,9 +67,14 @@ class Output:
             raise FmtError(
                 f"{self.path} exists and is {'not ' if self.is_folder else ''}a folder; name another with -o"
             )
-        is_empty = self.is_folder and not set(os.listdir(self._target)) - {os.path.basename(self._staging)}
-        if not self.replace and not is_empty:
+        if not self.replace and (not self.is_folder or self._files_there()):
             raise FmtError(f"{self.path} exists; give --force to replace it")
+
+    def _files_there(self) -> list[str]:
+        try:
+            return [name for name in os.listdir(self._target) if not name.startswith(HIDDEN_PREFIX)]
+        except PermissionError:  # a folder can be open to writing alone
+            return [name for name in self._members if os.path.lexists(os.path.join(self._target, name))]
 
     def __enter__(self) -> Output:
         return self
@@ -71,13 +85,21 @@ class Output:
                 os.rename(self._staged(""), os.path.join(self._staging, "unpublished"))
             shutil.rmtree(self._staging, ignore_errors=True)
 
-    def stage(self, member: str = "data") -> str:
-        """Where to write the file, or one member of the folder. Members are published in this order."""
-        with system_errors(f"write {self.name}"):
-            for folder in () if self._members else ("", "new", "old"):
-                os.mkdir(os.path.join(self._staging, folder))
-        self._members.append(member)
-        return self._staged(member)
+    def stage(self, member: str | None = None) -> str:
+        """Where to write the file, or one member of the folder. Members are published in this order.
+
+        Each has its final name already, so that a name which the disk refuses is met before anything is replaced.
+        """
+        if not self._members:
+            with system_errors(f"write {self.name}"):
+                os.mkdir(self._staging)
+                os.mkdir(self._staged(""))
+                os.mkdir(self._set_aside(""))
+        self._members.append(member or self._file_name)
+        return self._staged(self._members[-1])
+
+    def _set_aside(self, name: object) -> str:
+        return os.path.join(self._staging, "old", str(name))
 
     def _staged(self, member: str) -> str:
         return os.path.join(self._staging, "new", member)
@@ -86,7 +108,7 @@ class Output:
         File.create(self.stage(member), self.name).write(data, 0)
 
     def stage_sidecar(self, text: bytes) -> None:
-        self.stage_bytes(SUFFIX, text)
+        self.stage_bytes(self._file_name + SUFFIX, text)
 
     def stage_copy(self, path: str, member: str) -> None:
         """`member` may be in a subfolder."""
@@ -101,21 +123,20 @@ class Output:
             if self.is_stream:
                 last_check()
                 self._copy_to_stream()
+                interrupts.settle()
                 return
             for member in self._members if self.sync else ():
-                with _opened(self._staged(member)) as descriptor:
-                    os.fsync(descriptor)
-            with _opened(self._parent) as folder:
-                with suppress(OSError):  # some network file systems have no locks
-                    fcntl.flock(folder, fcntl.LOCK_EX)
+                _sync_path(self._staged(member))
+            with publishing_alone(self._parent):
                 self._check_target()  # another run may have published since the first check
                 last_check()
                 interrupts.check()
                 with interrupts.postponed():
                     self._rename()
-                if self.sync:
-                    with suppress(OSError):  # nor can all of them sync a folder
-                        os.fsync(folder)
+                    interrupts.settle()
+        if self.sync:
+            with suppress(OSError):  # not every folder can be opened, or synced
+                _sync_path(self._parent)
 
     def _copy_to_stream(self) -> None:
         with open(self._staged(self._members[0]), "rb") as staged, ExitStack() as stack:
@@ -127,38 +148,58 @@ class Output:
         if self.is_folder and not os.path.exists(self._target):
             os.rename(self._staged(""), self._target)
             return
-        if self.is_folder:
-            finals = {member: os.path.join(self._target, member) for member in self._members}
-            stale = list(reversed(finals.values()))
-        else:
-            finals = {self._members[0]: self._target, SUFFIX: self.path + SUFFIX}
-            stale = [self.path + SUFFIX, self._target + SUFFIX]
-        for member in self._members:
-            if os.path.isdir(finals[member]):
-                raise FmtError(f"cannot write {finals[member]}: it is a folder")
-            os.makedirs(os.path.dirname(finals[member]) or os.curdir, exist_ok=True)  # a companion's subfolder
-            with suppress(FileNotFoundError):
-                os.chmod(self._staged(member), stat.S_IMODE(os.stat(finals[member]).st_mode))
+        folder = self._target if self.is_folder else self._parent
+        finals = {member: os.path.join(folder, member) for member in self._members}
+        for member, final in finals.items():
+            os.makedirs(os.path.dirname(final), exist_ok=True)  # a companion's subfolder
+            if os.path.isdir(final):
+                raise FmtError(f"cannot write {final}: it is a folder")
+            with suppress(OSError):  # there is no old file, or the disk has no modes, as with exFAT
+                os.chmod(self._staged(member), stat.S_IMODE(os.stat(final).st_mode))
         # What describes the old data (a sidecar, an index) leaves first, and the new one comes last. A run that is
         # killed between two renames can so leave data without its record, but never with another's.
-        aside = [(path, os.path.join(self._staging, "old", str(number))) for number, path in enumerate(stale)]
-        done: list[tuple[str, str]] = []
+        stale = list(reversed(finals.values())) if self.is_folder else [self._target + SUFFIX]
+        moves = [(path, self._set_aside(number)) for number, path in enumerate(stale)]
+        moves += [(self._staged(member), final) for member, final in finals.items()]
+        if not self.is_folder and len(finals) > 1 and os.path.exists(self._target):
+            self._replace_file_and_sidecar(moves)
+        else:
+            _move_all_or_none(moves)
+        if not self.is_folder and os.path.islink(self.path):
+            with suppress(OSError):  # a sidecar beside the link would describe the old data
+                os.remove(self.path + SUFFIX)
+
+    def _replace_file_and_sidecar(self, moves: list[tuple[str, str]]) -> None:
+        """The old file is kept until the new sidecar is in place, and if the disk has hard links, never missing."""
+        kept = self._set_aside("data")
         try:
-            for old, new in (*aside, *((self._staged(member), finals[member]) for member in self._members)):
-                if os.path.isfile(old) or os.path.islink(old):
-                    os.replace(old, new)
-                    done.append((old, new))
+            os.link(self._target, kept)
         except OSError:
-            if all(new != self._target for _, new in done):  # once the old data is gone, its sidecar must go too
-                for old, new in reversed(done):
-                    os.replace(new, old)
+            _move_all_or_none([moves[0], (self._target, kept), *moves[1:]])
+            return
+        try:
+            _move_all_or_none(moves)
+        except OSError:
+            os.replace(kept, self._target)
             raise
 
 
-@contextmanager
-def _opened(path: str) -> Iterator[int]:
+def _move_all_or_none(moves: list[tuple[str, str]]) -> None:
+    done: list[tuple[str, str]] = []
+    try:
+        for old, new in moves:
+            if os.path.isfile(old) or os.path.islink(old):
+                os.replace(old, new)
+                done.append((old, new))
+    except OSError:
+        for old, new in reversed(done):
+            os.replace(new, old)
+        raise
+
+
+def _sync_path(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        yield descriptor
+        sync(descriptor)
     finally:
         os.close(descriptor)

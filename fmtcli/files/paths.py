@@ -26,3 +26,11 @@ def is_stream(path: str) -> bool:
 
 def is_stdout(path: str) -> bool:
     return path in (STANDARD_STREAM, "/dev/stdout", "/dev/fd/1")
+
+
+def link_chain(path: str) -> list[str]:
+    """The path of an existing file, and then what each symbolic link on the way to it points to."""
+    chain = [path]
+    while os.path.islink(chain[-1]):
+        chain.append(os.path.join(os.path.realpath(os.path.dirname(chain[-1])), os.readlink(chain[-1])))
+    return chain

@@ -52,10 +52,10 @@ class Sidecar:
 
     @classmethod
     def beside(cls, file: File, path: str) -> "Sidecar | None":
-        for candidate in (path + SUFFIX, os.path.realpath(path) + SUFFIX):
-            if os.path.exists(candidate):
-                return cls(file, candidate)
-        return None
+        """It is written beside the real file. One beside a link to that serves too, as in a download cache."""
+        candidates = dict.fromkeys((os.path.realpath(path) if os.path.islink(path) else path, path))
+        found = [cls(file, name + SUFFIX) for name in candidates if os.path.exists(name + SUFFIX)]
+        return min(found, key=lambda sidecar: bool(sidecar.fault), default=None)
 
     def attach(self, tensors: list[Tensor], named_after_file: bool) -> list[Tensor]:
         if self.fault:

@@ -1,6 +1,9 @@
 """Shards on a Dask cluster, here one on loopback."""
 
 import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -8,17 +11,33 @@ from safetensors.numpy import load_file, save_file
 from support import FILES, assert_same, snapshot
 
 import fmtcli
+from fmtcli.jobs.convert import cluster
 
 distributed = pytest.importorskip("distributed")
 LINE = "convert model --from NCHW --to FRACTAL_Z --cast fp16 --verify"
+SCHEDULER = """
+import asyncio, sys, distributed
+sys.modules["fmtcli"] = None
+async def serve():
+    async with distributed.Scheduler(host="127.0.0.1", port=0, dashboard_address="127.0.0.1:0") as scheduler:
+        print(scheduler.address, flush=True)
+        await scheduler.finished()
+asyncio.run(serve())
+"""
+WORKER = """
+import asyncio, sys, distributed
+{}
+async def serve():
+    async with distributed.Worker(sys.argv[1], host="127.0.0.1", nthreads=1, dashboard_address="127.0.0.1:0") as worker:
+        await worker.finished()
+asyncio.run(serve())
+"""
 
 
 @pytest.fixture(scope="module")
 def address():
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
-        yield cluster.scheduler_address
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local:
+        yield local.scheduler_address
 
 
 @pytest.fixture(autouse=True)
@@ -67,3 +86,54 @@ def test_each_of_many_files_is_a_task(cli, address):
     written = cli(line, "--out-dir", "there", "--scheduler", address).out
     assert sorted(written.split()) == ["there/model", "there/model-00001-of-00002.safetensors"]
     assert {path.replace("there", "here"): content for path, content in snapshot("there").items()} == snapshot("here")
+
+
+@pytest.fixture
+def bare_scheduler():
+    """In a process that cannot import fmtcli, and with no workers."""
+    line = [sys.executable, "-c", SCHEDULER]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as running:
+        yield running.stdout.readline().strip()
+        running.kill()
+
+
+@contextmanager
+def worker(address, preparation="pass"):
+    line = [sys.executable, "-c", WORKER.format(preparation), address]
+    with subprocess.Popen(line, stderr=subprocess.DEVNULL) as running:
+        try:
+            yield
+        finally:
+            running.kill()
+
+
+def test_the_scheduler_needs_no_fmtcli(cli, bare_scheduler):
+    with worker(bare_scheduler):
+        cli(LINE, "-o", "there", "--scheduler", bare_scheduler)
+        cli("diff model there --rtol 1e-3")
+        save_file({"w": np.full((1, 1, 1, 1), 1e9, "f4")}, "large.safetensors")
+        cli("convert large.safetensors -o large/")
+        cli.refuses("convert large --cast fp16 --scheduler", bare_scheduler, saying="would overflow")
+
+
+@pytest.mark.parametrize(
+    ("preparation", "words"),
+    [
+        ("import fmtcli; fmtcli.__version__ = '0.0.1'", "has fmtcli 0.0.1"),
+        ("sys.modules['fmtcli'] = None", "no fmtcli"),
+    ],
+)
+def test_a_worker_with_another_version_is_refused(cli, bare_scheduler, preparation, words):
+    with worker(bare_scheduler, preparation):
+        cli.refuses(LINE, "--scheduler", bare_scheduler, saying=words)
+
+
+def test_a_cluster_whose_last_worker_dies(cli, monkeypatch, bare_scheduler):
+    for name, seconds in (("_POLL_SECONDS", 0.1), ("_SILENT_SECONDS", 0.3), ("_NEXT_WORKER_SECONDS", 1)):
+        monkeypatch.setattr(cluster, name, seconds)
+    dying = "import os, time, fmtcli.jobs.convert.cluster as c; c.copy = lambda _: (time.sleep(1), os._exit(1))"
+    before = snapshot()
+    with worker(bare_scheduler, dying):
+        *_, warning, error = cli(LINE, "--scheduler", bare_scheduler, status=2).err.splitlines()
+    assert warning.startswith("warning:") and "waiting up to 1 s" in warning and "no worker for 1 s" in error
+    assert snapshot() == before

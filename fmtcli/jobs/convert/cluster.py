@@ -1,13 +1,16 @@
-"""Converts shards or files on a Dask cluster. Workers need fmtcli, and must see the files under the same paths."""
+"""Runs jobs on a Dask cluster. Workers need this version of fmtcli, and must see the files under the same paths."""
 
 import os
+import pickle
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from copy import copy
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from fmtcli.engine.regions import File
+from fmtcli import __version__, live_warnings
+from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.container import Written
@@ -21,24 +24,64 @@ from fmtcli.jobs.convert.writing import Advance, Writer
 
 _Result = TypeVar("_Result")
 _PATIENCE_SECONDS = 15  # for the scheduler to answer
-_WORKER_PATIENCE_SECONDS = 600  # for its first worker, which a batch system may have to start
+_POLL_SECONDS = 2
+_SILENT_SECONDS = 6  # without workers, before a warning; Dask restarts a worker in less
+_FIRST_WORKER_SECONDS = 600  # a batch system may have to start it
+_NEXT_WORKER_SECONDS = 120  # once all workers have gone
+
+
+def _sealed(job: Callable[[], object]) -> Callable[[], object]:
+    """The job as a function that names nothing of fmtcli, since the scheduler unpickles it and need not have fmtcli."""
+    version, payload = __version__, pickle.dumps(job)
+
+    def fmtcli_job() -> object:
+        try:
+            found = __import__("fmtcli").__version__
+        except ImportError:
+            raise RuntimeError(f"its worker has no fmtcli; install version {version} there") from None
+        if found != version:
+            raise RuntimeError(f"its worker has fmtcli {found}; install version {version} there")
+        return pickle.loads(payload)()
+
+    return fmtcli_job
+
+
+def _finished(client: Any, futures: set[Any], scheduler: str) -> Iterator[Any]:
+    """Each future as it ends. Left alone, Dask would wait for workers for ever, and in silence."""
+    from distributed import TimeoutError as NoneEnded
+    from distributed import wait
+
+    patience, last_seen, has_warned = _FIRST_WORKER_SECONDS, time.monotonic(), False
+    while futures:
+        with suppress(NoneEnded):
+            wait(futures, _POLL_SECONDS, return_when="FIRST_COMPLETED")
+        done = {future for future in futures if future.done()}
+        futures = futures - done
+        yield from done
+        if done or client.nthreads():
+            patience, last_seen, has_warned = _NEXT_WORKER_SECONDS, time.monotonic(), False
+        elif (alone := time.monotonic() - last_seen) > patience:
+            raise FmtError(f"the Dask cluster at {scheduler} has had no worker for {patience} s; start one")
+        elif alone > _SILENT_SECONDS and not has_warned:
+            live_warnings.warn(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
+            has_warned = True
 
 
 def run_on_cluster(scheduler: str, jobs: dict[str, Callable[[], _Result]]) -> Iterator[tuple[str, _Result]]:
-    """Each job's name and result, as it finishes. The first failure ends them all."""
+    """Each job's label and result, as it ends. Jobs must be picklable. The first failure ends them all."""
     try:
-        from distributed import Client, as_completed
+        from distributed import Client
     except ImportError:
         raise FmtError("--scheduler needs Dask; install it with `pip install 'fmtcli[cluster]'`") from None
 
-    subject = "cannot use the Dask scheduler"
+    subject = unusable = "cannot use the Dask scheduler"
     try:
-        with Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False) as client:
-            client.wait_for_workers(1, timeout=_WORKER_PATIENCE_SECONDS)
-            names = {client.submit(job, pure=False): name for name, job in jobs.items()}
-            for future in as_completed(names, loop=client.loop):
-                subject = f"{names[future]} failed on the cluster"
-                yield names[future], future.result()
+        with Client(scheduler, timeout=_PATIENCE_SECONDS, set_as_default=False) as client, client.as_current():
+            labels = {client.submit(_sealed(job), pure=False): label for label, job in jobs.items()}
+            for future in _finished(client, set(labels), scheduler):
+                subject = f"{labels[future]} failed on the cluster"
+                yield labels[future], future.result()
+                subject = unusable
     except FmtError:
         raise
     except Exception as error:  # whatever a worker or the network raised
@@ -60,7 +103,7 @@ def _write_shard(request: Request, path_of: dict[str, str], staged: str, name: s
         writer = Writer(source, None, stream_threads(request.threads), not request.no_sync)
         written = write_checked(writer, file, SAFETENSORS, items, first, request.verify)
         if writer.syncs:
-            os.fsync(file.descriptor)
+            sync(file.descriptor)
         return written
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import shlex
 from collections import Counter
+from contextlib import suppress
 
 from fmtcli.engine.regions import File
 from fmtcli.engine.values import rounding_warning
@@ -95,7 +96,8 @@ def refuse_leftover_weights(plan: Plan) -> None:
     from fmtcli.files.formats import sharded
 
     written = {*sharded.assign(plan.outputs, plan.original), plan.index_name or sharded.new_index_name(plan.original)}
-    with system_errors(f"list {plan.output}"):
+    names = []
+    with system_errors(f"list {plan.output}"), suppress(PermissionError):  # a folder can be open to writing alone
         names = sorted(set(os.listdir(plan.output)) - written)
     if left := [name for name in names if name.endswith(".safetensors") or is_safetensors_index(name)]:
         raise FmtError(f"{plan.output} holds other weights ({some_of(left, 3)}); remove them, or name another folder")
