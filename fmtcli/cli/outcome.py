@@ -1,31 +1,24 @@
 """Tells what `convert` or `conv` wrote."""
 
 import os
-import sys
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from fmtcli.cli import summary, terminal, wording
+from fmtcli.cli.tensor_table import form, show_converted, show_plan
 from fmtcli.errors import FmtError, counted
 from fmtcli.files.paths import STANDARD_STREAM, is_stdout, is_stream
-from fmtcli.folding import fold, fold_names
-from fmtcli.index.sizes import Shape, show
+from fmtcli.folding import fold_names
 from fmtcli.jobs.convert.report import ConvertResult, TensorResult
 from fmtcli.jobs.remarks import Remarks
 
-_MOST_ROWS = 40
 _MOST_COPIED = 12
-_HEADING = ("tensor", "from", "to", "groups", "size", "padding", "made from")
 
 
 def refuse_json_beside_data(as_json: bool, input: str, output: str | None) -> None:
     if as_json and (is_stream(input) if output is None else is_stdout(output)):
         raise FmtError("--json and the data cannot both go to stdout; name a file with -o")
-
-
-def _form(layout: str | None, shape: Shape, dtype: str | None = None) -> str:
-    return " ".join(filter(None, (layout, show(shape), dtype)))
 
 
 def _tiles(tensors: list[TensorResult]) -> list[tuple[str, str]]:
@@ -37,56 +30,17 @@ def _tiles(tensors: list[TensorResult]) -> list[tuple[str, str]]:
 
 def _one(tensor: TensorResult) -> list[tuple[str, str]]:
     rows = [
-        ("from", _form(tensor.src, tensor.shape, tensor.dtype)),
-        ("to", _form(tensor.dst, tensor.out_shape, tensor.out_dtype)),
+        ("from", form(tensor.src, tensor.shape, tensor.dtype)),
+        ("to", form(tensor.dst, tensor.out_shape, tensor.out_dtype)),
     ]
     if tensor.held_shape is not None:
-        rows.append(("held as", _form(None, tensor.held_shape, tensor.holder)))
+        rows.append(("held as", form(None, tensor.held_shape, tensor.holder)))
     rows += _tiles([tensor])
     if tensor.groups:
         rows.append(
             ("groups", wording.groups(tensor.groups, tensor.enlarge, tensor.merged_groups, tensor.channel_blocks))
         )
     return rows
-
-
-def _row(tensor: TensorResult, name: str, count: int = 1, made_from: str = "") -> tuple[str, ...]:
-    is_converted = tensor.action == "converted"
-    return (
-        name,
-        _form(tensor.src, tensor.shape),
-        _form(tensor.dst, tensor.out_shape) if is_converted else "copied",
-        f"{tensor.groups} (E={tensor.enlarge})" if (tensor.groups or 1) > 1 else "",
-        terminal.size(tensor.bytes * count),
-        terminal.share(tensor.padding_bytes, tensor.bytes) if is_converted else "",
-        made_from,
-    )
-
-
-def _folded(tensors: Sequence[TensorResult]) -> list[tuple[str, ...]]:
-    """Tensors that went the same way, and whose names differ only in numbers, share a row."""
-    rows = []
-    for name, alike in fold(tensors, name=lambda each: each.name, alike=_way):
-        rows.append(_row(alike[0], name, len(alike), _sources(alike)))
-    return rows
-
-
-def _sources(alike: list[TensorResult]) -> str:
-    """The names that these tensors had, if they had others."""
-    if alike[0].made_from == (alike[0].name,):
-        return ""
-    return " + ".join(" ".join(fold_names(names)) for names in zip(*(tensor.made_from for tensor in alike)))
-
-
-def _way(tensor: TensorResult) -> Hashable:
-    return replace(tensor, name="", made_from=()), len(tensor.made_from), tensor.made_from == (tensor.name,)
-
-
-def _table(converted: list[TensorResult]) -> list[tuple[str, ...]]:
-    rows = _folded(converted)
-    if len(rows) > _MOST_ROWS:
-        rows[_MOST_ROWS:] = [(f"and {len(rows) - _MOST_ROWS:,} more rows (see --json)", *[""] * (len(_HEADING) - 1))]
-    return [_HEADING, *rows]
 
 
 def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[str, str]]:
@@ -112,7 +66,7 @@ def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[
 def _summarise(result: ConvertResult) -> None:
     converted = [tensor for tensor in result.tensors if tensor.action == "converted"]
     if len(result.tensors) > 1 and converted and not result.dry_run:
-        summary.table(_table(converted))
+        show_converted(converted)
     rows = _one(result.tensors[0]) if len(result.tensors) == 1 else _totals(result, converted)
     padding = sum(each.padding_bytes for each in converted) if converted else None
     rows.append(("size", wording.size_and_padding(result.bytes, padding)))
@@ -120,12 +74,6 @@ def _summarise(result: ConvertResult) -> None:
     done, planned = ("added to", "would add to") if result.added else ("wrote", "would write")
     rows.append((planned if result.dry_run else done, name + (", verified" if result.verified else "")))
     summary.facts(rows)
-
-
-def _show_plan(tensors: Sequence[TensorResult]) -> None:
-    """A pipe gets a row for each tensor, and a terminal gets them folded."""
-    rows = _folded(tensors) if sys.stdout.isatty() else [_row(each, each.name, 1, _sources([each])) for each in tensors]
-    terminal.result_table([_HEADING, *rows])
 
 
 def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool) -> None:
@@ -144,7 +92,7 @@ def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool
         terminal.remarks(notes.lines(len(done) > 1), warnings.lines(len(done) > 1), quiet=quiet)
     tensors = [_under_file_name(tensor, result) for result in done for tensor in result.tensors]
     if done[0].dry_run and not as_json:
-        _show_plan(tensors)
+        show_plan(tensors)
     if not (quiet or as_json):
         folder = os.path.dirname(done[0].output)
         whole = replace(done[0], tensors=tuple(tensors), bytes=sum(result.bytes for result in done))
@@ -162,7 +110,7 @@ def show_result(result: ConvertResult, *, as_json: bool, quiet: bool) -> None:
     if as_json:
         terminal.result_json(result, renames=True)
     elif result.dry_run:
-        _show_plan(result.tensors)
+        show_plan(result.tensors)
     if not (quiet or as_json):
         _summarise(result)
     terminal.remarks(result.notes, result.warnings, quiet=quiet)

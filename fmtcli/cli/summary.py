@@ -49,7 +49,11 @@ def facts(rows: Rows) -> None:
 
 def table(rows: Rows) -> None:
     """The first row is the heading."""
-    _print(terminal.without_empty_columns(rows), has_heading=True)
+    rows = terminal.without_empty_columns(rows)
+    if sys.stderr.isatty() and terminal.too_wide(rows, width := _console().width):
+        terminal.write(sys.stderr, terminal.stacked(rows, width))  # rich would break names in mid-word
+    else:
+        _print(rows, has_heading=True)
 
 
 @contextmanager

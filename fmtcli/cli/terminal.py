@@ -97,21 +97,27 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     ]
 
 
+def too_wide(rows: Sequence[Sequence[str]], width: int) -> bool:
+    return max(map(_width, columns(rows))) > width
+
+
+def stacked(rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """For a table that is too wide: a name that leaves no room for its row has a line to itself, and is never cut."""
+    room = width - max(map(_width, columns([("", *row[1:]) for row in rows])))
+    fits = [_width(printable(row[0])) <= room and any(row[1:]) for row in rows]
+    details = columns([(row[0] if fit else "", *row[1:]) for row, fit in zip(rows, fits)])
+    lines: list[str] = []
+    for row, fit, detail in zip(rows, fits, details):
+        lines += [detail] if fit else filter(None, (printable(row[0]), detail))
+    return lines
+
+
 def result_table(rows: Sequence[Sequence[str]]) -> None:
-    """A heading and a row for each name. On a terminal, a name that leaves no room for its row has a line to itself."""
+    """A heading and a row for each name."""
     import shutil
 
-    rows = without_empty_columns(rows)
-    lines = columns(rows)
-    width = shutil.get_terminal_size().columns
-    if sys.stdout.isatty() and max(map(_width, lines)) > width:
-        room = width - max(map(_width, columns([("", *row[1:]) for row in rows])))
-        fits = [_width(printable(row[0])) <= room for row in rows]
-        details = columns([(row[0] if fit else "", *row[1:]) for row, fit in zip(rows, fits)])
-        lines = []
-        for row, fit, detail in zip(rows, fits, details):
-            lines += [detail] if fit else [printable(row[0]), detail]
-    result(*lines)
+    rows, width = without_empty_columns(rows), shutil.get_terminal_size().columns
+    result(*(stacked(rows, width) if sys.stdout.isatty() and too_wide(rows, width) else columns(rows)))
 
 
 def size(count: int) -> str:

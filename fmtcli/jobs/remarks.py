@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
+from fmtcli.folding import fold_names
 from fmtcli.tensors.tensor import Tensor
 
 
@@ -21,7 +22,10 @@ class Remarks:
             self._names[remark].append(name)
 
     def lines(self, with_names: bool) -> tuple[str, ...]:
-        named = (f"{some_of(names, 3)}: {text}" if with_names else text for text, names in self._names.items())
+        named = (
+            f"{some_of(fold_names(names) if len(names) > 3 else names, 3)}: {text}" if with_names else text
+            for text, names in self._names.items()
+        )
         return (*self.general, *named)
 
 
