@@ -160,6 +160,7 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
         )
     if given.bits != stored.bits:
         advice = "in convert, --cast changes values" if stored.has_values and given.has_values else "leave it out"
+        advice = "--ignore-record shows its holders" if given == tensor.holder else advice
         raise FmtError(f"it holds {stored.name}, which --dtype {given.name} cannot rename; {advice}")
     if isinstance(tensor.record, Record) and stored.kind != "opaque":
         raise FmtError(f"--dtype {given.name} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")

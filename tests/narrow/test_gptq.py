@@ -26,6 +26,7 @@ def check_repacking(cli, model):
     cli("convert nz.safetensors --to GPTQ --cast uint4b8 -o back.safetensors")
     assert raw_safetensors("back.safetensors") == raw_safetensors("gptq.safetensors")
     cli("diff nz.safetensors back.safetensors --atol 0")
+    cli("diff gptq.safetensors nz.safetensors --tensor '*.qweight' --a-layout GPTQ --a-dtype uint4b8 --atol 0")
     packed, unpacked = load_file("nz.safetensors"), load_file("values.safetensors")
     weights = {name: each for name, each in load_file(model).items() if name.endswith("_proj.weight")}
     for name, weight in weights.items():

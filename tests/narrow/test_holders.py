@@ -130,6 +130,7 @@ def test_without_a_record_there_are_only_holders_and_the_advice_reads_them(cli):
 
 def test_ignore_record_shows_the_holders(cli):
     cli("convert q.npy --cast int4 -o q4.safetensors")
+    cli.refuses("convert q4.safetensors --dtype uint8 --perm 1,0", saying="--ignore-record shows its holders")
     cli("convert q4.safetensors --ignore-record --perm 1,0 -o bytes.npy")
     assert_same(np.load("bytes.npy"), oracle.in_words(VALUES, 4).T)
 

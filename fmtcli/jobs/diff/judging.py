@@ -53,8 +53,9 @@ class Judge:
         if self.request.access.ignore_record:
             tensor = tensor.without_record()
         if not (is_alone or tensor.headerless):
-            layout = None if misfit(tensor, Options(self.request.options.values | {"src": layout})) else layout
             dtype = dtype if dtype and can_name(dtype, tensor) else None
+            said = self.request.options.values | {"src": layout} | ({"dtype": dtype} if dtype else {})
+            layout = None if misfit(tensor, Options(said)) else layout
         self.used.update(f"{label.lower()}_{name}" for name, said in (("layout", layout), ("dtype", dtype)) if said)
         return Side(label, source, tensor, layout, dtype)
 
