@@ -28,9 +28,25 @@ def values_of(memory: Bytes, dtype: DType) -> Array:
     """As a type that all of NumPy's functions take; float32 holds every value of the types that NumPy lacks."""
     if dtype.is_coded:
         return codes.decode(memory, dtype)
+    if dtype.name == "bfloat16":  # the upper half of a float32, and too common to wait for ml_dtypes
+        bits: Array = np.left_shift(memory.view("<u2"), 16, dtype=np.uint32)
+        return bits.view(np.float32)
     values = memory.view(numpy_type(dtype))
     with np.errstate(invalid="ignore"):
         return values if dtype.numpy_code else values.astype(np.float32)
+
+
+def steps_of(dtype: DType) -> tuple[float, float]:
+    """The distances from 0 and from 1 to the next value of a float type."""
+    if dtype.name == "bfloat16":
+        return 2.0**-133, 2.0**-7
+    if dtype.numpy_code:
+        limits = np.finfo(numpy_type(dtype))
+    else:
+        import ml_dtypes
+
+        limits = ml_dtypes.finfo(numpy_type(dtype))
+    return float(limits.smallest_subnormal), float(limits.eps)
 
 
 def _part_of(complex_type: DType) -> DType:

@@ -73,3 +73,9 @@ def test_elements_may_start_at_any_address(source, target):
     shifted = np.frombuffer(b"x" + given.tobytes(), np.uint8)[1:]
     found = values.cast_bytes(shifted, DTYPES[source], DTYPES[target], lambda size: np.empty(size + 1, np.uint8)[1:])
     assert found.tobytes() == np.arange(-100, 100).astype(TYPES[target]).tobytes()
+
+
+def test_bfloat16_has_the_values_and_steps_that_ml_dtypes_gives_it():
+    every, limits = patterns("bfloat16"), ml_dtypes.finfo(ml_dtypes.bfloat16)
+    assert values.values_of(every.view(np.uint8), DTYPES["bfloat16"]).tobytes() == every.astype("f4").tobytes()
+    assert values.steps_of(DTYPES["bfloat16"]) == (float(limits.smallest_subnormal), float(limits.eps))

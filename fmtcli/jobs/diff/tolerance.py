@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
-from fmtcli.engine.values import numpy_type
+from fmtcli.engine.values import steps_of
 from fmtcli.errors import FmtError
 
 
@@ -44,23 +44,15 @@ def rounded_up(number: float) -> float:
     return float(f"{math.ceil(float(digit))}e{power}")
 
 
-def _limits(dtype: DType) -> Any:
-    if dtype.numpy_code:
-        return np.finfo(numpy_type(dtype))
-    import ml_dtypes  # which is slow to import
-
-    return ml_dtypes.finfo(numpy_type(dtype))
-
-
 @cache
 def rounding(*dtypes: DType) -> Tolerance:
     """Enough for a value that was cast to any of these types: one step between neighbours, also near zero."""
     tolerance = EXACT
     for dtype in dtypes:
         if dtype.has_values and not dtype.is_integer:
-            limits = _limits(dtype)
-            least_step = float(f"1e{math.ceil(math.log10(limits.smallest_subnormal))}")
-            tolerance = tolerance.at_least(Tolerance(least_step, rounded_up(float(limits.eps))))
+            near_zero, near_one = steps_of(dtype)
+            least_step = float(f"1e{math.ceil(math.log10(near_zero))}")
+            tolerance = tolerance.at_least(Tolerance(least_step, rounded_up(near_one)))
     return tolerance
 
 
