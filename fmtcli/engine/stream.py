@@ -27,6 +27,11 @@ def stream_threads(wanted: int | None) -> int:
     return min(thread_count(wanted), MOST_THREADS)
 
 
+def spare_buffer(size: int) -> Bytes:
+    """Where this thread reads a window's source. That is over when the consumer runs, which may then use it too."""
+    return thread_buffer("source", size)
+
+
 def _load(feeds: Sequence[Feed], parts: Sequence[Part], box: Box, buffer_name: str) -> Bytes:
     """The elements that some feeds together put in a box of the target, in C order, with zeros for padding."""
     memory = thread_buffer(buffer_name, box.size * feeds[0].region.itemsize)
@@ -42,7 +47,7 @@ def _load_part(region: Region, mapping: IndexMap, read: Box, box: Box, memory: B
     if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
         region.read(box, memory)
         return
-    source = region.read(read, thread_buffer("source", read.size * region.itemsize))
+    source = region.read(read, spare_buffer(read.size * region.itemsize))
     strides = c_strides(box.shape, region.itemsize)
     for copy in copies(mapping, region.itemsize, source, View(memory, -dot(box.start, strides), strides)):
         copy()

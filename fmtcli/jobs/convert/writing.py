@@ -11,10 +11,10 @@ import numpy as np
 from fmtcli import interrupts
 from fmtcli.engine import values
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.kernel import Bytes, new_bytes, thread_buffer
+from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.narrow import by_whole_bytes
 from fmtcli.engine.regions import File, Region
-from fmtcli.engine.stream import occupied, window_tasks
+from fmtcli.engine.stream import occupied, spare_buffer, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.files.container import Container, Source, Written, elements_in
@@ -58,10 +58,10 @@ def _elements_mask(item: Item, box: Box) -> Array | None:
 
 
 def _new_window(item: Item, box: Box, loaded: list[Bytes]) -> Bytes:
-    allocate, mask = partial(thread_buffer, "cast"), _elements_mask(item, box)
+    mask = _elements_mask(item, box)
     if mask is None:
-        return new_elements(item, loaded, allocate)
-    elements = new_elements(item, [_by_place(each, box)[mask].view(np.uint8) for each in loaded], allocate)
+        return new_elements(item, loaded, spare_buffer)
+    elements = new_elements(item, [_by_place(each, box)[mask].view(np.uint8) for each in loaded], spare_buffer)
     window = loaded[1] if item.added_to else np.zeros(box.size * item.output.dtype.itemsize, np.uint8)
     places = _by_place(window, box)
     places[mask] = elements.view(places.dtype)
