@@ -9,12 +9,13 @@ from pathlib import Path
 import chart
 import in_memory
 import on_disk
+import sub_byte
 import with_values
 
 from fmtcli.engine import native
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PARTS = ("memory", "files", "values", "small")
+PARTS = ("memory", "files", "values", "nibbles", "small")
 
 
 def measure(part, arguments):
@@ -22,6 +23,8 @@ def measure(part, arguments):
         return on_disk.run_large(arguments.rounds or 5, not arguments.skip_huge)
     if part == "values":
         return with_values.run(arguments.rounds or 5)
+    if part == "nibbles":
+        return sub_byte.run(arguments.rounds or 5)
     if part == "small":
         return on_disk.run_small(arguments.rounds or 15)
     text, main = in_memory.run(arguments.rounds or 11)

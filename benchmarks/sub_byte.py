@@ -1,11 +1,10 @@
 """4-bit elements, file to file, against the same file converted as bytes."""
 
 import os
-import sys
 from functools import partial
 
 import numpy as np
-from on_disk import FMTCLI, PEAK, TO_NZ, call, clear, clear_and_warm
+from on_disk import FMTCLI, TO_NZ, call, clear, clear_and_warm, peak_of
 from timing import in_turn, markdown
 
 SHAPE = (16384, 32768)  # of bytes: 512 MiB
@@ -53,8 +52,7 @@ def command(arguments):
 
 
 def checked_peak(arguments, in_input, in_output):
-    clear()
-    peak = int(call(sys.executable, "-S", "-c", PEAK, *command(arguments)).split()[-1]) / 1024
+    _, peak = peak_of(*command(arguments))
     pairs = zip(in_input(np.load(arguments[0], "r")), in_output(np.load("out.npy", "r")))
     assert all(np.array_equal(*pair) for pair in pairs), "the result is wrong"
     return peak
