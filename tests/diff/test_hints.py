@@ -183,3 +183,8 @@ def test_noise_and_a_few_bad_elements_get_no_hint(cli):
     output = GOLDEN.copy()
     output[:8] = 0
     assert hint_for(cli, output) is None
+
+
+def test_a_doubled_scale_is_not_put_down_to_rounding(cli):
+    codes = np.random.default_rng(0).integers(100, 150, 400).astype("u1")
+    assert hint_for(cli, codes + 1, "--a-dtype e8m0 --b-dtype e8m0", codes) == "A is 2 times B"

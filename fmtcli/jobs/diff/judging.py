@@ -20,7 +20,7 @@ from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
-from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, rounding, suited, wrong_elements
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit
 from fmtcli.jobs.remarks import Log, about_tensor
@@ -124,6 +124,8 @@ class Judge:
         else:
             pairs = [(side, other) for side, other in ((b, a), (a, b)) if other.reading]
             hint = self._hint(None, lambda: [misfit_suspect(side, other) for side, other in pairs])
+            if not hint:
+                self._ask_for_shape(name, a, b)
         return TensorDiff(name, False, hint=hint, reason=reason)
 
     def _compared(self, name: str, a: Side, b: Side, ways: Sequence[Alignment]) -> TensorDiff:
@@ -168,7 +170,7 @@ class Judge:
         return _with_figures(found, tally, shape) if a.dtype.has_values else found, where
 
     def _explained(self, found: TensorDiff, a: Side, b: Side, b_view: View) -> TensorDiff:
-        a_view, enough = a.view(), rounding(a.dtype, b.dtype)
+        a_view, enough = a.view(), harmless(a.dtype, b.dtype)
         is_near = found.relative_l2 is not None and found.relative_l2 < enough.rtol and not found.not_finite
         if (
             is_near
@@ -179,7 +181,15 @@ class Judge:
             return found
         if (found.mismatches or 0) < max(2, LEAST_EXPLAINED * (found.elements or 0)):
             return found
-        return replace(found, hint=self._aligned_hint(a, a_view, b, b_view))
+        hint = self._aligned_hint(a, a_view, b, b_view)
+        if not hint:
+            self._ask_for_shape(found.name, a, b)
+        return replace(found, hint=hint)
+
+    def _ask_for_shape(self, name: str, a: Side, b: Side) -> None:
+        options = self.request.options
+        if a.tensor.headerless and b.tensor.headerless and options.shape is None and options.origin_shape is None:
+            self.log.notes.add(name, "the files were compared flat; with --shape, layouts are tried too")
 
     def _aligned_hint(self, a: Side, a_view: View, b: Side, b_view: View) -> str | None:
         return self._hint((a_view, b_view), lambda: aligned_suspects(a, a_view, b, b_view))

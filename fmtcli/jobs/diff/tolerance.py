@@ -56,6 +56,12 @@ def rounding(*dtypes: DType) -> Tolerance:
     return tolerance
 
 
+def harmless(a: DType, b: DType) -> Tolerance:
+    """A difference that points to no fault. In the coarsest types, one step can be a factor of 2, which does."""
+    tolerance = rounding(a, b)
+    return tolerance if tolerance.rtol < 0.5 else EXACT
+
+
 def suited(a: DType, b: DType) -> Tolerance:
     """For a first comparison of two types. Whole numbers should come through a cast unchanged."""
     return EXACT if a.is_integer or b.is_integer else rounding(a, b)

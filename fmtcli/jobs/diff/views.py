@@ -13,7 +13,7 @@ from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.engine.values import numpy_type, values_of
+from fmtcli.engine.values import steps_of, values_of
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.index.blocks import Coordinate, Index
 from fmtcli.index.mapping import Box, IndexMap
@@ -94,8 +94,11 @@ class Scaled:
     def _times(self, memory: Bytes) -> Bytes:
         with np.errstate(all="ignore"):
             exact: Array = values_of(memory, self.base.dtype).astype(np.float64) * self.factor
-            rounded = np.rint(exact) if self.like.is_integer else exact.astype(numpy_type(self.like))
-            return rounded.astype(np.float64, copy=False).view(np.uint8)
+            if self.like.is_integer:
+                return np.rint(exact).view(np.uint8)
+            near_zero, near_one = steps_of(self.like)
+            step = np.maximum(np.ldexp(near_one / 2, np.frexp(exact)[1]), near_zero)
+            return np.asarray(np.rint(exact / step) * step).view(np.uint8)
 
 
 class Constant:

@@ -166,7 +166,7 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
     flat = region.flattened()
     for candidate in _candidates(suspect.believed, math.prod(region.shape)):
         packing, steps, words = candidate
-        if flat or packing.shape == region.shape:
+        if (flat or packing.shape == region.shape) and packing.layout.takes(suspect.dtype):
             view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
             its_shape = "" if suspect.stated_shape in (None, shape) or steps else f" of shape {show(shape)}"
             yield suspect.if_read(view, words + its_shape)._replace(aside=partial(_as_fractal_order, candidate))

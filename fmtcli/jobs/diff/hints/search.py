@@ -22,7 +22,7 @@ from fmtcli.index.sizes import Shape
 from fmtcli.jobs.diff.hints import faults
 from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.hints.readings import as_believed, readings
-from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, rounded_up, rounding, wrong_elements
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, harmless, rounded_up, rounding, wrong_elements
 from fmtcli.jobs.diff.views import AnyView, Constant, View
 
 _MOST_WRONG = 0.1  # of the elements, under an explanation that is named
@@ -98,8 +98,7 @@ class _Search:
         if not self.aligned:
             return self._best(first, lambda _: None, None) or self._best(again, self._noise_in, None)
         a, b = self.aligned
-        one_rounding = rounding(a.dtype, b.dtype) if a.dtype.has_values else None  # which is no fault
-        hint = self._best(first, lambda _: None, one_rounding)
+        hint = self._best(first, lambda _: None, harmless(a.dtype, b.dtype))
         noise = self._noise(a.dtype, b.dtype, b)
         return hint or (noise and self._best(again, self._noise_in, noise))
 
@@ -140,10 +139,10 @@ class _Search:
         self,
         explanations: Iterable[Explanation],
         tolerance_of: Callable[[Explanation], Tolerance | None],
-        harmless: Tolerance | None,
+        ignored: Tolerance | None,
     ) -> str | None:
-        """`harmless` is the difference between A and B that needs no explanation."""
-        probes = self._probes(harmless)
+        """`ignored` is the difference between A and B that needs no explanation."""
+        probes = self._probes(ignored)
         if not probes:
             return None
         checked: list[tuple[int, _Likely]] = []
