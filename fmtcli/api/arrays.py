@@ -14,6 +14,7 @@ from fmtcli.api.pytorch import as_array
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import values
 from fmtcli.engine.arrays import rearrange
+from fmtcli.engine.gathering import positions_of
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.narrow import narrow, rearrange_whole_bytes, widen
 from fmtcli.engine.stream import occupied
@@ -48,6 +49,8 @@ def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray
     source = conversion.source
     if source.holder:
         array = widen(array, source.packing.shape, source.dtype.bits)
+    if take := conversion.gathered:
+        array = array.reshape(source.packing.shape).take(positions_of(take), take.axis)
     return rearrange(array, conversion.mapping, conversion.target.shape, threads)
 
 
@@ -78,12 +81,8 @@ def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> tup
     """The result, and the warnings."""
     source, dtype, holder = conversion.source, conversion.out_dtype, conversion.holder
     casts = dtype != source.dtype
-    if (
-        source.holder
-        and holder
-        and not casts
-        and math.prod(conversion.target.shape[-1:]) * dtype.bits % holder.bits == 0
-    ):
+    has_whole_words = holder and math.prod(conversion.target.shape[-1:]) * dtype.bits % holder.bits == 0
+    if source.holder and has_whole_words and not (casts or conversion.gathered):
         packed = rearrange_whole_bytes(array, conversion.mapping, dtype.bits, threads)
         if packed is not None:
             return _in_holders(packed, conversion), []

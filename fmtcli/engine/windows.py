@@ -90,8 +90,15 @@ class Cutter:
 
     def _fitted(self, window: Window, whole: Box) -> Window:
         while not self._fits(window):
-            window = self._halved(window, whole)
+            halves = [self._window(box) for box in _halves(window.box, self.grain)]
+            if window.box.size * self.itemsize <= self.budget:
+                # Only the read is too large. If rows come from all over the source, fewer rows would not help.
+                halves = [half for half in halves if self._read_bytes(half) < 0.9 * self._read_bytes(window)] or halves
+            window = min(halves, key=lambda half: self._cost(half, whole))
         return window
+
+    def _read_bytes(self, window: Window) -> int:
+        return max((box.size * region.working_bytes for region, box in self._reads(window)), default=0)
 
     def _can_cut(self, box: Box) -> bool:
         return any(map(int.__gt__, box.shape, self.grain))
@@ -111,8 +118,8 @@ class Cutter:
         return [(region, part.box) for (region, _), part in zip(self.feeds, window.parts) if part.box]
 
     def _fits(self, window: Window) -> bool:
-        read = (box.size * region.working_bytes for region, box in self._reads(window))
-        return max([window.box.size * self.itemsize, *read]) <= self.budget or not self._can_cut(window.box)
+        needed = max(window.box.size * self.itemsize, self._read_bytes(window))
+        return needed <= self.budget or not self._can_cut(window.box)
 
     def _cost(self, window: Window, whole: Box) -> float:
         """Of covering `whole` with windows like this one."""

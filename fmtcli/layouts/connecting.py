@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from fmtcli.index.mapping import IndexMap
-from fmtcli.index.steps import Steps, shape_after, source_of
+from fmtcli.index.steps import Steps, Take, hoisted_list, shape_after, source_of
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 
@@ -20,6 +20,14 @@ def connect(source: Packing, steps: Steps, target: Packing) -> IndexMap:
         target.fine_shape,
         lambda index: (source.place(source_of(steps, index, shape)), target.place(index)),
     )
+
+
+def after_gathering(source: Packing, steps: Steps, target: Packing) -> tuple[Take | None, IndexMap]:
+    """The positions to gather from the stored tensor first, if that is quicker, and the mapping from there."""
+    take, rest = hoisted_list(steps)
+    if take is None or not source.is_unpacked:
+        return None, connect(source, steps, target)
+    return take, connect(unpacked(ND, take.shape_after(source.shape)), rest, target)
 
 
 def unpacking(source: Packing, steps: Steps = ()) -> IndexMap:

@@ -11,9 +11,9 @@ from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, Transpose, inverse, reorder, simplified
+from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
 from fmtcli.layouts.binding import require_partner
-from fmtcli.layouts.connecting import connect
+from fmtcli.layouts.connecting import after_gathering
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw, is_nchw, name_same_axes
 from fmtcli.layouts.names import Spec
@@ -42,8 +42,17 @@ class Conversion:
     asked_holder: DType | None = None  # by the user or the layout, for 4-bit and 2-bit elements
 
     @cached_property
+    def _route(self) -> tuple[Take | None, IndexMap]:
+        return after_gathering(self.source.packing, self.steps, self.target)
+
+    @property
+    def gathered(self) -> Take | None:
+        """A long list of positions, which is taken from the source before `mapping` applies."""
+        return self._route[0]
+
+    @property
     def mapping(self) -> IndexMap:
-        return connect(self.source.packing, self.steps, self.target)
+        return self._route[1]
 
     @property
     def out_dtype(self) -> DType:
@@ -66,6 +75,8 @@ class Conversion:
     def axes_before(self) -> tuple[int | None, ...]:
         """For each stored axis of the result, the axis of the source that it is, if there is one."""
         free = {} if self.source.merged_shape else _unfused(self.source.packing)
+        if self.gathered:
+            free.pop(self.gathered.axis, None)
         found: list[int | None] = [None] * len(self.target.shape)
         for axis, fine in _unfused(self.target).items():
             found[axis] = before = next((old for old in free if self.mapping.same_axis(free[old], fine)), None)

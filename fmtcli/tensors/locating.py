@@ -1,6 +1,7 @@
 """Where one element is stored, and which element is stored at one place."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from fmtcli.errors import FmtError
 from fmtcli.index.blocks import LeftOut
@@ -35,6 +36,8 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
         if not 0 <= offset < product(packing.shape):
             raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")
         index = mapping.source_of(unravel(offset, packing.fine_shape))
+        if index is not None and conversion.gathered:
+            index = cast(Shape, conversion.gathered.source_of(index, source.shape))
     else:
         raise FmtError("give either --index or --offset")
     place, dtype, holder = unravel(offset, packing.shape), conversion.out_dtype, conversion.holder

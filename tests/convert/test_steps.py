@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support import assert_same, counting, noise, vectors
 
 import fmtcli
-from fmtcli.engine import stream
+from fmtcli.engine import gathering, stream
 
 
 @pytest.mark.parametrize("line", vectors("steps"), ids=lambda line: f"{line['kind']}-{line['shape']}")
@@ -209,3 +209,33 @@ def test_shape_and_locate_take_steps(cli):
     assert cli("locate --step [::-2] 6,4 --offset 5").out == "3,1\n"
     assert cli("locate --step [::-2] 6,4 --index 3,1 --json").json["offset"] == 5
     cli.refuses("locate --step [::-2] 6,4 --index 2,1", saying="leave out")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("window", [2048, 2**22])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_long_irregular_list(monkeypatch, axis, window, order):
+    monkeypatch.setattr(stream, "WINDOW_BYTES", window)
+    monkeypatch.setattr(gathering, "_SPAN_BYTES", window)
+    shape = [3, 4, 5]
+    shape[axis] = 300
+    array, positions = noise(shape), np.random.default_rng(0).permutation(300)[:200].tolist()
+    steps = ["a b c -> c a b", f"[{':, ' * ((axis + 1) % 3)}{positions}]"]
+    logical = array.take(positions, axis).transpose(2, 0, 1)
+    expected = oracle.pack(logical, "ND", "FRACTAL_NZ")
+    np.save("x.npy", np.asarray(array, order=order))
+    fmtcli.convert_file("x.npy", "y.npy", "ND", "NZ", steps=steps, verify=True)
+    assert_same(np.load("y.npy"), expected)
+    assert_same(fmtcli.convert(array, "ND", "NZ", steps=steps), expected)
+    assert array[fmtcli.locate(shape, "ND", "NZ", steps=steps, offset=17).index] == expected.flat[17]
+
+
+def test_a_long_permutation_of_4_bit_elements_is_undone(cli):
+    values, positions = noise((6, 200), "u1") & 15, np.random.default_rng(0).permutation(200).tolist()
+    np.save("x.npy", values)
+    cli("convert x.npy --cast uint4 -o q.npy")
+    cli("convert q.npy -o y.npy --verify --step", f"[:, {positions}]")
+    assert_same(np.load("y.npy"), values[:, positions][:, ::2] | values[:, positions][:, 1::2] << 4)
+    assert_same(fmtcli.convert(np.load("q.npy"), "ND", dtype="uint4", steps=f"[:, {positions}]"), np.load("y.npy"))
+    cli("convert y.npy --to origin --cast uint8 -o back.npy")
+    assert_same(np.load("back.npy"), values)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from fmtcli.engine import values
+from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File
 from fmtcli.engine.stream import differing, nonzero_padding, window_tasks
@@ -13,11 +14,13 @@ from fmtcli.errors import FmtError, VerificationError, counted, some_of
 from fmtcli.files.container import Container, Source, Written
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
-from fmtcli.index.steps import Steps, reorder
+from fmtcli.index.steps import Steps, reorder, shape_after
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.convert.spot_check import check_sample
 from fmtcli.jobs.convert.writing import Writer, new_elements
-from fmtcli.layouts.connecting import unpacking
+from fmtcli.layouts.connecting import after_gathering, unpacking
+from fmtcli.layouts.packing import unpacked
+from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import Tensor
 
 
@@ -83,7 +86,11 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     parts = [(writer.source.region(tensor), conversion) for tensor, conversion in item.inputs if conversion]
 
     def plain(more: Steps = ()) -> list[Feed]:
-        return [feed(region, unpacking(each.source.packing, each.steps + more)) for region, each in parts]
+        logical = unpacked(ND, shape_after(more, target.origin_shape))
+        return [
+            gathered_feed(region, *after_gathering(each.source.packing, each.steps + more, logical))
+            for region, each in parts
+        ]
 
     _compare(item, writer, [*plain(), *(feed(region, unpacking(target)) for region in (*earlier, written))])
     dirty, first = nonzero_padding(written, target, writer.threads)

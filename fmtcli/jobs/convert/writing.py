@@ -11,6 +11,7 @@ import numpy as np
 from fmtcli import interrupts
 from fmtcli.engine import values
 from fmtcli.engine.arrays import Array
+from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.narrow import by_whole_bytes
 from fmtcli.engine.regions import File, Region
@@ -138,7 +139,10 @@ class Writer:
         feeds = []
         for tensor, conversion in item.inputs:
             region = self.source.region(tensor)
-            feeds.append(feed(region, conversion.mapping if conversion else identity(region.shape)))
+            if conversion:
+                feeds.append(gathered_feed(region, conversion.gathered, conversion.mapping))
+            else:
+                feeds.append(feed(region, identity(region.shape)))
         if self.existing and item.added_to:
             region = self.existing.region(item.added_to)
             feeds.append(feed(region, identity(feeds[0].mapping.target_shape if feeds else region.shape)))
