@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmtcli.engine import native
-from fmtcli.engine.tiles import Axis, fused, nest, numpy_tile
+from fmtcli.engine.tiles import Axis, even_tile, fused, nest
 from fmtcli.index.sizes import Shape, round_up
 
 Bytes = NDArray[np.uint8]
@@ -22,6 +22,7 @@ Bytes = NDArray[np.uint8]
 CACHE_LINE = 64
 HUGE_PAGE = 2 * 1024 * 1024
 LEAST_ALIGNED = 1024 * 1024
+NUMPY_TILE_BYTES = 128 * 1024  # repays a call from Python, and fits the L2 cache
 WIDEST_NUMPY_ELEMENT = 512  # a run that is contiguous on both sides moves as one element, up to where a loop is as fast
 
 
@@ -55,7 +56,7 @@ def _plan_for_numpy(axes: list[Axis], itemsize: int) -> CopyPlan:
     axes = axes or [Axis(1, itemsize, itemsize)]
     element: np.dtype[Any] = np.dtype(f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
     shape, source_strides, target_strides = zip(*axes)
-    tiles = list(itertools.product(*map(_cuts, shape, numpy_tile(axes, itemsize))))
+    tiles = list(itertools.product(*map(_cuts, shape, even_tile(axes, itemsize, NUMPY_TILE_BYTES))))
 
     def run(source: Bytes, source_offset: int, target: Bytes, target_offset: int, first: int, stop: int) -> None:
         # `np.ndarray` checks each view against its memory's bounds.

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from fmtcli.index.sizes import Shape, round_up
 
+VECTOR_BYTES = 16  # as in c/copy.c
 WIDEST_ELEMENT = 64 * 1024  # a longer run is cut, so that threads can share it
 PLANE_BYTES = 2048  # enough to repay a turn of the outer loops, and little enough to be fetched ahead
 PLANE_SOURCE_RUN = 256  # bytes
 PLANE_TARGET_RUN = 64
 TILE_RUN = 512  # around the plane; from this length, memory streams at full speed
-NUMPY_TILE_BYTES = 128 * 1024  # repays a call from Python, and fits the L2 cache
+SMALL_TILE_BYTES = 4096  # stays in the L1 cache, in whatever order it is visited
 
 
 class Axis(NamedTuple):
@@ -63,13 +64,20 @@ class _Tile:
         self.target_order = list(reversed(range(len(axes))))
         self.source_order = sorted(self.target_order, key=lambda position: abs(axes[position].source) or math.inf)
 
-    def grow(self, position: int, wanted: int) -> Loop:
-        """Grow to about this size on one axis. The loop repeats the tile as it was, to cover the tile as it is."""
+    def grow_to(self, position: int, size: int) -> Loop:
+        """The loop repeats the tile as it was, to cover the tile as it now is."""
         axis, before = self.axes[position], self.shape[position]
+        self.shape[position] = size
+        return Loop(size - before, before, axis.source, axis.target)
+
+    def grow(self, position: int, wanted: int) -> Loop:
+        """Grow to about this size on one axis."""
+        whole, size = self.axes[position].size, self.shape[position]
         wanted = 1 << max(wanted, 1).bit_length() - 1  # a power of two is whole vectors and whole cache lines
-        if wanted > before:
-            self.shape[position] = axis.size if _wastes(axis.size, wanted) else min(round_up(wanted, before), axis.size)
-        return Loop(self.shape[position] - before, before, axis.source, axis.target)
+        if wanted > size:
+            size = round_up(wanted, size)
+            size = whole if size > whole or _wastes(whole, size) else size
+        return self.grow_to(position, size)
 
     def lengthen(self, order: list[int], run_bytes: int) -> list[Loop]:
         """Grow until one side's runs are about this long."""
@@ -82,7 +90,7 @@ class _Tile:
         return loops
 
     def complete(self) -> list[Loop]:
-        return [self.grow(position, 2 * self.axes[position].size) for position in self.target_order]
+        return [self.grow_to(position, self.axes[position].size) for position in self.target_order]
 
 
 def _wastes(size: int, part: int) -> bool:
@@ -105,23 +113,42 @@ def nest(axes: Sequence[Axis], itemsize: int) -> tuple[list[Loop], int]:
         tile.shape[free.pop(0)] = -(-count // pieces)
         element *= tile.shape[-1]
 
-    rows = columns = ONCE
-    if free:
-        across = next((position for position in tile.source_order if position in free[1:]), None)
-        width = 1 if across is None else min(axes[across].size, max(PLANE_SOURCE_RUN // element, 1))
-        rows = tile.grow(free[0], max(PLANE_TARGET_RUN // element, PLANE_BYTES // element // width))
-        if across is not None:
-            columns = tile.grow(across, max(PLANE_SOURCE_RUN // element, PLANE_BYTES // element // rows.turns))
-    around = tile.lengthen(tile.target_order, TILE_RUN) + tile.lengthen(tile.source_order, TILE_RUN) + tile.complete()
-    return [*(loop for loop in reversed(around) if loop.last), columns, rows], element
+    across = next((position for position in tile.source_order if position in free[1:]), None)
+    if across is not None and (element >= VECTOR_BYTES or _fills_vectors(axes[free[0]], axes[across], element)):
+        loops = _natural_plane(tile, free[0], across, element)
+    else:
+        loops = _longest_plane(tile, element)
+    around = loops[2:] + tile.lengthen(tile.target_order, TILE_RUN) + tile.lengthen(tile.source_order, TILE_RUN)
+    around += tile.complete()
+    return [*(loop for loop in reversed(around) if loop.last), loops[1], loops[0]], element
 
 
-def numpy_tile(axes: Sequence[Axis], itemsize: int) -> Shape:
-    """For NumPy, which runs its own loops inside a tile."""
+def _fills_vectors(rows: Axis, columns: Axis, element: int) -> bool:
+    """Whether C can transpose these two axes in squares of vectors."""
+    transposes = rows.target == columns.source == element and VECTOR_BYTES % element == 0
+    return transposes and max(rows.size, columns.size) * element >= VECTOR_BYTES
+
+
+def _natural_plane(tile: _Tile, down: int, across: int, element: int) -> list[Loop]:
+    """Loops over the innermost axis of the target, and over that of the source."""
+    area, width = PLANE_BYTES // element, max(PLANE_SOURCE_RUN // element, 1)
+    rows = tile.grow(down, max(PLANE_TARGET_RUN // element, area // min(width, tile.axes[across].size)))
+    return [rows, tile.grow(across, max(width, area // rows.turns))]
+
+
+def _longest_plane(tile: _Tile, element: int) -> list[Loop]:
+    """The loops of a small tile, with the longest two innermost. Elements that move singly need few long loops."""
+    shape = even_tile(tile.axes, tile.itemsize, max(SMALL_TILE_BYTES, 2 * element))
+    loops = [tile.grow_to(position, shape[position]) for position in tile.target_order if tile.shape[position] == 1]
+    return sorted([*loops, ONCE, ONCE], key=lambda loop: -loop.turns)
+
+
+def even_tile(axes: Sequence[Axis], itemsize: int, volume: int) -> Shape:
+    """A tile of about `volume` bytes, whose runs are as long on one side as on the other."""
     tile, run = _Tile(axes, itemsize), itemsize
-    while run < NUMPY_TILE_BYTES:
+    while run < volume:
         run *= 2
         for order in (tile.target_order, tile.source_order):
-            if math.prod(tile.shape) * itemsize < NUMPY_TILE_BYTES:
+            if math.prod(tile.shape) * itemsize < volume:
                 tile.lengthen(order, run)
     return tuple(tile.shape)

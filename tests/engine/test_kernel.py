@@ -41,7 +41,7 @@ def shapes(draw):
 
 
 @settings(max_examples=600)
-@given(shape=shapes(), itemsize=st.sampled_from([1, 1, 1, 2, 2, 2, 4, 4, 8, 3, 16, 32]), data=st.data())
+@given(shape=shapes(), itemsize=st.sampled_from([1, 1, 1, 2, 2, 2, 4, 4, 8, 3, 6, 9, 16, 18, 32, 36]), data=st.data())
 def test_any_strides_are_copied_and_nothing_else_is_touched(shape, itemsize, data):
     def side(signs):
         order = data.draw(st.permutations(range(len(shape))))

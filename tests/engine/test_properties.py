@@ -12,7 +12,7 @@ from strategies import C0S, MOVABLE, cases
 from support import assert_same, noise
 
 import fmtcli
-from fmtcli.engine import arrays, kernel, stream, tiles, windows
+from fmtcli.engine import arrays, kernel, stream, windows
 
 DTYPES = st.sampled_from(["u1", "f2", "f4", "f8", "c16", "V3"])
 FOUR_AXES = ["NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_Z_3D_TRANSPOSE", "FRACTAL_Z_WINO", "C1HWNCoC0"]
@@ -106,7 +106,7 @@ def test_packed_to_packed(data, layouts):
 def test_the_kernel_transposes_as_numpy_does_with_small_tiles_and_many_threads(shape, dtype, data):
     array, perm = noise(shape, dtype), data.draw(st.permutations(range(len(shape))))
     forget_plans()
-    with patch.object(tiles, "NUMPY_TILE_BYTES", 8192), patch.object(arrays, "BYTES_PER_THREAD", 1000):
+    with patch.object(kernel, "NUMPY_TILE_BYTES", 8192), patch.object(arrays, "BYTES_PER_THREAD", 1000):
         result = fmtcli.convert(array, "ND", perm=perm, threads=3)
     forget_plans()
     assert_same(result, array.transpose(perm))

@@ -7,6 +7,7 @@
 #define AHEAD_BYTES 2048  /* this much is moved in the time that memory takes to answer */
 #define FETCHED_BYTES 512 /* of a wide element; the processor fetches the rest by itself */
 #define BUFFER_BYTES 8192
+#define FEW_TURNS 8 /* too few for an inner loop */
 
 typedef uint8_t Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t Vector16 __attribute__((vector_size(VECTOR_BYTES)));
@@ -59,23 +60,44 @@ typedef struct {
 /* A fetch cannot fault, so its address need not be within bounds. */
 INLINE void fetch(const char *place, ptrdiff_t ahead) { __builtin_prefetch((const void *)((uintptr_t)place + ahead)); }
 
-INLINE void move_elements(Plane plane, const char *source, char *target, ptrdiff_t size) {
-    bool by_rows = size < VECTOR_BYTES && plane.rows.count < plane.columns.count; /* the longer loop goes inside */
-    Side outer = by_rows ? plane.rows : plane.columns, inner = by_rows ? plane.columns : plane.rows;
+/* An element of up to twice `part` bytes moves as its first and its last part, with no call to memcpy. */
+INLINE void move_elements(Plane plane, const char *source, char *target, ptrdiff_t size, ptrdiff_t part) {
+    const bool has_few_rows = plane.rows.count < FEW_TURNS && plane.rows.count < plane.columns.count;
+    const bool swaps = part < VECTOR_BYTES && has_few_rows;
+    const Side outer = swaps ? plane.rows : plane.columns, inner = swaps ? plane.columns : plane.rows;
     for (ptrdiff_t i = 0; i < outer.count; i++) {
         const char *from = source + i * outer.source;
         char *to = target + i * outer.target;
-        if (size < VECTOR_BYTES) {
+        if (part < VECTOR_BYTES) {
             fetch(from, plane.source_ahead);
             fetch(to, plane.target_ahead);
         }
         _Pragma("GCC unroll 4") for (ptrdiff_t j = 0; j < inner.count; j++) {
-            for (ptrdiff_t at = 0; size >= VECTOR_BYTES && at < least(size, FETCHED_BYTES); at += CACHE_LINE) {
+            for (ptrdiff_t at = 0; part >= VECTOR_BYTES && at < least(part, FETCHED_BYTES); at += CACHE_LINE) {
                 fetch(from + j * inner.source, plane.source_ahead + at);
                 fetch(to + j * inner.target, plane.target_ahead + at);
             }
-            memcpy(to + j * inner.target, from + j * inner.source, size);
+            memcpy(to + j * inner.target, from + j * inner.source, part);
+            if (size > part) memcpy(to + j * inner.target + size - part, from + j * inner.source + size - part, part);
         }
+    }
+}
+
+static void move_without_transposing(const Plane *plane, const char *source, char *target, ptrdiff_t size) {
+    switch (size) {
+    case 1: move_elements(*plane, source, target, 1, 1); break;
+    case 2: move_elements(*plane, source, target, 2, 2); break;
+    case 3: move_elements(*plane, source, target, 3, 2); break;
+    case 4: move_elements(*plane, source, target, 4, 4); break;
+    case 5 ... 7: move_elements(*plane, source, target, size, 4); break;
+    case 8: move_elements(*plane, source, target, 8, 8); break;
+    case 9 ... 15: move_elements(*plane, source, target, size, 8); break;
+    case 16: move_elements(*plane, source, target, 16, 16); break;
+    case 17 ... 31: move_elements(*plane, source, target, size, 16); break;
+    case 32: move_elements(*plane, source, target, 32, 32); break;
+    case 33 ... 63: move_elements(*plane, source, target, size, 32); break;
+    case 64: move_elements(*plane, source, target, 64, 64); break;
+    default: move_elements(*plane, source, target, size, size);
     }
 }
 
@@ -117,52 +139,57 @@ INLINE void move_squares(Plane plane, const char *source, char *target, int size
     }
 }
 
-/* For elements narrower than a vector. */
-INLINE void move_narrow(Plane plane, const char *source, const char *source_end, char *target, int size) {
+/* Returns false, having done nothing, if the plane is too small for squares. */
+INLINE bool transpose(Plane plane, const char *source, const char *source_end, char *target, int size) {
     const int side = VECTOR_BYTES / size;
     const ptrdiff_t columns = plane.columns.count, rows = plane.rows.count;
-    const bool transposes = plane.columns.source == size && plane.rows.target == size;
     const char *highest_row = plane.rows.source > 0 ? source + (rows - 1) * plane.rows.source : source;
-    const bool is_target_dense = plane.columns.target == rows * size;
 
-    if (transposes && rows >= side && columns >= side) {
+    if (rows >= side && columns >= side) {
         /* A lone last row or column, as of a 3x3 kernel, is not worth a square. */
         Plane edge = plane;
         if (rows % side == 1) {
             edge.rows.count = 1;
             plane.rows.count--;
-            move_elements(edge, source + (rows - 1) * plane.rows.source, target + (rows - 1) * size, size);
+            move_elements(edge, source + (rows - 1) * plane.rows.source, target + (rows - 1) * size, size, size);
         } else if (columns % side == 1) {
             edge.columns.count = 1;
             plane.columns.count--;
-            move_elements(edge, source + (columns - 1) * size, target + (columns - 1) * plane.columns.target, size);
+            char *last = target + (columns - 1) * plane.columns.target;
+            move_elements(edge, source + (columns - 1) * size, last, size, size);
         }
         move_squares(plane, source, target, size, side, side);
-    } else if (transposes && rows >= side && source_end - highest_row >= VECTOR_BYTES) {
+    } else if (rows >= side && source_end - highest_row >= VECTOR_BYTES) {
         /* Short rows, such as a 3x3 kernel's 9 bytes: what is read past their ends is dropped. */
         move_squares(plane, source, target, size, side, columns);
-    } else if (transposes && columns >= side && is_target_dense && columns * rows * size <= BUFFER_BYTES) {
-        /* Short columns: each overwrites what the one before spilled, and the buffer takes what the last spills. */
+    } else if (columns >= side && columns * rows * size <= BUFFER_BYTES) {
+        /* Short columns go end to end in a buffer, where each overwrites what the one before it spilled. */
         char buffer[BUFFER_BYTES + VECTOR_BYTES];
-        plane.target_ahead += (uintptr_t)target - (uintptr_t)buffer;
+        const ptrdiff_t column = rows * size;
+        const bool is_dense = plane.columns.target == column;
+        const Plane out = {{1, 0, 0}, {columns, column, plane.columns.target}, 0, plane.target_ahead};
+        plane.columns.target = column;
+        plane.target_ahead = is_dense ? (uintptr_t)target + plane.target_ahead - (uintptr_t)buffer : 0;
         move_squares(plane, source, buffer, size, rows, side);
-        memcpy(target, buffer, columns * rows * size);
+        if (is_dense) {
+            memcpy(target, buffer, columns * column);
+        } else {
+            move_without_transposing(&out, buffer, target, column);
+        }
     } else {
-        move_elements(plane, source, target, size);
+        return false;
     }
+    return true;
 }
 
 static void move_plane(const Plane *plane, const char *source, const char *source_end, char *target, ptrdiff_t size) {
-    switch (size) {
-    case 1: move_narrow(*plane, source, source_end, target, 1); break;
-    case 2: move_narrow(*plane, source, source_end, target, 2); break;
-    case 4: move_narrow(*plane, source, source_end, target, 4); break;
-    case 8: move_narrow(*plane, source, source_end, target, 8); break;
-    case 16: move_elements(*plane, source, target, 16); break;
-    case 32: move_elements(*plane, source, target, 32); break;
-    case 64: move_elements(*plane, source, target, 64); break;
-    default: move_elements(*plane, source, target, size);
+    if (plane->columns.source == size && plane->rows.target == size) {
+        if (size == 1 && transpose(*plane, source, source_end, target, 1)) return;
+        if (size == 2 && transpose(*plane, source, source_end, target, 2)) return;
+        if (size == 4 && transpose(*plane, source, source_end, target, 4)) return;
+        if (size == 8 && transpose(*plane, source, source_end, target, 8)) return;
     }
+    move_without_transposing(plane, source, target, size);
 }
 
 /* Where one plane lies. */
