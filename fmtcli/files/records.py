@@ -159,7 +159,7 @@ def _parse_record(text: str) -> Record:
     parameters = Parameters.parse({name: fields.get(name) for name in PARAMETERS})
     layout = find_layout(fields["layout"])
     missing = [name for name in layout.parameters if name not in fields and name != "state_size"]
-    if missing:
+    if missing and origin_shape:  # a scalar is packed without them
         raise KeyError(missing[0])
     record = Record.of(packing_of(layout, origin, origin_shape, parameters), parameters, history)
     if record.packing.shape != stored_shape(fields["shape"]):

@@ -30,3 +30,9 @@ def test_any_other_layout_is_version_2(cli, layouts):
 def test_stored_records_of_version_2_open_whole(cli, name):
     cli("convert --to origin -o back.npy", DATA / "records-v2" / name)
     assert_same(np.load("back.npy"), counting((2, 3, 4, 5)))
+
+
+def test_a_scalars_record_needs_no_parameters(cli):
+    assert version(cli, "--from ND --to ND_RNN_BIAS", shape=()) == 1
+    cli("convert out.npy --to origin -o back.npy")
+    assert_same(np.load("back.npy"), counting(()))

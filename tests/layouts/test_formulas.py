@@ -209,3 +209,9 @@ def test_the_manuals_examples_are_true(cli):
     assert cli("layouts m/128,k/4,m%32,k%4", status=2).err in page
     tags = re.findall(r"(?m)^\| `(\w+\d\w+)`.*\| `(.*)` \|$", page)
     assert tags and all(cli("layouts --json", tag).json["layouts"][0]["formula"] == formula for tag, formula in tags)
+
+
+def test_patterns_are_derived_as_the_first_release_wrote_them():
+    patterns = {layout.name: layout.pattern for layout in fmtcli.list_layouts()}
+    assert patterns["FRACTAL_Z_WINO"] == "c1 n1 n01 (h w) n00 c0" and patterns["C1HWNCoC0"] == "c1 h w n c0 c0"
+    assert patterns["FRACTAL_NZ"] == "... k1 m1 m0 k0"
