@@ -36,3 +36,9 @@ def test_a_scalars_record_needs_no_parameters(cli):
     assert version(cli, "--from ND --to ND_RNN_BIAS", shape=()) == 1
     cli("convert out.npy --to origin -o back.npy")
     assert_same(np.load("back.npy"), counting(()))
+
+
+def test_a_stored_record_gives_back_the_first_name_and_order(cli):
+    cli("convert --to origin -o back.npz", DATA / "records-v2" / "renamed.safetensors")
+    with np.load("back.npz") as back:
+        assert_same(back["old.w"], counting((2, 3, 4, 5)))
