@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from fmtcli import interrupts
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, paths, sidecar
@@ -72,7 +73,12 @@ class Batch:
             return self._on_cluster(self.settings.scheduler)
         total = sum(result.bytes for result in self.previews) * (2 if self.settings.verify else 1)
         advance = progress(total) if progress else lambda _: None
-        return (convert(request, lambda _: advance) for request in self.requests)
+        return self._here(lambda _: advance)
+
+    def _here(self, progress: Progress) -> Iterator[ConvertResult]:
+        for request in self.requests:
+            interrupts.check()  # for a signal that came while the last file was published
+            yield convert(request, progress)
 
     def _on_cluster(self, scheduler: str) -> Iterator[ConvertResult]:
         from fmtcli.jobs.convert.cluster import run_on_cluster
