@@ -14,24 +14,22 @@ def _operand(role: str) -> options.Decorator:
         options.layout_option(
             f"--{role}-layout", help=f"The {role}'s layout. Default: its record, else NCHW or NCDHW."
         ),
-        click.option(
-            f"--{role}-shape", metavar="DIMS", help="Its logical shape, if it is raw or packed with no record."
-        ),
-        click.option(f"--{role}-tensor", metavar="NAME", help="Which tensor, in a file of many."),
+        click.option(f"--{role}-shape", metavar="DIMS", help=f"The {role}'s logical shape, if it is raw or packed."),
+        click.option(f"--{role}-tensor", metavar="NAME", help=f"The name of the {role}, in a file of many tensors."),
     )
 
 
 @click.command("conv", cls=options.NegativeNumbers)
 @click.argument("input", type=click.Path(readable=False, allow_dash=True))
 @click.argument("weight", type=click.Path(readable=False))
-@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="Where the result goes.")
+@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The file for the result.")
 @click.option("--mode", default="layer", metavar="MODE", help="layer (the default), valid, flipped or inverse.")
-@click.option("--stride", metavar="N", help="For layers: one number, or one for each spatial axis.")
-@click.option("--padding", metavar="N", help="For layers: zeros on both sides of each spatial axis.")
-@click.option("--dilation", metavar="N", help="For layers.")
-@click.option("--sparsity", metavar="N", help="For volumes: keep every Nth term. One number, or three.")
+@click.option("--stride", metavar="N", help="The stride of a layer: one number, or one for each spatial axis.")
+@click.option("--padding", metavar="N", help="The zeros that a layer adds on both sides of each spatial axis.")
+@click.option("--dilation", metavar="N", help="The dilation of a layer.")
+@click.option("--sparsity", metavar="N", help="Keep every Nth term of a volume convolution. Give one number or three.")
 @options.together(*map(_operand, _ROLES))
-@options.layout_option("--origin", help="The plain layout in which those two shapes are written.")
+@options.layout_option("--origin", help="The plain layout in which --input-shape and --weight-shape are written.")
 @options.layout_option("--to", "--dst", "dst", help="The result's layout. Default: the input's.")
 @options.tensor
 @options.ignore_record
@@ -40,9 +38,10 @@ def _operand(role: str) -> options.Decorator:
 def command(as_json: bool, quiet: bool, **given: Any) -> None:
     """Compute a reference convolution, as a golden output.
 
-    `layer` is the 2-D or 3-D convolution of the frameworks, and runs directly on a packed weight. `valid` is the true
-    convolution of two 3-D volumes, and `flipped` and `inverse` are its gradients; for these WEIGHT may be a number.
-    The result is float64, or int64 for integers, unless --cast. It works in memory, on up to 2^28 elements.
+    The mode `layer` is the 2-D or 3-D convolution of the frameworks, and runs directly on a packed weight. The mode
+    `valid` is the true convolution of two 3-D volumes, and `flipped` and `inverse` are its gradients. In these three
+    modes, WEIGHT may be a number. Without --cast, the result is float64, or int64 for integers. The command works in
+    memory, on up to 2^28 elements.
 
     \b
     Examples:

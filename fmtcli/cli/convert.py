@@ -5,17 +5,20 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary
+from fmtcli.cli.headings import Command
 from fmtcli.errors import FmtError
 
 
-@click.command("convert")
+@click.command("convert", cls=Command)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
-@click.option("-o", "--output", type=click.Path(readable=False), help="Default: INPUT's name with the layout in it.")
+@click.option(
+    "-o", "--output", type=click.Path(readable=False), help="The output. Default: INPUT's name with the layout added."
+)
 @click.option(
     "--out-dir", type=click.Path(readable=False), help="Convert each INPUT into this folder, under its own name."
 )
 @options.layout_option(
-    "--to", "--dst", "dst", help="The layout wanted. `origin` undoes every conversion.", also=("origin",)
+    "--to", "--dst", "dst", help="The layout that you want. `origin` undoes every conversion.", also=("origin",)
 )
 @options.stored
 @options.tensor
@@ -27,12 +30,14 @@ from fmtcli.errors import FmtError
 @click.option("--drop", multiple=True, metavar="GLOB", help="Leave these tensors out of the output.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Leave all other tensors out of the output.")
 @click.option("--cast-all", metavar="DTYPE", help="Cast every float tensor, also those that are only copied.")
-@options.flag("--strict", help="Stop at any warning, and at a matrix that no rule takes.")
+@options.flag(
+    "--strict", help="Treat every warning as an error. With --rules, every tensor of rank 2 or more needs a rule."
+)
 @options.flag("--no-record", help="Write no layout records.")
 @options.flag("--add-to", help="Add the converted values to those in the existing OUTPUT.")
-@options.flag("--verify", help="Read the result back and check it before it is published.")
+@options.flag("--verify", help="Read the result back and check it, before the output appears.")
 @options.flag("--dry-run", help="Print the plan for each tensor, and write nothing.")
-@options.flag("--no-sync", help="Do not wait for the disk (fsync).")
+@options.flag("--no-sync", help="Do not wait until the data is on the disk (fsync).")
 @click.option(
     "--scheduler", metavar="ADDRESS", help="Convert a checkpoint's shards, or many files, on this Dask cluster."
 )
@@ -40,9 +45,9 @@ from fmtcli.errors import FmtError
 def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Convert the tensors in a file to another layout.
 
-    INPUT is a .npy, .npz, HDF5, safetensors or raw file, a checkpoint folder, an operator dump, or `-` for stdin. In a
-    file of many tensors, those whose rank fits --from are converted and the others are copied. The path written is
-    printed on stdout.
+    INPUT is a .npy, .npz, HDF5, safetensors, PyTorch, ONNX, .keras, .om, ATB, dump or raw file. It may also be a
+    folder, or `-` for stdin. In a file of many tensors, the tensors whose rank fits --from are converted, and the
+    others are copied. The path of the output is printed on stdout.
 
     \b
     Examples:
@@ -69,7 +74,7 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
         return
     if len(inputs) > 1:
         raise FmtError(
-            f"{len(inputs)} inputs need a folder for their outputs, --out-dir; for one, name its output with -o"
+            f"{len(inputs)} inputs were given; give --out-dir to convert them all, or -o if the last is the output"
         )
     outcome.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
     with summary.progress_bar(wanted=not quiet) as progress:

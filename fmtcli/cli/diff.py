@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
+from fmtcli.cli.headings import Command
 from fmtcli.errors import FmtError
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
     )
 
 
-@click.command("diff")
+@click.command("diff", cls=Command)
 @click.argument("a", type=click.Path(readable=False, allow_dash=True))
 @click.argument("b", type=click.Path(readable=False, allow_dash=True))
 @options.layout_option("--a-layout", help="A's layout. Not needed where it has a record.")

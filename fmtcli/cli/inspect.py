@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal, wording
+from fmtcli.cli.headings import Command
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show
@@ -48,7 +49,7 @@ def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
     return [_HEADING + _STATISTICS, *rows]
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Command)
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
 @options.flag("--check-padding", help="Read the data, and exit 1 where padding is not zero.")
 @options.flag("--stats", help="Read the data, and add its range, mean, zeros and NaN or infinities.")

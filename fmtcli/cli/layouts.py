@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
+from fmtcli.cli.headings import Command
 from fmtcli.cli.picture import PADDING, draw, example_for, example_packing, is_legible
 from fmtcli.index.sizes import show
 from fmtcli.layouts import describing as formulas
@@ -107,7 +108,7 @@ def _page(spec: Spec, given: Options, width: int) -> list[str]:
     return [*lines, "", *_picture(spec, given, width)]
 
 
-@click.command("layouts")
+@click.command("layouts", cls=Command)
 @click.argument("layout", required=False, shell_complete=options.completing())
 @options.tensor
 @options.printing

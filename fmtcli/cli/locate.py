@@ -18,12 +18,14 @@ def offset(text: str) -> int:
 
 @click.command("locate", cls=options.NegativeNumbers)
 @click.argument("dims")
-@click.option("--index", metavar="I", help="A logical index, such as 3,17,0,0.")
-@click.option("--offset", "at", type=offset, metavar="N", help="An offset in the packed tensor, in elements.")
+@click.option("--index", metavar="I", help="Find the element with this logical index, such as 3,17,0,0.")
+@click.option(
+    "--offset", "at", type=offset, metavar="N", help="Find the element at this offset. It counts elements, not bytes."
+)
 @options.inferring
 @options.printing
 def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: bool, **given: Any) -> None:
-    """Find where an element is stored, or which lies at an offset.
+    """Find where an element is stored, or which element is at an offset.
 
     \b
     Examples:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli import text
+from fmtcli.cli.headings import Command
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.transforms import TRANSFORMS, Transform
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 Decorator = Callable[[Any], Any]
 
 
-class NegativeNumbers(click.Command):
+class NegativeNumbers(Command):
     """Lets `-1,3,224,224` be an argument. A leading space hides it from click, and the parsers ignore that space."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -79,18 +80,30 @@ def access(given: dict[str, Any]) -> "Access":
 
 
 tensor = together(
-    click.option("--groups", metavar="N", help="The convolution's groups."),
-    click.option("--c0", metavar="N", help="The tile's width. Default: 32 for 1-byte types, else 16."),
+    click.option("--groups", metavar="N", help="The number of groups of the convolution."),
+    click.option(
+        "--c0",
+        metavar="N",
+        help="The width of a tile. Default: 16 for most types, 32 for 1-byte types, 64 for 4-bit types.",
+    ),
     click.option("--m0", metavar="N", help="The height of an NZ tile, or m0 in a formula. Default: 16."),
-    click.option("--soc", metavar="CHIP", help="Take C0 and M0 from a chip's name or its CANN platform .ini."),
-    click.option("--dtype", metavar="DTYPE", help="What the bytes are, such as fp16 or bf16. It never changes them."),
-    click.option("--input-size", metavar="N", help="For the recurrent layouts."),
-    click.option("--hidden-size", metavar="N", help="For the recurrent layouts."),
-    click.option("--state-size", metavar="N", help="For the recurrent layouts. Default: the hidden size."),
-    click.option("--reshape-type", metavar="AXES", help="The axes that a shape of short rank has, such as CH."),
+    click.option(
+        "--soc", metavar="CHIP", help="Use the C0 and M0 of this chip. Give its name or its CANN platform .ini file."
+    ),
+    click.option(
+        "--dtype", metavar="DTYPE", help="The type of the elements, such as fp16 or bf16. The bytes are not changed."
+    ),
+    click.option("--input-size", metavar="N", help="The input size of a recurrent layer."),
+    click.option("--hidden-size", metavar="N", help="The hidden size of a recurrent layer."),
+    click.option("--state-size", metavar="N", help="The state size of a recurrent layer. Default: the hidden size."),
+    click.option(
+        "--reshape-type",
+        metavar="AXES",
+        help="Which axes a shape has, if it has fewer than its layout. For example, CH.",
+    ),
 )
 printing = together(
-    flag("--json", "as_json", help="Print JSON on stdout, in place of result and summary."),
+    flag("--json", "as_json", help="Print JSON on stdout, in place of the result and the summary."),
     flag("-q", "--quiet", help="Print only results, warnings and errors."),
 )
 origin = together(
@@ -100,23 +113,27 @@ origin = together(
     ),
 )
 stored = together(
-    layout_option("--from", "src", help="The layout of the input. Not needed where it has a record."),
+    layout_option("--from", "src", help="The layout of the input. An input with a record does not need this."),
     origin,
-    click.option("--shape", metavar="DIMS", help="The shape as stored, for raw input."),
-    click.option("--input-container", metavar="KIND", help="Read the input as this, whatever its content suggests."),
+    click.option("--shape", metavar="DIMS", help="The stored shape of a raw input."),
+    click.option("--input-container", metavar="KIND", help="Read the input as this kind of file, such as raw."),
 )
-holder = click.option("--holder", metavar="DTYPE", help="The words for 4-bit or 2-bit elements: uint8, int8 or int32.")
-ignore_record = flag("--ignore-record", help="Believe the options, not the layout records.")
+holder = click.option(
+    "--holder", metavar="DTYPE", help="The integers that hold 4-bit or 2-bit elements: uint8, int8 or int32."
+)
+ignore_record = flag("--ignore-record", help="Ignore the layout records, and use only the options.")
 reading = together(
-    click.option("--tensor", multiple=True, metavar="GLOB", help="Only these tensors. May be repeated."),
-    click.option("--exclude", multiple=True, metavar="GLOB", help="Not these tensors. May be repeated."),
+    click.option("--tensor", multiple=True, metavar="GLOB", help="Work only on these tensors. May be repeated."),
+    click.option("--exclude", multiple=True, metavar="GLOB", help="Do not work on these tensors. May be repeated."),
     ignore_record,
-    click.option("--threads", type=int, metavar="N", help="Default: the usable cores."),
+    click.option(
+        "--threads", type=int, metavar="N", help="The number of threads. Default: the number of usable cores."
+    ),
 )
 steps = together(*(_step(transform) for transform in TRANSFORMS if transform.moves))
 inferring = together(
     layout_option("--origin", "--from", "origin", help="The plain layout in which DIMS is written."),
-    layout_option("--dst", "--to", "dst", help="The layout wanted."),
+    layout_option("--dst", "--to", "dst", help="The layout that you want."),
     steps,
     tensor,
     holder,
@@ -124,7 +141,9 @@ inferring = together(
 writing = together(
     *(_step(transform) for transform in TRANSFORMS if not transform.moves),
     click.option(
-        "--container", metavar="KIND", help="npy, npz, h5, safetensors, raw or sharded. Default: by the output's name."
+        "--container",
+        metavar="KIND",
+        help="The kind of output: npy, npz, h5, safetensors, raw or sharded. Default: from the output's name.",
     ),
     flag("-f", "--force", help="Replace an existing output."),
 )

@@ -13,13 +13,8 @@ from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.inference import infer
 from fmtcli.text import read_typed
 
-_OPTIONAL = (
-    "ge_shape",
-    "holder",
-    "held_shape",
-    "formula",
-    "warnings",
-)  # JSON has these keys only where they have a value
+# JSON has these keys only where they have a value.
+_OPTIONAL = ("ge_shape", "holder", "held_shape", "formula", "warnings")
 
 
 def _typed_shapes() -> list[Shape]:
@@ -51,13 +46,13 @@ def _shapes(dims: tuple[str, ...]) -> list[Shape]:
 @click.command("shape", cls=options.NegativeNumbers)
 @click.argument("dims", nargs=-1, required=True)
 @options.inferring
-@options.flag("--explain", help="Add the formula, the causes of padding, the alignment and the axis maps.")
+@options.flag("--explain", help="Also print the formula, the causes of padding, the alignment and the axis maps.")
 @options.printing
 def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **given: Any) -> None:
     """Print the shape that a tensor has in another layout.
 
-    DIMS is typed as you would paste it: 1,3,224,224 or 1x3x224x224 or "[1, 3, 224, 224]". -1 or ? is an unknown size.
-    `-` reads shapes from stdin, one on each line. Without --dtype, float16 is assumed.
+    DIMS is a shape, such as 1,3,224,224 or 1x3x224x224 or "[1, 3, 224, 224]". Write -1 or ? for an unknown size. Give
+    `-` to read shapes from stdin, one on each line. Without --dtype, the type is float16.
 
     \b
     Examples:

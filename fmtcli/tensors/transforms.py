@@ -158,7 +158,7 @@ def _about_step(text: str) -> AbstractContextManager[None]:
 class Permutation(Transform):
     option = "perm"
     metavar = "P"
-    help = "Permute the axes, as in 0,2,3,1 or `reverse`."
+    help = "Put the axes in this order, such as 0,2,3,1 or `reverse`."
 
     axes: Shape | None  # None reverses them
 
@@ -219,7 +219,7 @@ class Permutation(Transform):
 class Depthwise(Transform):
     option = "depthwise"
     metavar = "torch|keras"
-    help = "Take a depthwise kernel, [N,1,H,W] or [H,W,C,M]."
+    help = "The input is a depthwise kernel: [N,1,H,W] for torch, [H,W,C,M] for keras."
     orders: ClassVar = {"torch": {4: "NCHW", 5: "NCDHW"}, "keras": {4: "HWCN", 5: "DHWCN"}}
 
     style: str
@@ -264,7 +264,7 @@ class Depthwise(Transform):
 class Cast(Transform):
     option = "cast"
     metavar = "DTYPE"
-    help = "Change the values' type. Rounds to nearest even; refuses overflow."
+    help = "Cast the values to this type. They are rounded to nearest even, and overflow is an error."
     moves = False
 
     dtype: DType
@@ -289,9 +289,5 @@ class Cast(Transform):
         return replace(tensor, dtype=new)
 
 
-TRANSFORMS: tuple[type[Transform], ...] = (
-    Rearrangement,
-    Permutation,
-    Depthwise,
-    Cast,
-)  # in the order in which they apply
+# In the order in which they apply.
+TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise, Cast)

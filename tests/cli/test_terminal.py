@@ -8,7 +8,9 @@ import struct
 import subprocess
 import termios
 from contextlib import suppress
+from importlib import import_module
 
+import click
 import numpy as np
 import pytest
 from support import COMMAND, ENVIRONMENT, FILES, counting, process, raw_safetensors
@@ -115,3 +117,12 @@ def test_the_shell_completes_layout_names():
         "COMP_CWORD": "4",
     }
     assert process(env=ENVIRONMENT | asking).stdout.split() == [b"plain,FRACTAL_Z_3D", b"plain,FRACTAL_Z_3D_TRANSPOSE"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_each_option_once_and_the_common_ones_first(cli, name):
+    shown = cli(f"{name} --help").out.partition("\nCommon options:\n")[2]
+    listed = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", shown)
+    options = [each for each in import_module(f"fmtcli.cli.{name}").command.params if isinstance(each, click.Option)]
+    expected = [next(flag for flag in each.opts if flag.startswith("--")) for each in options]
+    assert sorted(listed) == sorted([*expected, "--help"])
