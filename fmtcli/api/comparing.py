@@ -12,10 +12,10 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.memory import source_of_arrays
 from fmtcli.files.opening import Access
+from fmtcli.jobs.diff.criteria import Criteria
 from fmtcli.jobs.diff.report import DiffResult
 from fmtcli.jobs.diff.request import Request, Said, parse_pair, parse_top
 from fmtcli.jobs.diff.run import diff_paths, diff_sources
-from fmtcli.jobs.diff.tolerance import Criteria
 from fmtcli.jobs.names import NameFilter
 from fmtcli.tensors.options import Options
 

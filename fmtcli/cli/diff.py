@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
+    from fmtcli.jobs.diff.criteria import Criteria
     from fmtcli.jobs.diff.request import Request, Said, parse_pair, parse_top
-    from fmtcli.jobs.diff.tolerance import Criteria
     from fmtcli.jobs.names import NameFilter
 
     return Request(
@@ -69,6 +69,7 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
     from fmtcli.cli import diff_report as report
+    from fmtcli.cli.diff_csv import csv_rows
     from fmtcli.jobs.diff.run import diff_paths
 
     if as_json and as_csv:
@@ -80,7 +81,7 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
     if as_json:
         terminal.result_json(result)
     else:
-        terminal.result(*(report.csv_rows(result) if as_csv else report.partners(result)))
+        terminal.result(*(csv_rows(result) if as_csv else report.partners(result)))
     told = report.worth_telling(findings, criteria)
     detailed = report.in_detail(told, is_asked_for=with_map or given["top"] is not None)
     mapped = {each.name for each in detailed} & findings.maps.keys()

@@ -1,9 +1,6 @@
-"""Words what `diff` found: as lines for 80 columns, as a map, and as CSV."""
+"""Words what `diff` found: as lines for 80 columns, and as a map."""
 
-import csv
-import io
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -11,19 +8,15 @@ from fmtcli.cli import terminal
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show
+from fmtcli.jobs.diff.criteria import Criteria
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
 from fmtcli.jobs.diff.run import Findings
-from fmtcli.jobs.diff.tolerance import Criteria
 
 _WIDTH = 80
 _MOST_IN_DETAIL = 5  # tensors
 _MOST_REPEATED = 3  # lines with one reason; more come under it as a list
 _LEGEND = ". none wrong   - under 10%   + under 90%   # more"
-_COLUMNS = (
-    "name equal mismatches elements not_finite cosine rmse relative_l2 max_abs_error max_rel_error max_abs_index "
-    "first_index mismatch_box paired_with hint reason"
-)
 
 
 def _badness(tensor: TensorDiff) -> tuple[bool, bool, bool, float, float]:
@@ -176,24 +169,3 @@ def what_was_compared(result: DiffResult, criteria: Criteria) -> list[tuple[str,
         least = min((each.cosine for each in tensors if each.cosine is not None), default=None)
         rows.append(("at worst", f"error {largest:.6g}, cosine {_cosine(least)}"))
     return rows
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, tuple):  # in brackets, or a spreadsheet would read 1,200 as a number
-        return f"[{', '.join(str(_cell(each)) for each in value)}]"
-    if not isinstance(value, str):
-        return value
-    text = terminal.printable(value) if sys.stdout.isatty() else value
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return "'" + text if is_formula else text
-
-
-def csv_rows(result: DiffResult) -> Iterator[str]:
-    columns = _COLUMNS.split()
-    rows = [[_cell(getattr(each, name)) for name in columns] for each in result.tensors]
-    for row in [list[object](columns), *rows]:
-        line = io.StringIO()
-        csv.writer(line).writerow(row)
-        yield line.getvalue().removesuffix("\r\n")

@@ -20,7 +20,7 @@ from fmtcli.files.opening import Access, open_source
 from fmtcli.folding import fold_names
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import shape_after, source_of
-from fmtcli.jobs.inspection import identified
+from fmtcli.jobs.identifying import identified
 from fmtcli.jobs.names import NameFilter
 from fmtcli.jobs.opened import Opened
 from fmtcli.jobs.remarks import Log, about_tensor

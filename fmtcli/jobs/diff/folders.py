@@ -1,108 +1,26 @@
-"""Pairs the files of two folders, and compares each pair in turn."""
+"""Compares two folders, one pair of files at a time."""
 
-import itertools
 import os
-import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
 
-from fmtcli.errors import FmtError, some_of, system_errors
-from fmtcli.files import naming, paths
-from fmtcli.files.container import check_count
+from fmtcli.errors import FmtError, some_of
 from fmtcli.files.folders import is_checkpoint
 from fmtcli.files.opening import open_source
 from fmtcli.jobs.diff.by_name import only_in, under_every_name
+from fmtcli.jobs.diff.folder_files import (
+    FolderFile,
+    listed_files,
+    paired_files,
+    report_order,
+)
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.names import matches
-from fmtcli.text import read_typed
-
-# The operator's type and name, the task, perhaps the stream, the time, and what a converter may have added.
-_DUMP_NAME = re.compile(r"(?P<operator>[^.]+\.[^.]+)(?:\.\d+){1,2}\.(?P<time>\d{10,20})(?P<rest>\..*)?")
-_RUN_FOLDER = re.compile(r"\d{14}")  # the time at which a run began to dump
-_LONG_NAMES = "mapping.csv"  # the names of dumps that were too long for the file system
-_TEXT = (".json", ".txt", ".csv", ".md", ".log", ".py", ".sh", ".toml", ".yaml", ".yml", ".ini")
-_OVERFLOW_RECORDS = "Opdebug.Node_OpDebug."
-
-
-class _File(NamedTuple):
-    name: str  # from the top of its folder
-    path: str
-    time: int | None  # of a dump
 
 
 def are_folders_of_files(a: str, b: str) -> bool:
     return os.path.isdir(a) and os.path.isdir(b) and not (is_checkpoint(a) and is_checkpoint(b))
-
-
-def _long_names(folder: str, names: list[str]) -> dict[str, str]:
-    if _LONG_NAMES not in names:
-        return {}
-    path = os.path.join(folder, _LONG_NAMES)
-    with system_errors(f"read {path}"), open(path, "rb") as stream:
-        lines = read_typed(stream, errors="replace").splitlines()
-    return {short.strip(): long.strip() for short, _, long in (line.partition(",") for line in lines)}
-
-
-def _without_extension(name: str) -> str:
-    return paths.split_extension(name)[0] if naming.by_extension(name) else name
-
-
-def _listed(top: str, passed_over: list[str]) -> dict[str, list[_File]]:
-    """The files that may hold tensors, under the key by which they pair."""
-
-    def refuse(error: OSError) -> None:
-        raise FmtError(f"cannot list {error.filename}: {error.strerror}")
-
-    found: dict[str, list[_File]] = defaultdict(list)
-    visited: set[str] = set()
-    for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
-        real = os.path.realpath(folder)
-        if real in visited and any(os.path.samefile(folder, above) for above in _folders_above(folder, top)):
-            inner.clear()  # a link that goes round
-            continue
-        visited.add(real)
-        check_count(len(found) + len(visited))
-        inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
-        place = os.path.relpath(folder, top).split(os.sep) if folder != top else []
-        long_names = _long_names(folder, names)
-        for name in sorted(name for name in names if not name.startswith(".")):
-            path, relative = os.path.join(folder, name), "/".join([*place, name])
-            if name.lower().endswith(_TEXT) or name.startswith(_OVERFLOW_RECORDS) or paths.is_stream(path):
-                passed_over += [] if name.endswith((".fmtcli.json", _LONG_NAMES)) else [relative]
-            elif dump := _DUMP_NAME.fullmatch(long_names.get(name, name)):
-                lasting = [part for part in place if not _RUN_FOLDER.fullmatch(part)]
-                key = "/".join([*lasting, _without_extension(dump["operator"] + (dump["rest"] or ""))])
-                found[key].append(_File(relative, path, int(dump["time"])))
-            else:
-                found[_without_extension(relative)].append(_File(relative, path, None))
-    return found
-
-
-def _folders_above(folder: str, top: str) -> Iterator[str]:
-    while len(folder) > len(top):
-        folder = os.path.dirname(folder)
-        yield folder
-
-
-def _paired(left: list[_File], right: list[_File]) -> Iterator[tuple[_File | None, _File | None]]:
-    """Files under one key: an operator's runs pair in their order, and else a file of the same name comes first."""
-    shared = {file.name for file in left} & {file.name for file in right}
-
-    def order(file: _File) -> tuple[int, bool]:
-        return file.time or 0, file.name not in shared
-
-    return itertools.zip_longest(sorted(left, key=order), sorted(right, key=order))
-
-
-def _order(pair: tuple[_File | None, _File | None]) -> tuple[bool, bool, int, list[str]]:
-    """Dumps by A's clock, then those that only B has, then other files by name, with 2 before 10."""
-    file = pair[0] or pair[1]
-    assert file
-    name = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
-    return file.time is None, file.time is not None and not pair[0], file.time or 0, name
 
 
 class Folders:
@@ -110,12 +28,14 @@ class Folders:
         self.judge, self.names = judge, judge.request.names
         self._matched: set[str] = set()  # the patterns that have matched something
         passed_over: list[str] = []
-        left, right = _listed(a, passed_over), _listed(b, passed_over)
+        left, right = listed_files(a, passed_over), listed_files(b, passed_over)
         if passed_over:
             judge.log.notes.general.append(
                 f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}"
             )
-        self.pairs = sorted((pair for key in left | right for pair in _paired(left[key], right[key])), key=_order)
+        self.pairs = sorted(
+            (pair for key in left | right for pair in paired_files(left[key], right[key])), key=report_order
+        )
         self.has_dumps = any(file and file.time for pair in self.pairs for file in pair)
 
     def compare(self) -> list[TensorDiff]:
@@ -148,7 +68,7 @@ class Folders:
         is_wanted = not self.names.wanted or self._hits(self.names.wanted, *names)
         return not self._hits(self.names.excluded, *names) and is_wanted
 
-    def _compare_files(self, name: str, left: _File | None, right: _File | None) -> Iterator[TensorDiff]:
+    def _compare_files(self, name: str, left: FolderFile | None, right: FolderFile | None) -> Iterator[TensorDiff]:
         judge = self.judge
         if not (left and right) and not self.names.wanted:
             yield only_in(name, left is not None)

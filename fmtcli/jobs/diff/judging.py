@@ -12,6 +12,7 @@ from fmtcli.engine.values import values_of
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.index.sizes import Shape, unravel
+from fmtcli.jobs.diff.alignment import Alignment, alignments, logical_shape
 from fmtcli.jobs.diff.comparing import Tally, compare
 from fmtcli.jobs.diff.hints.explanation import Suspect
 from fmtcli.jobs.diff.hints.search import LEAST_EXPLAINED, find_hint
@@ -19,7 +20,7 @@ from fmtcli.jobs.diff.hints.suspects import aligned_suspects, misfit_suspect
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Request
-from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
+from fmtcli.jobs.diff.sides import Side, can_name, read_both
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
-from fmtcli.jobs.diff.tolerance import Criteria
+from fmtcli.jobs.diff.criteria import Criteria
 from fmtcli.jobs.names import NameFilter
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.limits import MAX_LISTED

@@ -1,20 +1,18 @@
-"""When two elements agree, and when two tensors do."""
+"""When two elements agree, and which tolerance suits a dtype."""
 
 from __future__ import annotations
 
 import math
 from functools import cache
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.figures import Figures, Mask, measure
+from fmtcli.engine.figures import Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
 from fmtcli.engine.values import steps_of
-from fmtcli.errors import FmtError
 
 
 class Tolerance(NamedTuple):
@@ -74,45 +72,3 @@ def wrong_elements(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, tolerance
     wrong = np.empty(a.size // a_dtype.itemsize, bool)
     measure(a, a_dtype, b, b_dtype, *(tolerance or EXACT), wrong)
     return wrong
-
-
-class Criteria(NamedTuple):
-    """What the user asks of each tensor. None stands for an option that was not given."""
-
-    tolerance: Tolerance | None = None
-    max_mismatch: float | None = None
-    min_cosine: float | None = None
-
-    @classmethod
-    def parse(
-        cls, atol: float | None, rtol: float | None, max_mismatch: float | None, min_cosine: float | None
-    ) -> Criteria:
-        for name, value in {"--atol": atol, "--rtol": rtol, "--max-mismatch": max_mismatch}.items():
-            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
-                raise FmtError(f"{name} must be a number of at least 0, not {value!r}")
-        if (max_mismatch or 0) >= 1:
-            raise FmtError(f"--max-mismatch is a share below 1, such as 0.001, not {max_mismatch:g}")
-        if min_cosine is not None and not (isinstance(min_cosine, Real) and -1 <= min_cosine <= 1):
-            raise FmtError(f"--min-cosine must be a number from -1 to 1, such as 0.999, not {min_cosine!r}")
-        tolerance = None if atol is None and rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
-        return cls(tolerance, max_mismatch, min_cosine)
-
-    @property
-    def by_value(self) -> bool:
-        return self != Criteria()
-
-    @property
-    def counts_mismatches(self) -> bool:
-        """Whether they have a say. --min-cosine alone judges by that figure."""
-        return self.min_cosine is None or self.tolerance is not None or self.max_mismatch is not None
-
-    def allows(self, mismatches: int, elements: int) -> bool:
-        return not mismatches or mismatches / elements <= (self.max_mismatch or 0)
-
-    def are_met(self, mismatches: int, elements: int, figures: Figures | None) -> bool:
-        if figures is None or self.min_cosine is None:
-            return self.allows(mismatches, elements)
-        if figures.cosine is None or figures.cosine < self.min_cosine:
-            return False
-        # The cosine leaves out NaN and infinity, so it cannot vouch for them.
-        return self.allows(mismatches if self.counts_mismatches else figures.not_finite, elements)

@@ -1,0 +1,72 @@
+"""Chooses the tensors that `inspect` and `show` look at, and finds out what each one is."""
+
+from fmtcli.errors import FmtError, about
+from fmtcli.files.container import Source
+from fmtcli.files.opening import Access
+from fmtcli.jobs.fitting import misfit, named_by
+from fmtcli.jobs.names import NameFilter
+from fmtcli.jobs.remarks import Log, Remarks, about_tensor
+from fmtcli.tensors.identify import Claim, Reading, identify
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
+
+
+def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Claim:
+    """The options describe only the tensors that fit --from. --origin also completes a dump's headers."""
+    dtype = options.dtype if is_typed else None
+    if options.src and not misfit(tensor, options):
+        return options.claim._replace(dtype=dtype)
+    return Claim(origin=options.origin if tensor.record and not tensor.record.origin else None, dtype=dtype)
+
+
+def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool) -> Reading | None:
+    """A mere listing goes on past a record that cannot be used."""
+    try:
+        tensor.require_sound_record()
+        return identify(tensor, claim) if tensor.record or claim != Claim() else None
+    except FmtError as error:
+        if must_succeed or claim != Claim():
+            raise
+        warnings.add(tensor.name, tensor.record_fault or str(error))
+        return None
+
+
+def _flat_unless_shaped(tensor: Tensor, claim: Claim) -> Claim:
+    """The values of raw bytes need only a dtype."""
+    if claim.dtype is None:
+        raise FmtError("raw bytes do not say what they are; give --dtype")
+    if claim.src or claim.shape is not None or claim.origin_shape is not None:
+        return claim
+    return claim._replace(shape=(tensor.nbytes * 8 // claim.dtype.bits,))
+
+
+def identified(
+    source: Source,
+    options: Options,
+    names: NameFilter,
+    access: Access,
+    log: Log,
+    must_succeed: bool,
+    reads_values: bool,
+) -> list[tuple[Tensor, Reading | None]]:
+    """The chosen tensors, each with its reading if a record or an option says anything of it."""
+    log.notes.general += source.notes
+    log.warnings.general += source.warnings
+    with about(source.name):
+        tensors = names.apply(source.tensors, log.warnings.general)
+    if access.ignore_record:
+        tensors = [tensor.without_record() for tensor in tensors]
+    typed = named_by(options.dtype, tensors) if options.dtype else set()
+    found, used = [], set[str]()
+    for tensor in tensors:
+        claim = options.claim if len(tensors) == 1 else _claim_among_others(tensor, options, tensor.name in typed)
+        with about_tensor(source, tensor):
+            if reads_values and tensor.headerless:
+                claim = _flat_unless_shaped(tensor, claim)
+            if reading := _reading(tensor, claim, log.warnings, must_succeed):
+                used |= reading.used
+                log.notes.add(tensor.name, *reading.notes)
+                log.warnings.add(tensor.name, *reading.warnings)
+        found.append((tensor, reading))
+    log.warnings.general += options.ignored(used)
+    return found
