@@ -6,19 +6,16 @@ So layouts, the kernel and all that compares elements see one byte for each, and
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from fmtcli.engine.arrays import Array, rearrange
+from fmtcli.engine.arrays import Array
 from fmtcli.engine.bits import gather, spread
 from fmtcli.engine.kernel import Bytes, View, new_bytes, thread_buffer
 from fmtcli.engine.regions import Region
-from fmtcli.engine.windows import Feed
-from fmtcli.index.blocks import Block, Loop
-from fmtcli.index.mapping import Box, IndexMap
+from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, ceil_div, dot, round_up
 
 
@@ -136,60 +133,13 @@ class NarrowRegion(Region):
         self._lines.write(words, packed)
 
 
-def by_whole_bytes(feeds: Sequence[Feed], sink: Region) -> tuple[list[Feed], Region] | None:
-    """The same job as one that moves bytes, if its elements are narrow and those of each byte stay together."""
-    if not isinstance(sink, NarrowRegion) or (target := sink.as_bytes()) is None:
-        return None
-    coarse = []
-    for region, mapping in feeds:
-        source = region.as_bytes() if isinstance(region, NarrowRegion) else None
-        if source is None or (moves := _in_bytes(mapping, 8 // sink.bits)) is None:
-            return None
-        coarse.append(Feed(source, moves))
-    return coarse, target
-
-
-@lru_cache(maxsize=1024)
-def _in_bytes(mapping: IndexMap, count: int) -> IndexMap | None:
-    """The mapping for bytes of `count` elements, if each byte of the target is a whole byte of the source."""
-    source, target = mapping.source_shape, mapping.target_shape
-    if not (source and target) or source[-1] % count or target[-1] % count:
-        return None
-    last_axes = (len(source) - 1, len(source) + len(target) - 1)
-    along = tuple(int(axis in last_axes) for axis in range(len(source) + len(target)))
-
-    def divided(vector: Shape) -> Shape:
-        return tuple(each // count if is_last else each for each, is_last in zip(vector, along))
-
-    blocks = []
-    for origin, loops in mapping.blocks:
-        runs = [loop for loop in loops if loop.step == along and loop.count % count == 0]
-        others = [loop for loop in loops if loop.step != along]
-        moves = (origin, *(loop.step for loop in others))
-        if not runs or any(move[axis] % count for move in moves for axis in last_axes):
-            return None
-        scaled = [Loop(loop.count, divided(loop.step)) for loop in others] + [Loop(runs[0].count // count, along)]
-        blocks.append(Block(divided(origin), tuple(loop for loop in scaled if loop.count > 1)))
-    shapes = divided(source + target)
-    return IndexMap(shapes[: len(source)], shapes[len(source) :], tuple(blocks))
-
-
-def rearrange_whole_bytes(words: Array, mapping: IndexMap, bits: int, threads: int) -> Bytes | None:
-    """The bytes of the target, if the holders are full and the elements of each byte stay together."""
-    moves = _in_bytes(mapping, 8 // bits)
-    if moves is None or math.prod(moves.source_shape) != words.nbytes:
-        return None
-    source = _bytes_of(words).reshape(moves.source_shape)
-    return rearrange(source, moves, moves.target_shape, threads).reshape(-1)
-
-
-def _bytes_of(words: Array) -> Bytes:
+def bytes_of(words: Array) -> Bytes:
     return words.astype(words.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8)
 
 
 def widen(words: Array, shape: Shape, bits: int) -> Bytes:
     """The elements in an array of holders, with a byte for each. Rows of `shape` may end before their words do."""
-    spread(_bytes_of(words), codes := new_bytes(words.nbytes * 8 // bits), bits)
+    spread(bytes_of(words), codes := new_bytes(words.nbytes * 8 // bits), bits)
     rows = math.prod(words.shape[:-1])
     if not codes.size:
         return codes.reshape(shape)

@@ -13,10 +13,10 @@ from fmtcli.engine import values
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, new_bytes
-from fmtcli.engine.narrow import by_whole_bytes
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.stream import occupied, spare_buffer, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
+from fmtcli.engine.whole_bytes import by_whole_bytes
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.files.container import Container, Source, Written, elements_in
 from fmtcli.index.mapping import Box, identity

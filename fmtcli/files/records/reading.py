@@ -1,11 +1,9 @@
-"""Layout records: what a converted tensor is, and how to get the first one back. docs/files.md gives the format."""
+"""Reads records, and attaches each to its tensor unless it is damaged or stale."""
 
 from __future__ import annotations
 
 import json
 import re
-import zlib
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -13,10 +11,10 @@ from typing import Any
 
 from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
+from fmtcli.files.records.checksum import canonical_text, checksum
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
-from fmtcli.layouts.letters import is_nchw
-from fmtcli.layouts.names import find_layout, lasting_name, parse_origin
+from fmtcli.layouts.names import find_layout, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
 from fmtcli.limits import MAX_RECORDED_STEPS, MAX_STEP_CHARACTERS
@@ -24,74 +22,7 @@ from fmtcli.tensors.holders import can_hold, held_shape
 from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSIONS = (1, 2)
-KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
-_VERSION_1_KEYS = {"dtype", "shape", "layout", "origin", "origin_shape", "first", "check"}
-_VERSION_1_KEYS |= {"c0", "m0", "groups", "input_size", "hidden_size", "state_size", "reshape_type"}
-_VERSION_1_LAYOUTS = {"ND", "NC1HWC0", "NC1HWC0_C04", "NDC1HWC0", "C1HWNCoC0", "C1HWC0", "ND_RNN_BIAS", "NYUV_A"}
-_VERSION_1_LAYOUTS |= {f"FRACTAL_{end}" for end in ("Z", "Z_3D", "Z_3D_TRANSPOSE", "Z_C04", "Z_WINO", "ZZ", "NZ")}
-_VERSION_1_LAYOUTS |= {"FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM", *(f"FRACTAL_NZ_C0_{c0}" for c0 in (2, 4, 8, 16, 32))}
-_VERSION_2_DTYPES = {"uint4b8"}
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError, IndexError, OverflowError)
-
-
-def _step_entry(step: Step) -> dict[str, Any]:
-    if isinstance(step, Take):
-        return {"take": [step.axis, *([run.start, run.stop, run.step] for run in step.runs)]}
-    if isinstance(step, Transpose):
-        return {"transpose": step.perm}
-    assert isinstance(step, Reshape)  # a history has only steps that lose nothing
-    return {"reshape": step.shape}
-
-
-def entry(tensor: Tensor) -> dict[str, Any]:
-    """What is stored about one tensor. Without a record, that is its first name, or a dtype that has no name there."""
-    tensor = tensor.holds or tensor
-    fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
-    if tensor.holder:
-        fields["holder"] = tensor.holder.name
-    if record := tensor.own_record:
-        fields |= {"layout": lasting_name(record.layout), **record.parameters.given()}
-        fields |= {"origin": lasting_name(record.origin), "origin_shape": record.origin_shape}
-        if (first := record.history) != History(record.origin, record.origin_shape):
-            steps = [_step_entry(step) for step in first.steps]
-            fields["first"] = {"layout": lasting_name(first.layout), "shape": first.shape, "steps": steps}
-    if tensor.first_name is not None:
-        fields["first_name"] = tensor.first_name
-    return fields | {"check": _check(_canonical(fields))}
-
-
-def _canonical(fields: dict[str, Any]) -> str:
-    content = {key: value for key, value in fields.items() if key not in ("version", "check")}
-    return json.dumps(content, sort_keys=True, separators=(",", ":"))
-
-
-def _check(canonical: str) -> str:
-    """One changed digit can make another valid record, such as one with other groups."""
-    return f"{zlib.crc32(canonical.encode()):08x}"
-
-
-def _version_of(fields: dict[str, Any]) -> int:
-    """The first version that has all that an entry uses, so that older releases read whatever they can."""
-    first = fields.get("first", {})
-    layouts = (fields.get("layout"), fields.get("origin"), first.get("layout"))
-    in_version_1 = (  # so whatever is added to an entry needs version 2
-        fields.keys() <= _VERSION_1_KEYS,
-        all(step.keys() <= {"transpose", "reshape"} for step in first.get("steps", ())),
-        all(name in _VERSION_1_LAYOUTS or is_nchw(name) for name in layouts if name),
-        fields["dtype"] not in _VERSION_2_DTYPES,
-    )
-    return 1 if all(in_version_1) else 2
-
-
-def to_json(**fields: Any) -> str:
-    """One entry, or a document that has them under `tensors`."""
-    version = max(map(_version_of, fields["tensors"].values() if "tensors" in fields else [fields]), default=1)
-    return json.dumps({"version": version, **fields}, separators=(",", ":"))
-
-
-def document(tensors: Iterable[Tensor], **fields: Any) -> str:
-    """The records of a whole file."""
-    return to_json(**fields, tensors={tensor.name: entry(tensor) for tensor in tensors})
 
 
 def parse(text: str | bytes) -> dict[str, Any]:
@@ -194,7 +125,7 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
     """The tensor with its entry applied, or with the reason why the entry cannot be trusted."""
     try:
         name, shape = fields["dtype"], stored_shape(fields["shape"])
-        if fields["check"] != _check(canonical := _canonical(fields)):
+        if fields["check"] != checksum(canonical := canonical_text(fields)):
             raise FmtError("its checksum does not match")
         record = _parse_record(canonical) if "layout" in fields else None
         if not isinstance(first_name := fields.get("first_name"), str | None):

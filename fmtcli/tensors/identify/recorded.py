@@ -1,0 +1,72 @@
+"""Reads a tensor by its record, or by another program's label. What the user says must agree with that."""
+
+from dataclasses import replace
+
+from fmtcli.dtypes import DType
+from fmtcli.errors import FmtError
+from fmtcli.index.sizes import show
+from fmtcli.layouts.coinciding import same_offsets
+from fmtcli.layouts.letters import as_nchw
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.packing import packing_of
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.table import ND
+from fmtcli.tensors.identify.reading import IGNORE_RECORD, Claim, Misfit, Reading
+from fmtcli.tensors.identify.stored_shapes import Unpacking, fit_stored_shape, whole_shape
+from fmtcli.tensors.identify.unrecorded import read_plain
+from fmtcli.tensors.labels import complete
+from fmtcli.tensors.tensor import Label, Record, Tensor
+
+
+def _agrees_with(stored: Record | Label, src: Spec, dtype: DType) -> bool:
+    """Whether a layout that the user names is the recorded one, perhaps written in another way."""
+    layout = src.layout
+    if layout == stored.layout:
+        return True
+    if layout.is_plain or stored.layout.is_plain:
+        is_same_order = as_nchw(layout.logical_axes) == as_nchw(stored.layout.logical_axes)
+        return layout.is_plain and stored.layout.is_plain and (is_same_order or ND in (layout, stored.layout))
+    if isinstance(stored, Label) or None not in (layout.number, stored.layout.number):
+        return False
+    try:
+        known = Unpacking(layout, stored.origin, src.parameters.over(stored.parameters), dtype, None)
+        packing = fit_stored_shape(known, stored.origin_shape, stored.packing.shape).packing
+        return packing.shape == stored.packing.shape and same_offsets(packing, stored.packing)
+    except FmtError:
+        return False
+
+
+def read_recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: Parameters, claim: Claim) -> Reading:
+    layout = claim.src.layout if claim.src else stored.layout
+    if claim.src and not _agrees_with(stored, claim.src, dtype):
+        raise FmtError(
+            f"its record says that it is {stored.layout.name}, not {layout.name}: was it converted already? "
+            "Leave the layout out, --exclude the tensor, or give --ignore-record if the record is wrong"
+        )
+    if layout != stored.layout and stored.layout == ND:  # the user names the axes that the record left unnamed
+        named = read_plain(tensor, layout, dtype, given.over(stored.parameters), claim)
+        if isinstance(stored, Label):
+            return replace(named, is_recorded=True)
+        return replace(named, is_recorded=True, record=replace(named.record, history=stored.history))
+    known = stored.parameters.only(*stored.layout.parameters).joined(given, "its record", IGNORE_RECORD)
+    if stored.origin and not stored.layout.is_plain and claim.origin not in (None, stored.origin):
+        raise FmtError(f"--origin contradicts its record, which says {stored.origin.name}; {IGNORE_RECORD}")
+    origin_shape = claim.origin_shape
+    if claim.is_whole and not stored.layout.is_plain:
+        origin = stored.origin or claim.origin or ND
+        origin_shape = whole_shape(Unpacking(stored.layout, origin, stored.parameters, dtype, None), tensor.shape)
+    if stored.origin_shape is not None and origin_shape not in (None, stored.origin_shape):
+        raise FmtError(
+            f"--origin-shape contradicts its record, which says {show(stored.origin_shape)}; {IGNORE_RECORD}"
+        )
+    parameters = stored.parameters.over(given.only("reshape_type"))
+    if isinstance(stored, Label):
+        record = complete(tensor, replace(stored, parameters=parameters), claim.origin, origin_shape)
+        packing, c0_source, notes = record.packing, "from the stored shape", record.packing.notes
+    else:
+        record, c0_source, notes = stored, "from the record", ()
+        packing = packing_of(stored.layout, stored.origin, stored.origin_shape, parameters)
+    if packing.shape != tensor.shape:
+        raise Misfit(f"its shape is {show(tensor.shape)}, which does not fit its header's {packing.described()}")
+    record = Record.of(packing, known.over(stored.parameters), record.history)
+    return Reading(dtype, record, is_labelled=True, is_recorded=True, c0_source=c0_source, notes=notes)
