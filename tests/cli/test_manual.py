@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -51,10 +52,35 @@ def test_the_readmes_commands_print_what_it_shows(examples):
         assert shell(line) == expected
 
 
-@pytest.mark.parametrize("text", [README, PAGES["python.md"]], ids=["README", "python"])
-def test_the_python_in_the_manual_runs(text):
-    (code,) = blocks(text, "python")
-    exec(code, {})
+def test_the_guides_commands_print_what_it_shows():
+    with_real_output = runpy.run_path(ROOT / "docs" / "make_guide.py")["with_real_output"]
+    assert with_real_output(PAGES["guide.md"]) == PAGES["guide.md"]
+
+
+def test_the_guide_quotes_the_shipped_rules():
+    shipped = "".join(path.read_text(encoding="utf-8") for path in RULES.iterdir())
+    assert [quoted in shipped for quoted in blocks(PAGES["guide.md"], "toml")] == [True, True]
+
+
+def test_the_glossarys_picture_is_true():
+    (picture,) = blocks(PAGES["glossary.md"], "text")
+    tiles = [line for line in shell("fmtcli layouts NZ").splitlines() if line.startswith(("|", "+"))]
+    assert "\n".join(tiles) in picture and len(tiles) == 6
+
+
+def test_every_link_leads_somewhere():
+    for folder, text in [(ROOT, README), *((ROOT / "docs", page) for page in PAGES.values())]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+            assert (folder / path).exists(), path
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", (folder / path).read_text(encoding="utf-8") if path else text)
+                assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
+
+
+@pytest.mark.parametrize("name", ["README", *(name for name, page in sorted(PAGES.items()) if "```python" in page)])
+def test_the_python_in_the_manual_runs(name):
+    for code in blocks(PAGES.get(name, README), "python"):
+        exec(code, {})
 
 
 @pytest.mark.parametrize("script", ["operator_golden.py", "checkpoint.py", "dump_against_golden.sh", "ci_pipeline.sh"])
