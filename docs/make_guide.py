@@ -34,7 +34,9 @@ def with_real_output(page: str) -> str:
             return done.stdout
 
         def run_block(block: re.Match[str]) -> str:
-            return "```console\n" + "".join(f"$ {line}\n{output_of(line)}" for line in COMMAND.findall(block[0])) + "```"
+            return (
+                "```console\n" + "".join(f"$ {line}\n{output_of(line)}" for line in COMMAND.findall(block[0])) + "```"
+            )
 
         output_of("python make_samples.py")
         return re.sub(r"(?s)```console\n.*?```", run_block, page)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,8 +22,7 @@ def positions_of(take: Take) -> Array:
     return np.fromiter(itertools.chain.from_iterable(take.runs), np.intp)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Gathered(Region):
+class _Gathered(Region, kw_only=True):
     """It has the shape and strides that it would have if it were stored."""
 
     stored: Region

@@ -6,7 +6,7 @@ So layouts, the kernel and all that compares elements see one byte for each, and
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,8 +19,7 @@ from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, ceil_div, dot, round_up
 
 
-@dataclass(frozen=True, kw_only=True)
-class NarrowRegion(Region):
+class NarrowRegion(Region, kw_only=True):
     """Each row of `words` holds the elements of the last axes of `shape`, and then zero bits to its end.
 
     Its `strides` are those of the widened elements. Where they lie in the file, only `words` knows.

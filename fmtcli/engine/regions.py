@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
@@ -23,6 +23,7 @@ import numpy as np
 from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes, View
 from fmtcli.errors import FmtError, system_errors
+from fmtcli.frozen import Frozen
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
@@ -162,8 +163,7 @@ def check_room(name: str, needed: int, disk: os.statvfs_result) -> None:
         raise FmtError(f"no space for {name}: it needs {needed:,} bytes, and the disk has {free:,} free")
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(Frozen):
     """A dense array in a file, in C or Fortran order."""
 
     file: File

@@ -12,6 +12,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.limits import MAX_TENSORS
 from fmtcli.tensors.tensor import Tensor
 
@@ -121,8 +122,7 @@ class WritingModule(Protocol):
         """Lay out the file and have it filled. All else in `original` is kept, if that is the same container."""
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(Frozen):
     """A row of `files/table.py`."""
 
     name: str

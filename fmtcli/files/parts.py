@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import io
 import os
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from fmtcli.engine.regions import File
+from fmtcli.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Frozen):
     file: File
     start: int
     size: int

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar, cast
 
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
 
@@ -25,8 +25,7 @@ def _replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_En
     return (*entries[:axis], entry, *entries[axis + 1 :])
 
 
-@dataclass(frozen=True)
-class Transpose:
+class Transpose(Frozen):
     perm: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -44,8 +43,7 @@ class Transpose:
         return Transpose(tuple(self.perm.index(axis) for axis in range(len(shape))))
 
 
-@dataclass(frozen=True)
-class Reshape:
+class Reshape(Frozen):
     shape: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -64,8 +62,7 @@ class Reshape:
         return Reshape(shape)
 
 
-@dataclass(frozen=True)
-class Take:
+class Take(Frozen):
     """Keeps some distinct positions of one axis, in any order. They are held as evenly spaced runs."""
 
     axis: int
@@ -119,8 +116,7 @@ class Take:
         return Take.of(self.axis, sorted(range(len(positions)), key=positions.__getitem__))
 
 
-@dataclass(frozen=True)
-class Embed:
+class Embed(Frozen):
     """Makes the tensor one part of a longer one, whose other parts come from other tensors."""
 
     axis: int

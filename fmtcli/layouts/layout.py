@@ -1,12 +1,13 @@
 """What a row of the layout table holds. A formula that a user types becomes such a row too."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from functools import cached_property
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.formula import Formula, Term
 from fmtcli.layouts.letters import is_nchw
@@ -30,8 +31,7 @@ class DefaultC0(Enum):
     NONE = 3
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Frozen):
     """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields."""
 
     name: str

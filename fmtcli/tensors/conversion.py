@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
@@ -28,8 +29,7 @@ from fmtcli.tensors.tensor import Label, Record, Tensor
 from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Logical, Rearrangement
 
 
-@dataclass(frozen=True, eq=False)
-class Conversion:
+class Conversion(Frozen, eq=False):
     source: Reading
     logical: Logical  # after the user's steps
     steps: Steps  # from the source's origin to the target's

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
 from itertools import takewhile
 
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape, product
 from fmtcli.index.steps import Reshape, Steps, Transpose, simplified
 from fmtcli.limits import MAX_RANK
@@ -18,8 +18,7 @@ _TOKEN = re.compile(r"\.\.\.|\w+|\S")
 Groups = tuple[tuple[str, ...], ...]  # for each axis, its factors
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(Frozen):
     """
     >>> Pattern.parse("(h two) i -> i (two h), two=2").steps((6, 5))
     (Reshape(shape=(3, 2, 5)), Transpose(perm=(2, 1, 0)), Reshape(shape=(5, 6)))

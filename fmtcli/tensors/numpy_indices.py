@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from types import EllipsisType
 
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, shape_after, simplified
 from fmtcli.limits import MAX_RANK
@@ -19,8 +20,7 @@ _PART = re.compile(r"\s*(\[[^][]*\]|[^][,]*)\s*(,|\Z)")
 _FORMS = "slices, ..., and either whole numbers or one list of them"
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Frozen):
     """
     >>> Selection.parse("[1, ::-1]").steps((2, 3))
     (Take(axis=0, runs=(range(1, 2),)), Take(axis=1, runs=(range(2, -1, -1),)), Reshape(shape=(3,)))

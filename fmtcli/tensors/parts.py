@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from itertools import accumulate
 
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Embed, Take
 from fmtcli.layouts.layout import Layout
 from fmtcli.tensors.transforms import Logical, Move, Outline
 
 
-@dataclass(frozen=True)
-class _AlongAxis(Move):
+class _AlongAxis(Move, Frozen):
     axis: int  # may be negative
 
     def misfit(self, tensor: Outline) -> str | None:
@@ -26,7 +25,6 @@ class _AlongAxis(Move):
         return self.axis % len(shape)
 
 
-@dataclass(frozen=True)
 class Split(_AlongAxis):
     proportions: Shape
     part: int
@@ -42,7 +40,6 @@ class Split(_AlongAxis):
         return tensor.moved((Take(axis, (range(start, start + unit * shares[self.part]),)),), tensor.origin)
 
 
-@dataclass(frozen=True)
 class Join(_AlongAxis):
     start: int = 0
     total: int = 0

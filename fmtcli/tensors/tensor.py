@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
@@ -15,8 +16,7 @@ from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.tensors.holders import held_shape, stored_bytes
 
 
-@dataclass(frozen=True)
-class History:
+class History(Frozen):
     """The plain tensor that conversions began with, and the steps from it to today's origin."""
 
     layout: Layout
@@ -24,8 +24,7 @@ class History:
     steps: Steps = ()
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Frozen):
     """All that is known of how a tensor is stored. fmtcli writes it beside each tensor that it converts."""
 
     packing: Packing
@@ -54,8 +53,7 @@ class Record:
         return self.packing.parameters.over(self.lasting)
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(Frozen):
     """What another program's header says of a tensor's layout, as in a dump. It may be incomplete."""
 
     layout: Layout
@@ -72,8 +70,7 @@ class Role(Enum):
     OPTIMIZER = 3
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(Frozen):
     """What a header says of one tensor."""
 
     name: str

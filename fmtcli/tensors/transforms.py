@@ -5,11 +5,12 @@ from __future__ import annotations
 import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
 from fmtcli.index.steps import Reshape, Steps, Transpose, can_be_undone, shape_after
 from fmtcli.layouts.binding import origin_for, wrong_rank
@@ -25,8 +26,7 @@ from fmtcli.tensors.tensor import History
 NEW_ORIGIN = "a slice, split or concat starts a new origin, so --to origin will not go back past it"
 
 
-@dataclass(frozen=True)
-class Logical:
+class Logical(Frozen):
     """The unpacked tensor, part of the way through a conversion."""
 
     dtype: DType
@@ -94,8 +94,7 @@ class Transform(Move):
         """From the command line's text, or from a value in Python or TOML."""
 
 
-@dataclass(frozen=True)
-class Rearrangement(Transform):
+class Rearrangement(Transform, Frozen):
     option = "steps"
     metavar = "TEXT"
     help = "An einops pattern or a NumPy index, such as 'o i -> i o' or '[:, :128]'. May be repeated."
@@ -154,8 +153,7 @@ def _about_step(text: str) -> AbstractContextManager[None]:
     return about(f"step '{_shortened(text)}'")
 
 
-@dataclass(frozen=True)
-class Permutation(Transform):
+class Permutation(Transform, Frozen):
     option = "perm"
     metavar = "P"
     help = "Put the axes in this order, such as 0,2,3,1 or `reverse`."
@@ -215,8 +213,7 @@ class Permutation(Transform):
         return tensor.moved((Transpose(axes),), label).with_present_axes(permuted if is_short else None)
 
 
-@dataclass(frozen=True)
-class Depthwise(Transform):
+class Depthwise(Transform, Frozen):
     option = "depthwise"
     metavar = "torch|keras"
     help = "The input is a depthwise kernel: [N,1,H,W] for torch, [H,W,C,M] for keras."
@@ -260,8 +257,7 @@ class Depthwise(Transform):
         return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
 
 
-@dataclass(frozen=True)
-class Cast(Transform):
+class Cast(Transform, Frozen):
     option = "cast"
     metavar = "DTYPE"
     help = "Cast the values to this type. They are rounded to nearest even, and overflow is an error."

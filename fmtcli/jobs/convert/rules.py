@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.captures import Captures, CapturingPattern, Template
 from fmtcli.limits import MAX_RANK
@@ -21,8 +22,7 @@ _SYNONYMS = {"from": "src", "to": "dst", "step": "steps"}
 _KEYS = ("match", "skip", "rename", "split", "concat", "axis", "sizes", "steps_before", *_SYNONYMS, *OPTIONS)
 
 
-@dataclass(frozen=True, eq=False)
-class Rule:
+class Rule(Frozen, eq=False):
     number: int
     patterns: tuple[str, ...]  # as they are written
     own: Options  # its keys

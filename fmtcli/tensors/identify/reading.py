@@ -1,11 +1,12 @@
 """What a user claims that a stored tensor is, and what it is found to be."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.chips import Chip
 from fmtcli.layouts.layout import Layout
@@ -35,8 +36,7 @@ class Claim(NamedTuple):
     is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Frozen):
     """What a stored tensor is."""
 
     dtype: DType
