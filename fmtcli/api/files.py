@@ -57,7 +57,20 @@ def convert_file(
     threads: int | None = None,
     scheduler: str | None = None,
 ) -> ConvertResult:
-    """What `fmtcli convert` does. Nothing is printed: notes and warnings are in the result, and errors are raised."""
+    """Convert the tensors in a file, as `fmtcli convert` does. Notes and warnings are in the result.
+
+    >>> import numpy as np
+    >>> np.savez("model.npz", weight=np.ones((40, 70), np.float16), bias=np.ones(40, np.float16))
+    >>> result = convert_file("model.npz", "packed.safetensors", "ND", "FRACTAL_NZ")
+    >>> [(tensor.name, tensor.action, tensor.out_shape) for tensor in result.tensors]
+    [('weight', 'converted', (5, 3, 16, 16)), ('bias', 'copied', (40,))]
+
+    `rules` is the path of a TOML file, or a list of dicts with the same keys.
+
+    >>> rules = [{"match": "weight", "rename": "kernel", "steps": ["o i -> i o"]}]
+    >>> convert_file("model.npz", "ported.npz", rules=rules).tensors[0].out_shape
+    (70, 40)
+    """
     request = make_request(
         input,
         output,
@@ -110,9 +123,15 @@ def convert_files(
     dst: LayoutLike | None = None,
     **keywords: Any,
 ) -> tuple[ConvertResult, ...]:
-    """What `fmtcli convert --out-dir` does. It takes the keywords of `convert_file`, and gives a result for each file.
+    """Convert many files, as `fmtcli convert --out-dir` does. The keywords are those of `convert_file`.
 
-    All files are planned before any is written. A folder that is no checkpoint stands for the tensor files in it.
+    All files are planned before the first is written. A folder that is not a checkpoint stands for its tensor files.
+
+    >>> import numpy as np
+    >>> np.save("a.npy", np.ones((40, 70), np.float16))
+    >>> np.save("b.npy", np.ones((16, 16), np.float16))
+    >>> [result.output for result in convert_files(["a.npy", "b.npy"], "packed", "ND", "FRACTAL_NZ")]
+    ['packed/a.npy', 'packed/b.npy']
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     inspect.signature(convert_file).bind("", None, src, dst, **keywords)  # an unknown keyword is a TypeError

@@ -114,5 +114,9 @@ def locate(
 
 
 def list_layouts() -> tuple[LayoutInfo, ...]:
-    """The layouts that have a name of their own. Any other order of the letters NCHW or NCDHW is a layout too."""
+    """The layouts that have a name of their own. Any other order of the letters NCHW or NCDHW is a layout too.
+
+    >>> [layout.number for layout in list_layouts() if layout.name == "FRACTAL_NZ"]
+    [29]
+    """
     return tuple(map(describe, LAYOUTS))
