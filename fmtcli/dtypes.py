@@ -92,6 +92,8 @@ _SHORT_NAMES = {
     "int16": "qint16 i16",
     "int32": "qint32 i32",
     "int64": "i64",
+    "int4": "qint4x2",
+    "uint4": "quint4x2",
     "uint8": "quint8",
     "uint16": "quint16 u16",
     "uint32": "u32",
@@ -113,6 +115,14 @@ _BY_SPELLING = {
     "acl_float": DTYPES["float32"],
 }
 _PREFIX = re.compile(r"^(dt_|acl_|knumbertype|mindspore\.|np\.|numpy\.|torch\.|torch_npu\.)")  # as frameworks print
+_AMBIGUOUS = {
+    "float": "is 32 bits to CANN and 64 bits to NumPy; write float32 or float64",
+    **dict.fromkeys(("fp8", "float8"), "is several types; write float8_e4m3fn or float8_e5m2"),
+    **dict.fromkeys(("fp4", "float4"), "is several types; write float4_e2m1 or float4_e1m2"),
+    "f4": "is 4 bits to safetensors and 4 bytes to NumPy; write float4_e2m1 or float32",
+    "i4": "can mean 4 bits or 4 bytes; write int4 or int32",
+    "u4": "can mean 4 bits or 4 bytes; write uint4 or uint32",
+}
 
 
 def opaque(itemsize: int) -> DType:
@@ -135,8 +145,6 @@ def parse_dtype(value: object) -> DType:
     dtype = find_dtype(spelling)
     if dtype:
         return dtype
-    if spelling.lower() == "float":
-        raise FmtError("'float' is 32 bits to CANN and 64 bits to NumPy; write float32 or float64")
-    if spelling.lower() in ("fp8", "float8"):
-        raise FmtError(f"'{spelling}' is several types; write float8_e4m3fn or float8_e5m2")
+    if spelling.lower() in _AMBIGUOUS:
+        raise FmtError(f"'{spelling}' {_AMBIGUOUS[spelling.lower()]}")
     raise FmtError(f"unknown dtype '{spelling}'{suggestion(spelling.lower(), DTYPES)}")

@@ -20,14 +20,8 @@ def facts(
         return rows
     packing = conversion.target
     if (report.groups or 1) > 1:
-        rows.append(
-            (
-                "groups",
-                wording.groups(
-                    report.groups, report.enlarge, packing.quantities.get("G"), packing.quantities.get("C1")
-                ),
-            )
-        )
+        merged_groups, channel_blocks = packing.quantities.get("G"), packing.quantities.get("C1")
+        rows.append(("groups", wording.groups(report.groups, report.enlarge, merged_groups, channel_blocks)))
     if report.held_shape is not None:
         rows.append(("held as", f"{show(report.held_shape)} {report.holder}"))
     if report.bytes is not None:
@@ -42,11 +36,11 @@ def _axis_map(axes: tuple[Shape, ...]) -> str:
 def lines(conversion: Conversion, report: ShapeReport) -> list[str]:
     """For --explain."""
     packing = with_named_axes(conversion)
+    causes = [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(packing)]
     sections = {
         "expanded": [show(report.expanded)] if report.expanded != report.shape else [],
         "formula": filled_in(packing),
-        "padding": [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(packing)]
-        or ["unknown" if report.padding_bytes is None else "none"],
+        "padding": causes or ["unknown" if report.padding_bytes is None else "none"],
         "aligned": ["not a multiple for each axis" if report.aligned is None else show(report.aligned)],
         "src_to_dst": [_axis_map(report.src_to_dst)],
         "dst_to_src": [_axis_map(report.dst_to_src)],

@@ -14,7 +14,7 @@ from fmtcli.index.sizes import show
 from fmtcli.layouts import describing as formulas
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import is_nchw
+from fmtcli.layouts.letters import are_positions, is_nchw
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.layouts.table import ASCEND, FRACTAL_ORDERS, LAYOUTS, OTHER_STACKS, PACKED, PLAIN
 from fmtcli.layouts.tiling import refuse_unused_groups
@@ -59,10 +59,11 @@ def _pairs() -> tuple[str, ...]:
     unnamed = ", ".join(layout.name for layout in PACKED if not layout.names_axes and not layout.shape_only)
     shape_only = ", ".join(layout.name for layout in PACKED if layout.shape_only)
     return (
-        "Each converts to every other, both ways and packed to packed, where the tensor meets what both require.",
-        f"These need named axes, so a plain order or 4-D ND (read as NCHW), with D = 1 unless they have a D: {named}.",
-        f"These take the last axes of any tensor: {unnamed}.",
-        f"{shape_only} has a shape only.",
+        "Each layout converts to every other, also from packed to packed, if the tensor meets what both require.",
+        "These layouts need named axes: a plain order such as NCHW, or 4-D ND, which is read as NCHW. "
+        f"D must be 1 unless the layout has a D axis: {named}.",
+        f"These layouts take the last axes of any tensor: {unnamed}.",
+        f"{shape_only} has a shape only, and its data cannot be converted.",
     )
 
 
@@ -101,7 +102,7 @@ def _page(spec: Spec, given: Options, width: int) -> list[str]:
     placement = layout.placement
     details = [*_details(layout), *(f"where {line}" for line in placement.definitions)]
     details += [f"element [{formulas.index_formula(layout)}]", *(f"where {line}" for line in placement.index_formulas)]
-    if layout.number is None and not layout.is_plain:
+    if layout.number is None and (layout.is_free_word or not layout.is_plain):
         details += formulas.explanation(layout)
     lines = _wrapped(f"{_title(layout)}: {layout.use}", width)
     lines += (line for detail in details for line in _wrapped(detail, width, "  "))
@@ -128,7 +129,8 @@ def command(layout: str | None, as_json: bool, quiet: bool, **given: Any) -> Non
     spec = None if layout is None else parse_layout(layout)
     chosen = options.about_tensors(given)
     if spec:
-        if spec.layout.typed_as and spec.layout.typed_as.isalpha():
+        typed = spec.layout.typed_as
+        if typed and typed.isalpha() and not are_positions(typed):  # any other word is likelier a mistyped name
             require_partner(spec.layout, None)
         refuse_unused_groups(chosen.parameters.over(spec.parameters), spec.layout)
         sizing = ("soc", "dtype") if "c0" in spec.layout.parameters else ()

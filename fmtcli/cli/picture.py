@@ -8,6 +8,7 @@ from fmtcli.errors import FmtError
 from fmtcli.index.sizes import round_up, show
 from fmtcli.layouts.formula import check_values
 from fmtcli.layouts.layout import Example, Layout
+from fmtcli.layouts.letters import in_customary_order
 from fmtcli.layouts.packing import Packing, bind
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
@@ -31,12 +32,13 @@ def example_for(layout: Layout, given: Parameters) -> Example:
         tiles = Parameters(c0=16, m0=16)
     digits = [digit for fused in layout.formula.digits(given.over(tiles).given()) for digit in fused]
     padded_to = {digit.axis: digit.divisor for digit in digits if digit.modulus is None}
-    sizes = {axis: max(1, padded_to[axis] - 1) for axis in layout.logical_axes}
+    axes = in_customary_order(layout.logical_axes)
+    sizes = {axis: max(1, padded_to[axis] - 1) for axis in axes}
     cells = math.prod(padded_to.values())
-    for axis in sorted(layout.logical_axes, key=lambda axis: padded_to[axis] == 1):
+    for axis in sorted(axes, key=lambda axis: padded_to[axis] == 1):
         if 2 * cells <= _COMFORTABLE_CELLS:  # room for a second tile, or a second element
             sizes[axis], cells = padded_to[axis] + 1, 2 * cells
-    return Example(layout.logical_axes, tuple(sizes.values()), tiles)
+    return Example(axes, tuple(sizes.values()), tiles)
 
 
 def example_packing(layout: Layout, example: Example, given: Parameters, options: Options) -> Packing:
@@ -72,10 +74,15 @@ def _tile(title: str, rows: list[list[str]], cell_width: int, most_width: int) -
     lines: list[str] = []
     for is_padding, run in itertools.groupby(rows, key=lambda row: set(row) == {PADDING}):
         drawn = [_row(row, cell_width, most_width) for row in run]
-        lines += [*drawn[0], f"x {len(drawn)} rows"] if is_padding and len(drawn) > 3 else itertools.chain(*drawn)
+        if is_padding and len(drawn) > 3:
+            lines += [*drawn[0], f"x {len(drawn)} rows"]
+        else:
+            lines += itertools.chain(*drawn)
     width = max(map(len, lines))
     rule = "+" + "-" * (width + 2) + "+"
-    framed = [title, rule, *(f"| {line.center(width)} |" for line in lines), rule]
+    framed = [rule, *(f"| {line.center(width)} |" for line in lines), rule]
+    if title:
+        framed.insert(0, title)
     return [line.ljust(max(len(title), len(rule))) for line in framed]
 
 

@@ -43,7 +43,7 @@ def encode(values: Array, dtype: DType) -> Bytes:
 
 def _refusal(values: Array, fits: Array, dtype: DType, holds: str) -> FmtError:
     return FmtError(
-        f"the value {values[fits.argmin()]} would overflow {dtype.name}, which holds {holds}; "
+        f"the value {values[fits.argmin()]} does not fit {dtype.name}, which holds {holds}; "
         "a cast does not quantise, so scale the values first, or choose a type that holds them"
     )
 
@@ -63,11 +63,14 @@ def _integer_codes(values: Array, dtype: DType) -> Bytes:
 
 def _e2m1_codes(values: Array, dtype: DType) -> Bytes:
     sizes = np.abs(values)
-    if not (fits := sizes < _E2M1_OVERFLOW).all():
+    fits = sizes < _E2M1_OVERFLOW
+    if not fits.all():
         raise _refusal(values, fits, dtype, "-6 to 6")
     codes: Bytes = np.signbit(values).view(np.uint8) * np.uint8(len(_E2M1_SIZES))
     for below, halfway in enumerate((_E2M1_SIZES[:-1] + _E2M1_SIZES[1:]) / 2):
-        codes += (sizes >= halfway if below % 2 else sizes > halfway).view(np.uint8)
+        tie_goes_up = below % 2 == 1  # to the even code
+        is_above = sizes >= halfway if tie_goes_up else sizes > halfway
+        codes += is_above.view(np.uint8)
     return codes
 
 
@@ -76,6 +79,7 @@ def _e8m0_codes(values: Array, dtype: DType) -> Bytes:
     fraction, exponent = np.frexp(values)
     codes = np.maximum(exponent - (fraction < 0.75) + _E8M0_BIAS, 0)
     is_nan = np.isnan(values)
-    if not (fits := is_nan | ((values > 0) & np.isfinite(values) & (codes < _E8M0_NAN))).all():
+    fits = is_nan | ((values > 0) & np.isfinite(values) & (codes < _E8M0_NAN))
+    if not fits.all():
         raise _refusal(values, fits, dtype, "positive powers of two up to 2^127")
     return np.where(is_nan, _E8M0_NAN, codes).astype(np.uint8)

@@ -10,6 +10,8 @@ from fmtcli.layouts.names import unknown_layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND, plain_layout
 
+_AMBIGUOUS_WITH_ND = "with ND on the other side it could mean either moving the axes or only renaming them"
+
 
 class Binding(NamedTuple):
     axes: str  # the layout's letter for each of the tensor's last axes; any before them are left as they are
@@ -23,12 +25,14 @@ def wrong_rank(layout: Layout, shape: Shape) -> str:
 
 def require_partner(layout: Layout | None, other: Layout | None) -> None:
     """A typed word that is in no table is a layout only beside one that has its letters. Else it is likelier a slip."""
-    if layout is None or layout.typed_as is None or not layout.is_plain or (other and _are_partners(layout, other)):
+    if layout is None or layout.typed_as is None or not layout.is_plain:
+        return
+    if other and are_partners(layout, other):
         return
     if other == ND:
-        reason = ": beside ND, it could mean a move or only new names, so name the axes on both sides or give --perm"
+        reason = f": {_AMBIGUOUS_WITH_ND}, so name the axes on both sides or give --perm"
     elif other and other.binds_by_position:
-        reason = f": {other.name} takes the last axes as they lie, so give ND in its place"
+        reason = f": {other.name} takes the last axes by position and not by name, so write ND for this side"
     elif other:
         reason = f": as an order of axes, it would need the letters of {other.name}"
     else:
@@ -38,7 +42,8 @@ def require_partner(layout: Layout | None, other: Layout | None) -> None:
     raise FmtError(f"formula '{layout.typed_as}' only permutes{reason}")
 
 
-def _are_partners(word: Layout, other: Layout) -> bool:
+def are_partners(word: Layout, other: Layout) -> bool:
+    """Whether `other` has the letters of a plain layout."""
     letters = word.logical_axes
     if other == ND:
         return False
@@ -107,7 +112,8 @@ def _last_axes(layout: Layout, origin: Layout, present: str) -> Binding:
     last = present[-len(layout.logical_axes) :]
     if name_same_axes(last, layout.logical_axes) and (letter_for := _translation(last.lower(), layout.logical_axes)):
         return Binding("".join(letter_for[letter] for letter in last.lower()), last)
-    if layout.logical_axes == "mk" and layout.formula.has_tile and not set("mk") & set(origin.logical_axes):
+    origin_has_m_or_k = "m" in origin.logical_axes or "k" in origin.logical_axes
+    if layout.logical_axes == "mk" and layout.formula.has_tile and not origin_has_m_or_k:
         return Binding("mk", last, (f"m and k are taken to be the last two axes, {last[0]} and {last[1]}",))
     raise FmtError(
         f"{layout.name} takes last axes named {_listed(layout.logical_axes)}, but {origin.name} ends in "
@@ -119,7 +125,7 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
     axes = layout.logical_axes
     is_whole_tensor = not layout.formula.has_batch
     if layout.typed_as is not None and not layout.formula.has_tile:
-        raise FmtError(f"{layout.name} has no tile, so beside ND it could mean a move or only new names; {_name(axes)}")
+        raise FmtError(f"{layout.name} has no tile, so {_AMBIGUOUS_WITH_ND}; {_name(axes)}")
     if is_whole_tensor and len(shape) == 4 and (is_nchw(axes) or is_oihw(axes)):
         letter_for = dict(zip(as_nchw(axes), axes))
         return Binding("".join(letter_for[letter] for letter in "nchw"), "NCHW", ("4-D ND is read as NCHW",))
@@ -130,7 +136,7 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
         note = f"2-D ND is read as [{_listed(names)}], the transpose of a PyTorch Linear weight"
         return Binding(layout.matrix_axes, names, (note,))
     if not (are_positions(axes) or axes in ("mk", "k")):
-        raise FmtError(f"{layout.name} needs named axes, which ND of rank {len(shape)} lacks; {_name(axes)}")
+        raise FmtError(f"{layout.name} needs named axes, which ND of rank {len(shape)} does not have; {_name(axes)}")
     if is_whole_tensor and len(shape) != len(axes):
         advice = "begin the formula with ... for leading axes" if len(shape) > len(axes) else "check the layout"
         raise FmtError(f"{layout.name} takes {len(axes)} axes, but shape {show(shape)} has rank {len(shape)}; {advice}")
@@ -141,7 +147,7 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
 def _name(axes: str) -> str:
     word = axes.upper()
     words = f"{word} or {word[::-1]}" if len(word) == 2 else word
-    return f"name them with a layout such as {words} in place of ND, or as --origin"
+    return f"name the axes with a layout such as {words}, in place of ND or as --origin"
 
 
 def _present_axes(origin: Layout, shape: Shape, given: Parameters) -> tuple[str, tuple[str, ...]]:

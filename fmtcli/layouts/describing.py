@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fmtcli.index.sizes import UNKNOWN, product, round_up
 from fmtcli.layouts.formula import BATCH, Formula, Number, Term
 from fmtcli.layouts.layout import DefaultC0, Layout
+from fmtcli.layouts.letters import are_positions, as_nchw
 from fmtcli.layouts.packing import Packing, size_requirement
 from fmtcli.layouts.placements import CUBE
 
@@ -74,31 +75,43 @@ def explanation(layout: Layout) -> list[str]:
     """In words, what a formula does with each axis, and what it takes on the other side."""
     formula, word = layout.formula, layout.logical_axes.upper()
     lines = [] if layout.is_formula else [f"formula {formula}"]
+    if layout.is_plain and are_positions(word):
+        usual = as_nchw(word).upper()
+        lines.append("a, b, c and so on are the axes by position, as in oneDNN")
+        return lines + ([f"for a feature map or a weight, it is {usual}"] if usual != word else [])
     for axis in layout.logical_axes:
         top, *lower = _from_top(formula, axis)
         if lower:
             tile, parts = _number(layout, top.divisor), " and ".join(map(str, lower))
             padding = f"{axis.upper()} is padded to a multiple of {tile}"
-            lines.append(f"{padding}; {top} is the tile, and {parts} the place in it")
+            verb = "gives" if len(lower) == 1 else "give"
+            lines.append(f"{padding}; {top} chooses the tile, and {parts} {verb} the place in the tile")
     if layout.binds_by_position:
         lines.append(f"{' and '.join(word)} are the last axes of any tensor")
-    elif not layout.is_plain:
+    else:
         where = "end in" if formula.has_batch else "have"
-        lines.append(f"the other side must {where} the axes {', '.join(word)}, as in --from {word}")
+        lines.append(f"the other side must {where} the axes {', '.join(word)} in any order, as in --from {word}")
     return lines
 
 
 def requirements(layout: Layout) -> tuple[str, ...]:
     least, most = layout.ranks
-    return (
-        *([f"rank {least} or {most}"] if most else [f"rank >= {least}"] if least > 1 else []),
-        *(size_requirement(axis, most) for axis, most in layout.at_most.items()),
-        *layout.placement.requirements,
-        *([f"C0 = {layout.placed_for_c0} for data"] if layout.placed_for_c0 else []),
-        *(["C0, given or stored"] if layout.default_c0 == DefaultC0.NONE else []),
-        *(["a 4-bit type"] if layout.holder else []),
-        *(["shape only"] if layout.shape_only else []),
-    )
+    needs = []
+    if most:
+        needs.append(f"rank {least} or {most}")
+    elif least > 1:
+        needs.append(f"rank >= {least}")
+    needs += (size_requirement(axis, size) for axis, size in layout.at_most.items())
+    needs += layout.placement.requirements
+    if layout.placed_for_c0:
+        needs.append(f"C0 = {layout.placed_for_c0} for data")
+    if layout.default_c0 == DefaultC0.NONE:
+        needs.append("C0, given or stored")
+    if layout.holder:
+        needs.append("a 4-bit type")
+    if layout.shape_only:
+        needs.append("shape only")
+    return tuple(needs)
 
 
 @dataclass(frozen=True)

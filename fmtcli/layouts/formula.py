@@ -170,9 +170,9 @@ def _check_axis(terms: Sequence[Term]) -> None:
     if len(tops) > 1:
         raise _overlap(tops[0], tops[1])
     if not tops:
-        raise _missing(axis, f"{axis}/{terms[0].modulus}" if len(terms) == 1 else "at its top, which has no %")
+        raise _missing(axis, f"{axis}/{terms[0].modulus}" if len(terms) == 1 else "at its top, a term without %")
     if not any(term.divisor == 1 for term in terms):
-        raise _missing(axis, f"{axis}%{tops[0].divisor}" if len(terms) == 1 else "at its bottom, which has no /")
+        raise _missing(axis, f"{axis}%{tops[0].divisor}" if len(terms) == 1 else "at its bottom, a term without /")
 
 
 def check_values(formula: Formula, values: Mapping[str, int]) -> None:

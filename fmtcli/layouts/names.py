@@ -33,6 +33,7 @@ _BY_SPELLING["DEFAULTFORMAT"] = replace(
 )
 _BY_NUMBER = {layout.number: layout for layout in LAYOUTS}
 _FORMER_MEANINGS = {"nZ": "FRACTAL_NZ", "zZ": "FRACTAL_ZZ", "Zz": "FRACTAL_ZZ"}  # from before case mattered
+_LISTED = "`fmtcli layouts` lists the layouts"
 
 
 class Spec(NamedTuple):
@@ -81,7 +82,7 @@ def _tag(tag: str) -> Layout:
     refuse_misnamed(tag)
     try:
         formula = parse_tag(tag)
-    except FmtError:
+    except FmtError:  # it is likelier a mistyped name than a tag
         raise unknown_layout(tag) from None
     return replace(_formula(formula, tag), name=tag, use="a tag, as oneDNN and TVM write them")
 
@@ -110,8 +111,8 @@ def unknown_layout(typed: str, reason: str = "") -> FmtError:
     meant = _misspelt(word)
     said = f"unknown layout '{typed}'" + (f" (did you mean {meant}?)" if meant else "") + reason
     if re.search("[0-9]", word):
-        return FmtError(f"{said}; `fmtcli layouts` lists the names, and any other is a formula, as in n,c/8,h,w,c%8")
-    return FmtError(f"{said}; `fmtcli layouts` lists them")
+        return FmtError(f"{said}; {_LISTED}, and any other layout can be written as a formula, as in n,c/8,h,w,c%8")
+    return FmtError(f"{said}; {_LISTED}")
 
 
 def _misspelt(word: str) -> str | None:
@@ -137,9 +138,11 @@ def from_number(number: int) -> Spec:
     >>> spec.layout.name, spec.parameters.given()
     ('FRACTAL_Z', {'c0': 32, 'groups': 2})
     """
-    layout, groups, c0_code = _BY_NUMBER.get(number & 0xFF), number >> 8 & 0xFFFF, number >> 24
+    layout = _BY_NUMBER.get(number & 0xFF)
+    groups = (number >> 8) & 0xFFFF
+    c0_code = number >> 24
     if layout is None or not 0 <= c0_code < 16:
-        raise FmtError(f"unknown layout number {number}; `fmtcli layouts` lists them")
+        raise FmtError(f"unknown layout number {number}; {_LISTED}")
     return Spec(layout, Parameters.parse({"groups": groups or None, "c0": 2 ** (c0_code - 1) if c0_code else None}))
 
 
@@ -150,7 +153,7 @@ def parse_layout(value: object) -> Spec:
     True
     """
     text = unicodedata.normalize("NFKC", str(value)).strip()
-    prefix = _PREFIX.match(text[:MAX_FORMULA_CHARACTERS])  # which may hold C++'s colons
+    prefix = _PREFIX.match(text[:MAX_FORMULA_CHARACTERS])  # its colons, as in C++, begin no parameters
     start = prefix.end() if prefix else 0
     name, _, tail = text[start:].partition(":")
     name = text[:start] + name
@@ -165,7 +168,8 @@ def parse_layout(value: object) -> Spec:
             key = key.strip().lower().replace("-", "_") if equals else "groups"  # GE writes FRACTAL_Z:32
             if key in values:
                 raise FmtError(f"{key} is given twice")
-            values[key] = setting if equals or setting.strip() != "0" else None
+            is_ungrouped = not equals and setting.strip() == "0"  # as GE writes it
+            values[key] = None if is_ungrouped else setting
         return Spec(layout, Parameters.parse(values))
 
 

@@ -200,7 +200,7 @@ class Lstm(Recurrent):
             return {"Hs": UNKNOWN, "Hp": UNKNOWN, "I": UNKNOWN, "K1": UNKNOWN, "C0": CUBE}
         hidden = columns // 4
         if rows <= hidden:
-            raise FmtError(f"C = {rows} leaves no input size beside the hidden size N/4 = {hidden}; C must be larger")
+            raise FmtError(f"C = {rows} leaves no input size; C must be larger than the hidden size, N/4 = {hidden}")
         return super().quantities(self._matrix(size), Parameters(input_size=rows - hidden, hidden_size=hidden))
 
     def extents(self, size: Sizes, quantity: Sizes) -> Sizes:

@@ -257,7 +257,7 @@ def _tensorrt(name: str, text: str, printed_as: str) -> Layout:
 def _batch_inside_channels(size: Sizes) -> str | None:
     if size["n"] in (0, 1) or 0 <= size["c"] <= 4:
         return None
-    return "MNN's NC4HW4 has the blocks of channels outside N, against its name; CHW4 has N outside them"
+    return "MNN's NC4HW4 stores the channel blocks outside N, although its name puts N first; CHW4 stores N outside"
 
 
 def _quantised(name: str, text: str, example: Shape, use: str) -> Layout:

@@ -38,6 +38,7 @@ def refuse_misnamed(tag: str) -> None:
     word = tag.lower()
     if word in _MISNAMED:
         raise FmtError(
-            f"oneDNN 3.13 stores {tag} with O outside I, against its name; give {_formula_text('goi' + word[3:])} "
-            f"for what oneDNN stores, or {_formula_text(word)} for what the name says"
+            f"oneDNN 3.13 stores {tag} with O outside I, although the name says otherwise; "
+            f"give {_formula_text('goi' + word[3:])} for what oneDNN stores, "
+            f"or {_formula_text(word)} for what the name says"
         )

@@ -37,7 +37,7 @@ def choose_tiles(
     stated = Parameters(c0=layout.fixed_c0).over(stored).over(given)
     if layout.default_c0 == DefaultC0.NONE and not stated.c0:
         raise FmtError(
-            f"{layout.name} has no default C0, as it differs by chip and dtype; give it, as in {layout.name}:c0=16"
+            f"{layout.name} has no default C0, because C0 differs by chip and dtype; give C0, as in {layout.name}:c0=16"
         )
     if chip and layout.default_c0 != DefaultC0.CHIP:
         note = f"--soc does not change the tiles of {layout.name}; --c0 does"
@@ -62,12 +62,14 @@ def _from_chip(chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:
     source, usual = f"for {dtype.name} on {chip.name}", default_c0(dtype)
     said = f"C0 is {chosen.c0} {source}"
     if chosen.c0 != usual and not chip.lists(dtype) and dtype.bits <= 8:
-        warning = f"{said}, as its table does not list that type; kernels use {usual}, which --c0 {usual} gives"
+        warning = (
+            f"{said}, as the chip's table does not list that type; kernels use {usual}, so you may need --c0 {usual}"
+        )
         return Tiling(chosen, source, warnings=(warning,))
     if chosen.c0 != usual:
         return Tiling(chosen, source, (f"{said}, where the default is {usual}",))
     if chip.convolves_float32_in_8 and dtype.name == "float32":
-        return Tiling(chosen, source, (f"{said}, but its Conv and MatMul operands have 8, which --c0 8 gives",))
+        return Tiling(chosen, source, (f"{said}, but its Conv and MatMul operands have 8; for those, give --c0 8",))
     return Tiling(chosen, source)
 
 

@@ -169,7 +169,9 @@ def plan(source: Reading, options: Options) -> Conversion:
 def _with_holder(conversion: Conversion, options: Options) -> Conversion:
     layout, dtype = conversion.target.layout, conversion.out_dtype
     if not layout.takes(dtype):
-        advice = "name a 4-bit type such as uint4" if options.dst else "give --to as well"
+        advice = "give --to as well"
+        if options.dst:
+            advice = "name a 4-bit type such as uint4 with --dtype; to convert single values to that type, give --cast"
         raise FmtError(f"{layout.name} holds 4-bit elements, not {dtype.name}; {advice}")
     if not dtype.is_narrow:
         return conversion
@@ -242,6 +244,8 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
         target = unpacked(layout, final.shape, final.parameters.reshape_type)
     else:
         tiling = choose_tiles(layout, logical.parameters, logical.dtype, options.soc)
+        if "c0" not in layout.parameters:  # a summary then shows the source's C0
+            tiling = tiling._replace(c0_source=source.c0_source)
         final = logical
         target = bind(layout, final.origin, final.shape, tiling.parameters)
     history = replace(final.history, steps=simplified(final.history.steps, final.history.shape))

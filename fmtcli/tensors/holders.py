@@ -12,7 +12,7 @@ HOLDERS = (UINT8, DTYPES["int8"], DTYPES["int32"])  # those that can be asked fo
 def parse_holder(value: object) -> DType:
     holder = parse_dtype(value)
     if holder not in HOLDERS:
-        raise FmtError(f"--holder is uint8, int8 or int32, not {holder.name}")
+        raise FmtError(f"--holder must be uint8, int8 or int32, not {holder.name}")
     return holder
 
 
@@ -45,4 +45,7 @@ def holder_by_size(size: int, shape: Shape, dtype: DType, likeliest: DType | Non
     if not dtype.is_narrow:
         return None
     usual = likeliest or UINT8
-    return next((each for each in (usual, None, *HOLDERS) if stored_bytes(shape, dtype, each) == size), usual)
+    for holder in (usual, None, *HOLDERS):
+        if stored_bytes(shape, dtype, holder) == size:
+            return holder
+    return usual

@@ -77,6 +77,60 @@ def test_a_named_origin_goes_to_a_matrix_row_as_it_lies(cli):
     cli.refuses("convert nz.npy --to MK", saying="unknown layout 'MK'")
 
 
+@pytest.fixture
+def codes(cli):
+    """A matrix of 4-bit values in NZ and in GPTQ, each with a record and without."""
+    np.save("q.npy", codes := noise((17, 33), "u1") % 16)
+    for name, layouts in (("nz", "--from ND --to NZ"), ("gptq", "--from KN --to GPTQ")):
+        cli(f"convert q.npy {layouts} --cast uint4 -o {name}.npy")
+        np.save(f"bare_{name}.npy", np.load(f"{name}.npy"))
+    return codes
+
+
+@pytest.mark.parametrize(
+    "source", ["q.npy --from ND --cast uint4", "nz.npy", "bare_nz.npy --from NZ --dtype uint4 --origin-shape 17,33"]
+)
+def test_origin_names_the_axes_of_nd_as_the_refusal_advises(cli, codes, source):
+    cli.refuses(f"convert {source} --to GPTQ", saying="KN or NK, in place of ND or as --origin")
+    for word, matrix in (("KN", codes), ("NK", codes.T)):
+        cli(f"convert {source} --origin {word} --to GPTQ --verify -f -o out.npy")
+        assert_same(np.load("out.npy"), oracle.quantised("GPTQ", matrix))
+    cli.refuses(f"convert {source} --origin BKN --to b,k/2,n,k%2", saying="rank")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bare_nz.npy gptq.npy --a-layout NZ --a-dtype uint4",
+        "nz.npy bare_gptq.npy --b-layout GPTQ --b-dtype uint4 --origin KN",
+        "bare_nz.npy bare_gptq.npy --a-layout NZ --b-layout GPTQ --dtype uint4 --origin KN --origin-shape 17,33",
+    ],
+)
+def test_diff_compares_a_matrix_row_with_a_layout_of_named_axes(cli, codes, line):
+    assert "equal" in cli(f"diff {line}").out
+
+
+def test_the_summary_says_where_the_sources_c0_came_from(cli, codes):
+    (tensor,) = cli("convert nz.npy --origin KN --to GPTQ --json").json["tensors"]
+    assert (tensor["c0"], tensor["c0_source"]) == (64, "from the record")
+
+
+def test_a_plain_tag_of_onednn_is_explained_and_drawn(cli):
+    assert "it is NHWC" in cli("layouts acdb").out
+    assert "| 1 3 |\n| 2 4 |" in cli("layouts ba").out
+    cli.refuses("layouts BSHD", saying="unknown layout")
+
+
+@pytest.mark.parametrize(("name", "choices"), [("F4", "float4_e2m1 or float32"), ("u4", "uint4 or uint32")])
+def test_a_dtype_of_4_bits_or_4_bytes_is_refused(cli, name, choices):
+    cli.refuses("shape --from ND --to NZ 4,4 --dtype", name, saying=choices)
+
+
+def test_the_frameworks_names_for_pairs_of_4_bits(cli):
+    for spelling, name in (("mindspore.qint4x2", "int4"), ("torch.quint4x2", "uint4")):
+        assert cli("shape --from ND --to NZ 4,4 --json --dtype", spelling).json["dtype"] == name
+
+
 def test_nd_keeps_the_names_by_which_it_was_packed(cli):
     np.save("x.npy", array := noise((2, 3, 5)))
     cli("convert x.npy --from ND --to ...,k/4,m,k%4 -o packed.npy")

@@ -63,7 +63,7 @@ def test_halves_round_to_even_with_a_warning():
 )
 def test_a_value_that_does_not_fit_is_refused_and_nothing_is_written(cli, name, value):
     np.save("x.npy", np.array([[1, 1, 1], [1, value, 1]]))
-    cli.refuses(f"convert x.npy --from ND --to NZ --cast {name}", saying=[f"{value} would overflow {name}"])
+    cli.refuses(f"convert x.npy --from ND --to NZ --cast {name}", saying=[f"{value} does not fit {name}"])
 
 
 @pytest.mark.parametrize("name", ["float4_e1m2", "hifloat4"])

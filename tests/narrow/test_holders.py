@@ -130,7 +130,7 @@ def test_without_a_record_there_are_only_holders_and_the_advice_reads_them(cli):
 
 def test_ignore_record_shows_the_holders(cli):
     cli("convert q.npy --cast int4 -o q4.safetensors")
-    cli.refuses("convert q4.safetensors --dtype uint8 --perm 1,0", saying="--ignore-record shows its holders")
+    cli.refuses("convert q4.safetensors --dtype uint8 --perm 1,0", saying="give --ignore-record")
     cli("convert q4.safetensors --ignore-record --perm 1,0 -o bytes.npy")
     assert_same(np.load("bytes.npy"), oracle.in_words(VALUES, 4).T)
 
@@ -151,7 +151,7 @@ def test_add_to(cli, name, bias):
     cli(f"{packing} --holder int32")
     cli(f"{packing} --add-to --verify")
     assert_holds("sum.safetensors", oracle.pack(VALUES // 2 * 2 + bias, "ND", "FRACTAL_NZ", c0=64), "int32")
-    cli.refuses(f"{packing} --add-to", saying=f"would overflow {name}")
+    cli.refuses(f"{packing} --add-to", saying=f"does not fit {name}")
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), ()])
@@ -169,6 +169,6 @@ def test_refusals(cli):
     np.save("nameless.npy", VALUES.view("V1"))
     cli.refuses("convert q.npy --cast int4 --holder float32", saying="uint8, int8 or int32")
     cli.refuses("convert floats.npy --dtype int4 --perm 1,0", saying="--cast changes values")
-    cli.refuses("convert nameless.npy --dtype int4 --perm 1,0", saying="a byte for each int4 value")
+    cli.refuses("convert nameless.npy --dtype int4 --perm 1,0", saying="one int4 value or several")
     cli.refuses("convert q.npy --dtype int4 --shape 17,64 --perm 1,0", saying="17,66 and not 17,64")
     assert "--holder is ignored" in cli("convert q.npy --from ND --to NZ --holder int32").err

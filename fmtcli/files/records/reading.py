@@ -22,6 +22,7 @@ from fmtcli.tensors.holders import can_hold, held_shape
 from fmtcli.tensors.tensor import History, Record, Tensor
 
 VERSIONS = (1, 2)
+_KEYS = {"dtype", "shape", "holder", "layout", "origin", "origin_shape", "first", "first_name", *PARAMETERS}
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError, IndexError, OverflowError)
 
 
@@ -57,8 +58,10 @@ def _parse_reordering(axis: int, runs: tuple[range, ...], shape: Shape) -> Take:
     if axis not in range(len(shape)):
         raise FmtError("a step names an axis that is not there")
     whole = range(shape[axis])
-    is_short = sum(map(len, runs)) == len(whole) <= MAX_STEP_CHARACTERS  # as a list that was typed
-    if runs != (whole[::-1],) and not (is_short and sorted(at for run in runs for at in run) == list(whole)):
+    if runs == (whole[::-1],):
+        return Take(int(axis), runs)
+    could_be_typed = len(whole) <= MAX_STEP_CHARACTERS and sum(map(len, runs)) == len(whole)
+    if not could_be_typed or sorted(position for run in runs for position in run) != list(whole):
         raise FmtError("a step does not take each position once")
     return Take(int(axis), runs)
 
@@ -66,18 +69,7 @@ def _parse_reordering(axis: int, runs: tuple[range, ...], shape: Shape) -> Take:
 @lru_cache(maxsize=1024)  # a checkpoint repeats a few records many times
 def _parse_record(text: str) -> Record:
     fields = json.loads(text)
-    unknown = set(fields) - {
-        "dtype",
-        "shape",
-        "holder",
-        "layout",
-        "origin",
-        "origin_shape",
-        "first",
-        "first_name",
-        *PARAMETERS,
-    }
-    if unknown:
+    if unknown := set(fields) - _KEYS:
         raise FmtError(f"unknown key '{min(unknown)}'")
     origin, origin_shape = parse_origin(fields["origin"]), stored_shape(fields["origin_shape"])
     history = History(origin, origin_shape)
@@ -108,7 +100,7 @@ def _recorded_holder(fields: dict[str, Any]) -> DType | None:
         return None
     holder, dtype = parse_dtype(fields["holder"]), parse_dtype(fields["dtype"])
     if not can_hold(holder, dtype):
-        raise FmtError(f"{holder.name} is no holder of {dtype.name}")
+        raise FmtError(f"{holder.name} cannot hold {dtype.name}")
     return holder
 
 
@@ -125,11 +117,13 @@ def attach(tensor: Tensor, fields: Any) -> Tensor:
     """The tensor with its entry applied, or with the reason why the entry cannot be trusted."""
     try:
         name, shape = fields["dtype"], stored_shape(fields["shape"])
-        if fields["check"] != checksum(canonical := canonical_text(fields)):
+        canonical = canonical_text(fields)
+        if fields["check"] != checksum(canonical):
             raise FmtError("its checksum does not match")
         record = _parse_record(canonical) if "layout" in fields else None
-        if not isinstance(first_name := fields.get("first_name"), str | None):
-            raise FmtError("its first name is no text")
+        first_name = fields.get("first_name")
+        if not isinstance(first_name, str | None):
+            raise FmtError("its first name is not text")
         dtype = tensor.dtype if name == tensor.dtype.name else _recorded_dtype(name)
         described = tensor.described_as(dtype, shape, _recorded_holder(fields))
     except _DAMAGE as error:

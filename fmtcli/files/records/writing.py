@@ -61,7 +61,8 @@ def _version_of(fields: dict[str, Any]) -> int:
 
 def to_json(**fields: Any) -> str:
     """One entry, or a document that has them under `tensors`."""
-    version = max(map(_version_of, fields["tensors"].values() if "tensors" in fields else [fields]), default=1)
+    entries = fields["tensors"].values() if "tensors" in fields else [fields]
+    version = max(map(_version_of, entries), default=1)
     return json.dumps({"version": version, **fields}, separators=(",", ":"))
 
 

@@ -37,7 +37,7 @@ def _holder(item: Item, container: Container, notes: Remarks) -> DType | None:
         return holder
     if shape and shape[-1] * dtype.bits % 8 == 0:
         return None
-    cause = f"{container.name}'s own {dtype.name} has no room for a row that ends inside a byte"
+    cause = f"the {dtype.name} type of {container.name} has no room for a row that ends inside a byte"
     notes.add(item.output.name, f"it is held in {holder.name}, as {cause}")
     return holder
 

@@ -139,6 +139,8 @@ def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
         own = own._replace(parameters=own.parameters.only(*TENSOR_PARAMETERS))
     if other.reading and (side.needs_shape or lacks_origin):
         own = _borrowed(own, side, other.reading)
+    if side.is_packed and own.origin and own.origin.is_free_word:  # as KN is for NZ, if the other side is GPTQ
+        own = own._replace(destination=_partner(other))
     return own
 
 

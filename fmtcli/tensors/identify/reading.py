@@ -8,6 +8,7 @@ from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
 from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
+from fmtcli.layouts.binding import are_partners
 from fmtcli.layouts.chips import Chip
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
@@ -34,6 +35,13 @@ class Claim(NamedTuple):
     parameters: Parameters = Parameters()
     destination: Layout | None = None  # without `origin`, `origin_shape` may be written in this layout's order
     is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
+
+    @property
+    def origin_for_destination(self) -> Layout | None:
+        """The origin, if it is a word such as KN whose letters the destination has. It can name the axes of ND."""
+        if self.origin is None or self.destination is None or not self.origin.is_free_word:
+            return None
+        return self.origin if are_partners(self.origin, self.destination) else None
 
 
 class Reading(Frozen):

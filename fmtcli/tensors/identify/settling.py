@@ -7,6 +7,7 @@ from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import show
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.holders import can_hold, full_shape, holder_by_size, stored_bytes
@@ -30,7 +31,7 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
     if claim.src and not claim.src.layout.takes(dtype):
         raise FmtError(
             f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give --dtype uint4, "
-            "or uint4b8 if they were quantised symmetrically"
+            "or --dtype uint4b8 if the weights were quantised symmetrically"
         )
     reading, holder = _read(tensor, dtype, claim), tensor.holder
     if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
@@ -49,11 +50,18 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
 
 def _read(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
     given = claim.src.parameters.joined(claim.parameters, "the layout") if claim.src else claim.parameters
+    if (word := claim.origin_for_destination) and _is_said_to_be_nd(tensor, claim):
+        claim = claim._replace(src=Spec(word))
     if tensor.record:
         return read_recorded(tensor, tensor.record, dtype, given, claim)
     if claim.src and not claim.src.layout.is_plain:
         return read_packed(tensor, claim.src.layout, dtype, given, claim)
     return read_plain(tensor, claim.src.layout if claim.src else ND, dtype, given, claim)
+
+
+def _is_said_to_be_nd(tensor: Tensor, claim: Claim) -> bool:
+    said = claim.src or tensor.record
+    return said is not None and said.layout == ND
 
 
 def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
@@ -94,18 +102,24 @@ def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
 def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
     stored = tensor.dtype
     if given is None and tensor.headerless:
-        raise FmtError("raw bytes do not say what they are; give --dtype")
+        raise FmtError("raw bytes do not say what their type is; give --dtype")
     if given is None or given == stored or tensor.headerless:
         return given or stored
     if given.is_narrow and stored.kind == "opaque":
         raise FmtError(
-            f"its type has no name, so it may have a byte for each {given.name} value or hold several in one; "
-            f"save it as int8 or float32 values for --cast {given.name}, or as uint8 holders"
+            f"its type has no name, so each byte may hold one {given.name} value or several; save single values "
+            f"as int8 or float32 and give --cast {given.name}, or save packed bytes as uint8"
         )
     if given.bits != stored.bits:
-        advice = "in convert, --cast changes values" if stored.has_values and given.has_values else "leave it out"
-        advice = "--ignore-record shows its holders" if given == tensor.holder else advice
-        raise FmtError(f"it holds {stored.name}, which --dtype {given.name} cannot rename; {advice}")
+        if given == tensor.holder:
+            advice = "to read the integers that hold its elements, give --ignore-record"
+        elif stored.has_values and given.has_values:
+            advice = "in convert, --cast changes values"
+        else:
+            advice = "leave the option out"
+        raise FmtError(
+            f"it holds {stored.name}, which --dtype {given.name} cannot rename, as the widths differ; {advice}"
+        )
     if isinstance(tensor.record, Record) and stored.kind != "opaque":
         raise FmtError(f"--dtype {given.name} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
     return given

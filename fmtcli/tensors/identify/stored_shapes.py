@@ -105,7 +105,7 @@ def _merged_fit(known: Unpacking, origin_shape: Shape, stored: Shape) -> Fit | N
     default = getattr(usual.packing.parameters, name)
     raise FmtError(
         f"its shape {show(stored)} fits {name.upper()} = {default} with the last axes merged, and "
-        f"{name.upper()} = {size} too; say which, as in {known.layout.name}:{name}={default}"
+        f"{name.upper()} = {size} too; say which is right, as in {known.layout.name}:{name}={default}"
     )
 
 
@@ -121,14 +121,15 @@ def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple
         return ()
     return (
         f"it is read with the default C0 = {packing.parameters.c0}, but C0 = 8 fits its size too and reads "
-        f"differently; if it was packed so, give --c0 8, or {known.layout.name}:c0=8 if the destination has tiles too",
+        f"differently; if it was packed with C0 = 8, give --c0 8, or give {known.layout.name}:c0=8 as the source "
+        "if the destination has tiles too",
     )
 
 
 def whole_shape(known: Unpacking, stored: Shape | None) -> Shape:
     """The logical shape of all that is stored, padding included."""
     layout, origin = known.layout, known.origin
-    unsettled = "so its stored shape does not settle the logical one; give --origin-shape as numbers"
+    unsettled = "so its stored shape does not settle the logical shape; give --origin-shape as numbers"
     if stored is None:
         raise FmtError("raw bytes have no shape for --origin-shape whole to take; give --shape, the shape as stored")
     if layout.placement.made_of:
@@ -143,8 +144,8 @@ def whole_shape(known: Unpacking, stored: Shape | None) -> Shape:
     shown = layout.tiles_in(stored) if all(stored) else Parameters()
     if shown.m0 not in (None, known.given.m0 or DEFAULT_M0):
         raise FmtError(
-            f"its shape {show(stored)} has M0 = {shown.m0}, or else merged axes; give {layout.name}:m0={shown.m0} "
-            "for the first, or --origin-shape as numbers"
+            f"its shape {show(stored)} has either M0 = {shown.m0} or merged axes; if M0 is {shown.m0}, "
+            f"give {layout.name}:m0={shown.m0}, and otherwise give --origin-shape as numbers"
         )
     if layout.names_axes and origin != ND:
         rank = len(known.given.reshape_type or origin.logical_axes)

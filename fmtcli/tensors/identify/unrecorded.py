@@ -52,7 +52,10 @@ def read_plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, 
             raise FmtError("raw bytes have no shape; give --shape, the shape as stored")
         shape = stated[0]
     if stated and shape not in stated:
-        raise Misfit(f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; leave that out")
+        raise Misfit(
+            f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; "
+            "a plain tensor needs no --origin-shape, so leave the option out"
+        )
     check_plain_rank(layout, shape, given.reshape_type, claim.destination)
     return Reading(dtype, Record.of(unpacked(layout, shape, given.reshape_type), given), claim.src is not None)
 
@@ -62,16 +65,19 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
     origin = claim.origin
     if origin is None:
         origin = claim.destination if claim.destination and claim.destination.is_plain else ND
-    require_partner(origin, layout)
+    if not claim.origin_for_destination:
+        require_partner(origin, layout)
     known = Unpacking(layout, origin, given, dtype, claim.soc)
-    if claim.is_whole or (layout.formula.only_permutes and not layout.placement.made_of and claim.origin_shape is None):
+    only_permutes = layout.formula.only_permutes and not layout.placement.made_of
+    if claim.is_whole or (only_permutes and claim.origin_shape is None):
         origin_shape = whole_shape(known, stored)
     elif claim.origin_shape is None:
         what = "is padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
         raise FmtError(f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape")
     else:
         origin_shape = claim.origin_shape
-    packing, tiling, shown = fit = fit_stored_shape(known, origin_shape, stored)
+    fit = fit_stored_shape(known, origin_shape, stored)
+    packing, tiling, shown = fit
     notes = tiling.notes + packing.notes
     if stored is not None and stored != packing.shape:
         if stored == origin_shape or not is_merged_from(stored, packing.shape):
@@ -97,6 +103,6 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
 def _misfit(stored: Shape, packing: Packing) -> Misfit:
     said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
     if len(stored) > 1 and is_merged_from(stored, packing.origin_shape) and not packing.padding:
-        return Misfit(f"{said}; it is more likely plain, so check the layout, or save it flat if it is packed")
+        return Misfit(f"{said}; it is more likely plain, so check the layout; if it is packed, save it as a 1-D array")
     groups = " and --groups" if "groups" in packing.layout.parameters else ""
     return Misfit(f"{said}; check --origin-shape, the axis order that it is written in (--origin){groups}")
