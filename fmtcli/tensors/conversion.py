@@ -161,7 +161,7 @@ def plan(source: Reading, options: Options) -> Conversion:
     return replace(
         conversion,
         notes=source.notes + logical.notes + dst.layout.spelling_notes + conversion.notes,
-        warnings=(*source.warnings, *_step_warnings(conversion, options), *conversion.warnings),
+        warnings=(*source.warnings, *logical.warnings, *_step_warnings(conversion, options), *conversion.warnings),
         used=source.used | conversion.used | {each.option for each in TRANSFORMS if each.option in options.values},
     )
 

@@ -78,6 +78,11 @@ class Pattern(Frozen):
         lasts = [group[-1] if group else "" for group in self.right]
         return "".join(takewhile(lambda name: len(name) == 1, reversed(lasts)))[::-1].upper()
 
+    def contradicts(self, letters: str) -> bool:
+        """Whether the left side has just these letters for its axes, but in another order."""
+        named = ["".join(group).lower() for group in self.left]
+        return sorted(named) == sorted(letters.lower()) and named != list(letters.lower())
+
 
 def _parse_side(text: str) -> tuple[Groups, bool]:
     """The axes, and whether `...` stands among them outside parentheses."""

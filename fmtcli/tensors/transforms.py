@@ -23,7 +23,7 @@ from fmtcli.tensors.einops_patterns import Pattern
 from fmtcli.tensors.numpy_indices import Selection
 from fmtcli.tensors.tensor import History
 
-NEW_ORIGIN = "a slice, split or concat starts a new origin, so --to origin will not go back past it"
+NEW_ORIGIN = "a slice, split or concat cannot be undone, so its result is the new origin for --to origin"
 
 
 class Logical(Frozen):
@@ -36,6 +36,7 @@ class Logical(Frozen):
     history: History  # what `--to origin` will give back
     steps: Steps = ()  # how its elements have moved in this conversion
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     lost_axis_names: bool = False  # in a step, so that four axes must not be taken for NCHW
 
     def moved(self, steps: Steps, origin: Layout, *notes: str) -> Logical:
@@ -140,6 +141,12 @@ class Rearrangement(Transform, Frozen):
             if isinstance(part, Selection) and rank == len(tensor.shape):
                 tensor = tensor.moved(steps, tensor.origin)
                 continue
+            if isinstance(part, Pattern) and part.contradicts(tensor.origin.logical_axes):
+                warning = (
+                    f"step '{_shortened(part.text)}' names the axes in another order than {tensor.origin.name}, which "
+                    "the tensor has; a pattern takes axes by position, so check its left side"
+                )
+                tensor = replace(tensor, warnings=(*tensor.warnings, warning))
             origin = origin_for(destination, part.letters, rank) if isinstance(part, Pattern) else ND
             tensor = replace(tensor.moved(steps, origin).with_present_axes(None), lost_axis_names=origin == ND)
         return tensor

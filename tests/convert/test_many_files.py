@@ -61,7 +61,7 @@ def test_every_refusal_comes_before_the_first_file_is_written(cli):
     cli.refuses(f"{LINE} in -", saying="pipe")
     cli.refuses(f"{LINE} in -o x.npy", saying="give one of them")
     cli.refuses("convert in/a.npy in/b.npz --perm 1,0", saying="--out-dir")
-    cli.refuses("convert in --perm 1,0 --out-dir in -f", saying="never changed")
+    cli.refuses("convert in --perm 1,0 --out-dir in -f", saying="never changed; name another folder")
     os.mkdir("out")
     Path("out/c.safetensors").touch()
     cli.refuses(f"{LINE} in", saying="out/c.safetensors exists")

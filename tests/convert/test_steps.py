@@ -180,7 +180,7 @@ def test_an_index_that_keeps_the_rank_keeps_the_names(cli):
 def test_a_slice_starts_a_new_origin(cli):
     np.save("x.npy", counting((4, 6)))
     said = cli("convert x.npy --step 'a b -> b a' --step [:3] --step [::-1] --to NZ -o y.npy").err
-    assert "starts a new origin" in said
+    assert "is the new origin" in said
     cli("convert y.npy --to origin -o back.npy")
     assert_same(np.load("back.npy"), counting((4, 6)).T[:3])
 
@@ -239,3 +239,9 @@ def test_a_long_permutation_of_4_bit_elements_is_undone(cli):
     assert_same(fmtcli.convert(np.load("q.npy"), "ND", dtype="uint4", steps=f"[:, {positions}]"), np.load("y.npy"))
     cli("convert y.npy --to origin --cast uint8 -o back.npy")
     assert_same(np.load("back.npy"), values)
+
+
+@pytest.mark.parametrize(("left", "warns"), [("n h w c", True), ("n c h w", False), ("n w x y", False)])
+def test_a_pattern_whose_names_contradict_the_layout_gets_a_warning(cli, left, warns):
+    outcome = cli("shape --origin NCHW 1,2,3,4 --step", f"{left} -> {left[::-1]}")
+    assert outcome.out == "4,3,2,1\n" and ("another order than NCHW" in outcome.err) == warns

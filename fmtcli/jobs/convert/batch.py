@@ -35,8 +35,9 @@ class Batch:
         for path in [path for given in inputs for path in _files_of(given, settings.access, passed_over)]:
             with open_source(path, settings.access) as source:
                 request = self._request(path, source)
-                self.previews.append(preview(request, source, checks_output=os.path.isdir(folder)))
                 read.update(map(os.path.realpath, (path, *source.stamps)))
+                _refuse_replacing(request, read)
+                self.previews.append(preview(request, source, checks_output=os.path.isdir(folder)))
             self.requests.append(request)
         self._refuse_clashes(read)
         self.notes = (f"passed over, as they are no tensor files: {some_of(passed_over)}",) if passed_over else ()
@@ -50,10 +51,8 @@ class Batch:
     def _refuse_clashes(self, read: set[str]) -> None:
         written: dict[str, Request] = {}
         for request in self.requests:
-            place = os.path.realpath(request.output or "")
-            if place in read:
-                raise FmtError(f"the output {request.output} is an input, which is never changed; name another folder")
-            if (other := written.setdefault(place, request)) is not request:
+            _refuse_replacing(request, read)
+            if (other := written.setdefault(os.path.realpath(request.output or ""), request)) is not request:
                 raise FmtError(
                     f"both {other.input} and {request.input} would be written to {request.output}; "
                     "convert them to different folders"
@@ -89,6 +88,11 @@ class Batch:
         outputs = {request.input: request.output or "" for request in self.requests}
         for path, result in run_on_cluster(scheduler, jobs):
             yield replace(result, input=path, output=outputs[path])
+
+
+def _refuse_replacing(request: Request, read: set[str]) -> None:
+    if os.path.realpath(request.output or "") in read:
+        raise FmtError(f"the output {request.output} is an input, which is never changed; name another folder")
 
 
 def _for_worker(request: Request) -> Request:

@@ -111,10 +111,8 @@ def _refuse_what_cannot_be_held(plan: Plan) -> None:
     ways = [] if tensor.unreadable else [advice or "choose another container"]
     if len(tensors) > 1:
         ways.append("leave it out with --drop")
-    mend = f"; {', or '.join(ways)}" if ways else ""
-    raise FmtError(
-        f"{plan.source.name}: cannot write tensor '{tensor.name}'{others} as {container.name}: {cause}{mend}"
-    )
+    fix = f"; {', or '.join(ways)}" if ways else ""
+    raise FmtError(f"{plan.source.name}: cannot write tensor '{tensor.name}'{others} as {container.name}: {cause}{fix}")
 
 
 def _tell_of_losses(plan: Plan, log: Log) -> None:

@@ -91,7 +91,7 @@ def _rule(number: int, table: Mapping[str, Any], defaults: Options, folder: str)
     rule = _with_parts(_with_names(Rule(number, patterns, own, own.over(defaults)), values), values)
     if not (rule.new_names or own.dtype or own.changes_tensors or defaults.changes_tensors):
         steps = ", ".join(transform.option for transform in TRANSFORMS)
-        raise FmtError(f"it does nothing; give it to, {steps}, rename, split, or skip = true")
+        raise FmtError(f"it does nothing; add one of the keys to, {steps}, rename or split, or add skip = true")
     return rule
 
 
