@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class FmtError(ValueError):
-    """fmtcli refused its input or could not finish. The message names the cause and the mend."""
+    """fmtcli refused its input or could not finish. The message names the cause and the fix."""
 
 
 class VerificationError(FmtError):

@@ -65,9 +65,8 @@ def _braced(numbers: list[str]) -> str:
             runs[-1].append(number)
         else:
             runs.append([number])
-    return (
-        "{" + ",".join(f"{run[0]}..{run[-1]}" if len(run) >= _LEAST_IN_RANGE else ",".join(run) for run in runs) + "}"
-    )
+    written = [f"{run[0]}..{run[-1]}" if len(run) >= _LEAST_IN_RANGE else ",".join(run) for run in runs]
+    return "{" + ",".join(written) + "}"
 
 
 def _continues(run: list[str], number: str) -> bool:

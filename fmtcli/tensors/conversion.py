@@ -60,7 +60,9 @@ class Conversion(Frozen, eq=False):
 
     @property
     def holder(self) -> DType | None:
-        return self.asked_holder or self.source.holder or UINT8 if self.out_dtype.is_narrow else None
+        if not self.out_dtype.is_narrow:
+            return None
+        return self.asked_holder or self.source.holder or UINT8
 
     @cached_property
     def keeps_data(self) -> bool:

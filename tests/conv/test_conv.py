@@ -110,7 +110,7 @@ def test_a_number_as_the_kernel(cli):
         ("x.npy w.npy --groups 2 --stride 1,1,1", "one number or 2"),
         ("x.npy w.npy --groups 2 --dilation 9", "reaches past"),
         ("x.npy w.npy --groups 2 --padding 100000", "past the limit"),
-        ("x.npy w.npy --groups 2 --sparsity 2", "no part in --mode layer"),
+        ("x.npy w.npy --groups 2 --sparsity 2", "no effect in --mode layer"),
         ("x.npy w.npy --groups 2 --cast int8", "overflow"),
         ("x.npy w.npy --groups 2 --to 5HD:c0=8 --c0 32", "contradicts"),
         ("x.npy 2", "give --mode"),

@@ -64,10 +64,8 @@ class Operand(Opened):
         memory = load(feed(self.region, mapping))
         dtype = self.reading.dtype
         found = values.values_of(memory, dtype)
-        if (
-            not dtype.has_zero_of_zero_bits
-            and (mask := occupied([mapping], Box.whole(mapping.target_shape))) is not None
-        ):
+        mask = None if dtype.has_zero_of_zero_bits else occupied([mapping], Box.whole(mapping.target_shape))
+        if mask is not None:
             found[~mask] = 0  # padding adds nothing to a sum, whatever its bits mean
         return found.reshape(mapping.target_shape)
 

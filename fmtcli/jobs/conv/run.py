@@ -2,7 +2,7 @@
 
 import math
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -54,10 +54,8 @@ def _per_axis(name: str, value: object, rank: int, least: int) -> Shape:
 
 
 def _check_cost(elements: int, products: int) -> None:
-    for count, most, what in (
-        (elements, MAX_CONV_ELEMENTS, "elements in memory"),
-        (products, MAX_CONV_PRODUCTS, "products"),
-    ):
+    costs = [(elements, MAX_CONV_ELEMENTS, "elements in memory"), (products, MAX_CONV_PRODUCTS, "products")]
+    for count, most, what in costs:
         if count > most:
             raise FmtError(f"this convolution needs {count:,} {what}, past the limit of {most:,}; split it")
 
@@ -86,6 +84,14 @@ def _volume(request: ConvRequest, data: Operand, kernel: Operand | Array) -> Arr
     return convolution.volume(request.mode, a, b.reshape(reach), sparsity)
 
 
+def _layer_settings(request: ConvRequest, rank: int) -> convolution.Layer:
+    absent = 3 - rank  # a 2-D layer is a 3-D one of depth 1
+    stride = (1,) * absent + _per_axis("stride", request.stride, rank, least=1)
+    padding = (0,) * absent + _per_axis("padding", request.padding, rank, least=0)
+    dilation = (1,) * absent + _per_axis("dilation", request.dilation, rank, least=1)
+    return convolution.Layer(stride, padding, dilation)
+
+
 def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
     """The result, in the axis order of the input's origin."""
     batch, channels, *sizes = data.sizes
@@ -100,10 +106,7 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
             f"the input has {channels} channels, but the weight has N = {filters} and C = {per_group} in "
             f"{groups} group(s); check --groups and the layouts"
         )
-    given = (("stride", request.stride, 1), ("padding", request.padding, 0), ("dilation", request.dilation, 1))
-    layer = convolution.Layer(
-        *((least,) * (3 - rank) + _per_axis(name, value, rank, least) for name, value, least in given)
-    )
+    layer = _layer_settings(request, rank)
     out = layer.out_shape(tuple(sizes), tuple(kernel))
     if min(out) < 1:
         raise FmtError(
@@ -127,26 +130,26 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
 
 def _number(text: str) -> Array | None:
     """WEIGHT as a number, unless it names a file."""
-    for parse in () if os.path.exists(text) else (int, float):
-        try:
-            return np.array(parse(text), np.int64 if parse is int else np.float64)
-        except (ValueError, OverflowError):
-            continue
+    if os.path.exists(text):
+        return None
+    with suppress(ValueError, OverflowError):
+        return np.array(int(text), np.int64)
+    with suppress(ValueError):
+        return np.array(float(text))
     return None
 
 
 def _refuse_other_modes_options(request: ConvRequest) -> None:
     if request.mode not in MODES:
         raise FmtError(f"the mode is one of {', '.join(MODES)}, not '{request.mode}'")
-    of_layers = {name: getattr(request, name) for name in ("stride", "padding", "dilation")}
-    foreign = (
-        {"sparsity": request.sparsity}
-        if request.mode == "layer"
-        else of_layers | {"groups": request.options.parameters.groups}
-    )
+    if request.mode == "layer":
+        foreign = {"sparsity": request.sparsity}
+    else:
+        groups = request.options.parameters.groups
+        foreign = {"stride": request.stride, "padding": request.padding, "dilation": request.dilation, "groups": groups}
     for name, value in foreign.items():
         if value is not None:
-            raise FmtError(f"--{name} has no part in --mode {request.mode}; leave it out")
+            raise FmtError(f"--{name} has no effect in --mode {request.mode}; leave it out")
 
 
 def _result_options(request: ConvRequest, operands: list[Operand]) -> Options:
@@ -196,11 +199,10 @@ def convolve(request: ConvRequest) -> ConvertResult:
         data, *weights = operands = [
             read_operand(source, each, options, is_layer) for source, each in zip(sources, wanted)
         ]
-        result = (
-            _layer(request, data, weights[0])
-            if is_layer
-            else _volume(request, data, weights[0] if number is None else number)
-        )
+        if is_layer:
+            result = _layer(request, data, weights[0])
+        else:
+            result = _volume(request, data, weights[0] if number is None else number)
         written = _written(request, result, operands)
     notes = tuple(note for operand in operands for note in operand.notes)
     warnings = tuple(warning for operand in operands for warning in operand.reading.warnings)

@@ -79,16 +79,12 @@ class _Planner:
 
     def item(self, tensor: Tensor, choice: Choice | None) -> Item:
         """One tensor that becomes one tensor."""
-        if (
-            choice
-            and choice.options.restore
-            and tensor.first_name is not None
-            and not self.request.access.ignore_record
-        ):
+        first_name = None if self.request.access.ignore_record else tensor.first_name
+        if choice and choice.options.restore and first_name is not None:
             self.used[choice.rule].add("dst")
             has_layout = tensor.record or choice.options.src
             item = self.item(replace(tensor, first_name=None), choice if has_layout else None)
-            return _named(item, tensor.first_name, None)
+            return _named(item, first_name, None)
         if choice and (choice.options.changes_tensors or self._describes(choice.options, tensor)):
             return self._converted(tensor, choice)
         if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow and self.request.options.changes_tensors:
