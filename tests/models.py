@@ -1,10 +1,12 @@
 """Builds PyTorch, ONNX and offline-model files by hand, for what their own libraries will not write."""
 
 import json
+import math
 import struct
 import zipfile
 from pathlib import Path
 
+import numpy as np
 from support import DATA
 
 from fmtcli.files.opening import Access, open_source
@@ -24,8 +26,18 @@ def contents(cli, path):
     with open_source(str(path), Access()) as source:
         for tensor in source.tensors:
             cli("convert -q -f --no-sync -o out.bin --tensor", tensor.name, path)
-            found[tensor.name] = tensor.dtype.name, tensor.shape, Path("out.bin").read_bytes()
+            data = Path("out.bin").read_bytes()
+            if tensor.dtype.is_narrow:
+                data = without_row_padding(data, tensor.shape, tensor.dtype.bits)
+            found[tensor.name] = tensor.dtype.name, tensor.shape, data
     return found
+
+
+def without_row_padding(data, shape, bits):
+    """fmtcli starts each row of 4-bit or 2-bit elements on a new byte. The expected files hold one run."""
+    rows = np.frombuffer(data, "u1").reshape(math.prod(shape[:-1]), -1)
+    row_bits = np.unpackbits(rows, axis=1, count=shape[-1] * bits, bitorder="little")
+    return np.packbits(row_bits, bitorder="little").tobytes()
 
 
 def varint(number):
