@@ -70,6 +70,12 @@ class Archive:
             # zipfile stops quietly at a damaged directory entry, which would lose the members after it.
             if count not in (len(self.zip.filelist), 0xFFFF):
                 raise zipfile.BadZipFile(f"its directory lists {len(self.zip.filelist)} of {count} members")
+        # zipfile also reads only the last of several archives that were saved to one open file.
+        if is_zip(file) and min((member.header_offset for member in self.zip.filelist), default=0) > 0:
+            raise FmtError(
+                "it holds several zip archives, one after another, and fmtcli would read only the last; "
+                "save each to a file of its own"
+            )
 
     def find(self, name: str) -> zipfile.ZipInfo | None:
         return self.zip.NameToInfo.get(name)

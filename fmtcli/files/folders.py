@@ -54,7 +54,8 @@ def is_inside(folder: str, name: str) -> bool:
 
 def open_inside(folder: str, name: str) -> File:
     """`name` comes from a file, and may have subfolders."""
-    if not name or not name.isprintable() or os.path.isabs(name) or "\\" in name or os.pardir in name.split("/"):
+    leads_out = os.path.isabs(name) or os.pardir in name.split("/")
+    if not name or leads_out or "\\" in name or "\0" in name:
         raise FmtError(f"it names {name[:200]!r}, which is not a file in its own folder")
     path = os.path.join(folder, name)
     if not os.path.isfile(path):
@@ -72,5 +73,5 @@ def is_checkpoint(folder: str) -> bool:
         return True
     weights = [name for name in names if name.endswith((".safetensors", ".bin", ".npy", ".npz", ".h5"))]
     if "config.json" in names:
-        return any(name.endswith(".safetensors") or name.startswith("pytorch_model") for name in weights)
+        return any(name.endswith(".safetensors") or "pytorch_model" in name for name in weights)
     return len(weights) == 1 and weights[0].endswith(".safetensors")

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.protobuf import BYTES, Message, Span, Wire
+from fmtcli.files.protobuf import BYTES, VARINT, Message, Span, Wire
 
 # Of files that hold weights, whether or not fmtcli reads them.
 WEIGHT_EXTENSIONS = (
     *(".safetensors", ".npz", ".h5", ".hdf5", ".keras", ".bin", ".pt", ".pth", ".ckpt", ".ot", ".om", ".om2"),
     *(".onnx", ".onnx_data", ".onnx.data", ".gguf", ".msgpack", ".pb", ".tflite", ".mindir", ".nemo", ".caffemodel"),
-    *(".pdparams", ".pdiparams"),
+    *(".pdparams", ".pdiparams", ".pt2", ".distcp"),
 )
 _SAVE = "safetensors.numpy.save_file"
 
@@ -49,6 +49,15 @@ def _is_tensorflow_graph(file: File) -> bool:
     return _is_word(node, 1, rb"[\w./>-]+") and _is_word(node, 2, rb"[A-Z]\w{2,60}") and 5 in node
 
 
+def _is_onnx_tensor(file: File) -> bool:
+    """ONNX's tools save a model's test inputs so: sizes, a type, perhaps a name, and the data."""
+    if not file.name.lower().endswith(".pb"):
+        return False
+    fields = {(field, wire_type) for field, wire_type, _, _ in Wire(file.read, 100).fields(Span(0, file.size))}
+    required, optional = {(2, VARINT), (9, BYTES)}, {(1, VARINT), (8, BYTES), (12, BYTES)}
+    return required <= fields <= required | optional
+
+
 def _is_pickle(file: File) -> bool:
     """A pickle of a dict or an object, in protocol 2 or later. It takes several signs, as each is short."""
     start = rb"\x80([\x02\x03](\}q\0|c[\w.]+\n)|[\x04\x05](\x95.{4}\0{4}[}\x8c]|\}\x94))"
@@ -80,6 +89,11 @@ FOREIGN = (
     ),
     Foreign("a Paddle inference model", f"{_TO_ONNX}, with paddle2onnx", names=r"\.(pdiparams|pdmodel)"),
     Foreign(
+        "a single ONNX tensor",
+        "convert it with numpy.save('new.npy', onnx.numpy_helper.to_array(onnx.load_tensor(FILE)))",
+        shows=_is_onnx_tensor,
+    ),
+    Foreign(
         "a TensorFlow graph, or another protobuf file that is no ONNX model",
         f"{_TO_ONNX}, with tf2onnx",
         names=r"\.pb",
@@ -94,6 +108,11 @@ FOREIGN = (
         "a Flax weight file",
         f"read it with flax.serialization.msgpack_restore, and save the arrays with {_SAVE}",
         names=r"\.msgpack",
+    ),
+    Foreign(
+        "the index of Keras weights in several files",
+        "give the .weights.h5 files beside it, one at a time",
+        names=r"\.weights\.json",
     ),
     Foreign("a Caffe model", _TO_ONNX, names=r"\.caffemodel"),
     Foreign("a NeMo archive", "unpack it with tar, and give its model_weights.ckpt", names=r"\.nemo"),

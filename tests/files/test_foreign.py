@@ -20,6 +20,8 @@ TENSORFLOW = proto((1, proto((1, "input"), (2, "Placeholder"), (5, proto((1, "dt
         ("net.pdparams", pickle.dumps({"w": np.ones(2)}, 4), "Paddle"),
         ("graph", TENSORFLOW, "TensorFlow"),
         ("saved_model.PB", proto((1, 1), (2, b"")), "TensorFlow"),
+        ("input_0.pb", proto((1, 2), (2, 1), (8, "x"), (9, bytes(8))), "single ONNX tensor"),
+        ("model.weights.json", b'{"weight_map": {}}', "Keras"),
         ("variables.data-00000-of-00001", bytes(8), "TensorFlow checkpoint"),
         ("net", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("net", b"GGUF\2\0\0\0", "GGUF"),

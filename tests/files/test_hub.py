@@ -109,3 +109,11 @@ def test_a_file_that_a_quantisation_description_points_to_is_a_companion(cli, mo
 def test_a_cast_says_that_the_config_is_stale(cli, model):
     assert "config.json still gives torch_dtype as float32" in cli("convert in --cast bf16 -o out/").err
     assert "config.json" not in cli(TO_NZ, "in", "-o", "uncast/").err
+
+
+def test_a_diffusers_folder_in_pytorch_format_is_one_checkpoint(cli):
+    os.mkdir("in")
+    shutil.copy(MODELS / "module.pth", "in/diffusion_pytorch_model.bin")
+    Path("in/config.json").write_text("{}")
+    cli("convert in --out-dir out")
+    assert sorted(os.listdir("out/in")) == ["config.json", "diffusion_pytorch_model.safetensors"]

@@ -134,6 +134,13 @@ def test_external_data_that_is_refused(cli, folder, place, saying):
     cli.refuses("convert model/in.onnx -o out.npy", saying=saying)
 
 
+def test_external_data_with_a_wide_space_in_its_name(cli):
+    Path("模型\u3000数据").write_bytes(b"abc")
+    save_onnx("in.onnx", (5, external_tensor("w", 3, location="模型\u3000数据")))
+    cli("convert in.onnx -o out.bin")
+    assert Path("out.bin").read_bytes() == b"abc"
+
+
 def test_more_files_and_lists_than_can_be_open():
     tensors = []
     for number in range(200):

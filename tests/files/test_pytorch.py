@@ -112,6 +112,32 @@ def test_other_pytorch_formats_are_named(cli, name, saying):
     cli.refuses("inspect", MODELS / name, saying=[saying, "torch.save("])
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_advice_for_exported_programs_and_distributed_checkpoints_works(cli):
+    torch = pytest.importorskip("torch", minversion="2.8")
+    pytest.importorskip("torch.distributed.checkpoint.format_utils")
+    layer = torch.nn.Linear(2, 3)
+    torch.export.save(torch.export.export(layer, (torch.ones(2),)), "in.pt2")
+    torch.distributed.checkpoint.save(layer.state_dict(), checkpoint_id="parts", no_dist=True)
+    for name in ("in.pt2", "parts/__0_0.distcp"):
+        eval(cli("inspect", name, status=2).err.partition(" with ")[2], {"torch": torch})
+        cli("convert weights.pt -f -o out.safetensors")
+        assert_same(load_file("out.safetensors")["weight"], layer.weight.detach().numpy())
+        os.remove("weights.pt")
+
+
+@pytest.mark.parametrize(("name", "saying"), [("in.pt", "several zip archives"), ("0.distcp", "distributed")])
+def test_archives_in_a_row_are_not_taken_for_the_last(cli, name, saying):
+    Path(name).write_bytes((MODELS / "views.pt").read_bytes() + (MODELS / "lone.pt").read_bytes())
+    cli.refuses("inspect", name, saying=saying)
+
+
+def test_what_a_failed_save_leaves(cli):
+    with zipfile.ZipFile("in.pt", "w") as archive:
+        archive.writestr("in/.data/serialization_id", "1")
+    cli.refuses("inspect in.pt", saying="torch.save that failed")
+
+
 class MakesAMarker:
     def __reduce__(self):
         return os.mkdir, ("marker",)

@@ -1,5 +1,6 @@
 """Lists the tensors of PyTorch's zip, and finds their bytes."""
 
+import os
 from dataclasses import replace
 from functools import lru_cache
 from zipfile import ZipInfo
@@ -11,8 +12,8 @@ from fmtcli.files import pickles
 from fmtcli.files.archive import Archive
 from fmtcli.files.container import Source, region_of
 from fmtcli.files.distinct import distinct_names, renaming_notes
-from fmtcli.files.formats.pytorch import PICKLE, folders_in
-from fmtcli.files.formats.pytorch.tree import contents_of
+from fmtcli.files.formats.pytorch import PICKLE, folders_with, is_distributed_part
+from fmtcli.files.formats.pytorch.tree import Contents, contents_of
 from fmtcli.files.formats.pytorch.views import View
 from fmtcli.files.paths import stem
 from fmtcli.index.sizes import Shape, c_strides, check_extent
@@ -56,17 +57,52 @@ def _is_big_endian(archive: Archive, folder: str) -> bool:
     return order == b"big"
 
 
-def read(file: File) -> Source:
+def _open(file: File) -> tuple[Archive, str]:
+    """The archive that torch.save wrote, and the folder in it. PyTorch's other archives are refused by name."""
+    if is_distributed_part(file):
+        folder = os.path.dirname(file.name) or os.curdir
+        raise FmtError(
+            "this is part of a distributed PyTorch checkpoint, which fmtcli does not read; if you trust it, "
+            f"join the parts with torch.distributed.checkpoint.format_utils.dcp_to_torch_save({folder!r}, 'weights.pt')"
+        )
     archive = Archive(file)
-    folders = folders_in(archive.zip.namelist())
-    if len(folders) != 1:
-        raise FmtError(f"a PyTorch file has one {PICKLE}, and this zip archive has {len(folders)}")
-    (folder,) = folders
-    if archive.find(folder + "constants.pkl"):
+    names = archive.zip.namelist()
+    if folders_with("constants.pkl", names):
         raise FmtError(
             "this is a TorchScript program, which fmtcli does not read; if you trust it, save its weights with "
             f"torch.save(torch.jit.load({file.name!r}, map_location='cpu').state_dict(), 'weights.pt')"
         )
+    if folders_with("archive_format", names):
+        raise FmtError(
+            "this is a program from torch.export, which fmtcli does not read; if you trust it, save its weights with "
+            f"torch.save(torch.export.load({file.name!r}).state_dict, 'weights.pt')"
+        )
+    folders = folders_with(PICKLE, names)
+    if not folders:
+        raise FmtError(
+            f"the archive has no {PICKLE}, which is the list of a PyTorch file's tensors. "
+            "A torch.save that failed leaves such a file; save the weights again"
+        )
+    if len(folders) > 1:
+        raise FmtError(f"a PyTorch file has one {PICKLE}, but this zip archive has {len(folders)}")
+    return archive, folders[0]
+
+
+def _lost(contents: Contents, views: dict[str, View]) -> list[str]:
+    """What the file holds and no output keeps."""
+    lost = []
+    if contents.others:
+        lost.append(f"entries that are not tensors ({some_of(contents.others)})")
+    if marked := [name for name, view in views.items() if view.has_attributes]:
+        lost.append(f"the Python attributes of tensors ({some_of(marked, 3)})")
+    if contents.classes:
+        outermost_first = list(reversed(contents.classes))
+        lost.append(f"the classes and settings of its objects ({some_of(outermost_first, 3)})")
+    return lost
+
+
+def read(file: File) -> Source:
+    archive, folder = _open(file)
     big_endian = _is_big_endian(archive, folder)
     contents = contents_of(pickles.load(archive.read(archive.zip.getinfo(folder + PICKLE))))
     if not contents.tensors:
@@ -91,9 +127,4 @@ def read(file: File) -> Source:
         whole = region_of(storage.file, start, Tensor(tensor.name, view.dtype, view.shape), big_endian=big_endian)
         return dense(replace(whole, strides=_byte_strides(view)))
 
-    lost = [f"entries that are not tensors ({some_of(contents.others)})"] if contents.others else []
-    if marked := [name for name, view in views.items() if view.has_attributes]:
-        lost.append(f"the Python attributes of tensors ({some_of(marked, 3)})")
-    if contents.classes:
-        lost.append(f"the classes and settings of its objects ({some_of(list(contents.classes)[::-1], 3)})")
-    return Source(file.name, tensors, region, renaming_notes(paths, list(views)), lost=lost)
+    return Source(file.name, tensors, region, renaming_notes(paths, list(views)), lost=_lost(contents, views))
