@@ -25,6 +25,7 @@ with atheris.instrument_imports(include=["fmtcli.files", "fmtcli.tensors", "pick
     from fmtcli.files.foreign import refuse_foreign
     from fmtcli.files.formats import atb, dump
     from fmtcli.files.formats.om import constants as om
+    from fmtcli.files.formats.om.partitions import partitions_of
     from fmtcli.files.formats.onnx import model as onnx
     from fmtcli.files.formats.pytorch.tree import contents_of
     from fmtcli.tensors.identify import Claim, identify
@@ -36,7 +37,7 @@ FOLDER = tempfile.TemporaryDirectory()  # holds only the input, so that no name 
 
 
 def pickle_seeds():
-    for path in (MODELS).iterdir():
+    for path in MODELS.iterdir():
         if path.suffix in (".pt", ".pth", ".ckpt") and zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 yield archive.read(f"{path.stem}/data.pkl")
@@ -53,7 +54,7 @@ def read_pickle(data):
 # The first byte of an input chooses its reader. Sizes that must add up are made to, or few inputs would get further.
 READERS = (
     (onnx.read, lambda data: data),
-    (om.read, lambda data: om_frame(data)),
+    (om.read, om_frame),
     (om.read, lambda data: om_with(data, weights=bytes(16384))),
     (dump.read, lambda data: data),
     (atb.read, lambda data: data),
@@ -64,7 +65,7 @@ def protobuf_seeds():
     yield from (b"\0" + path.read_bytes() for path in MODELS.glob("*.onnx"))
     for path in MODELS.glob("*.om"):
         yield b"\1" + path.read_bytes()[256:]
-        yield from (b"\2" + path.read_bytes()[slice(*each.graphs)] for each in om.partitions_of(File.open(str(path))))
+        yield from (b"\2" + path.read_bytes()[slice(*each.graphs)] for each in partitions_of(File.open(str(path))))
     weight = om_constant("w", [1, 1, 2, 2], bytes(8), layout="FRACTAL_Z:2", origin_format="HWCN", origin_shape=[2, 1])
     yield b"\2" + proto((7, proto(weight, om_op("conv", "Conv2D", ["w:0"]))))
     yield from (b"\3" + path.read_bytes() for path in DUMPS.glob("*000") if path.stat().st_size < 4096)

@@ -1,4 +1,4 @@
-"""Finds the constants in an offline model's graphs, and names each after the layer that uses it."""
+"""Lists the constants of an offline model as tensors, and finds their bytes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,18 +9,24 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.container import Source, check_count, region_of
 from fmtcli.files.distinct import distinct_names
-from fmtcli.files.formats.om.attributes import Attributes, Codes
+from fmtcli.files.formats.om.attributes import Attributes
 from fmtcli.files.formats.om.descriptions import as_bytes, describe
-from fmtcli.files.formats.om.partitions import partitions_of
-from fmtcli.files.protobuf import BYTES, Message, Span, Wire
+from fmtcli.files.formats.om.graphs import (
+    EXTERNAL_TYPE,
+    OP_ATTRIBUTES,
+    OP_NAME,
+    OP_TYPE,
+    Graph,
+    Use,
+    graphs_of,
+    layer_name,
+    scan,
+)
+from fmtcli.files.protobuf import Message, Span
 from fmtcli.tensors.tensor import Tensor
 
-_GRAPHS = 7  # of a model
-_GRAPH_NAME, _OPS = 1, 6
-_OP_NAME, _OP_TYPE, _INPUTS, _OP_ATTRIBUTES = 1, 2, 5, 10
 _DESCRIPTION, _DATA = 1, 2  # of a tensor
 _WEIGHT_SIZE, _DATA_OFFSET = 11, 18  # of a description
-_CONSTANT_TYPES, _EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
 _COMPRESSING_TYPES = ("Conv2DCompress", "FullyConnectionCompress", "MatMulV2Compress")
 
 
@@ -30,66 +36,11 @@ class _OfflineModel(Source):
         return {}
 
 
-class _Graph(NamedTuple):
-    message: Message
-    codes: list[Codes]
-    weights: Span
-
-
-class _Use(NamedTuple):
-    """The first input that a constant feeds."""
-
-    op: Span
-    op_type: str
-    position: int
-
-
 class _Constant(NamedTuple):
     name: str
     tensor: Tensor | None = None  # None if its data is in another file
     offset: int = 0
     warning: str | None = None
-
-
-def _graphs(file: File) -> Iterator[_Graph]:
-    wire = Wire(file.read)
-    partitions = partitions_of(file)
-    models = [Message(wire, [each.graphs]) for each in partitions]
-    # The first model repeats the graphs of the later ones, without their weights.
-    repeated = {graph.text(_GRAPH_NAME) for model in models[1:] for graph in model.messages(_GRAPHS)}
-    first_codes = Codes.of(models[0])
-    for model, each in zip(models, partitions):
-        is_first = model is models[0]
-        codes = [lists for lists in (None if is_first else Codes.of(model), first_codes) if lists]
-        for graph in model.messages(_GRAPHS):
-            if not is_first or graph.text(_GRAPH_NAME) not in repeated:
-                yield _Graph(graph, codes, each.weights)
-
-
-def _scan(graph: Message) -> tuple[list[Span], dict[str, _Use]]:
-    """The graph's constants, and the first use of each operator's output."""
-    constants: list[Span] = []
-    uses: dict[str, _Use] = {}
-    for span in graph.spans(_OPS, BYTES):
-        op = Message(graph.wire, [span])
-        op_type = op.text(_OP_TYPE)
-        if op_type in (*_CONSTANT_TYPES, _EXTERNAL_TYPE):
-            constants.append(span)
-            check_count(len(constants))
-        for position, edge in enumerate(op.texts(_INPUTS)):
-            producer, _, output = edge.rpartition(":")
-            if producer and output != "-1":  # -1 only orders the two operators
-                uses.setdefault(producer, _Use(span, op_type, position))
-    return constants, uses
-
-
-def _layer_name(op: Message, codes: list[Codes]) -> str:
-    """A fused operator's name runs those of its layers together. The first of them stands for it."""
-    name = op.text(_OP_NAME)
-    layers = Attributes(op, _OP_ATTRIBUTES, codes).texts("_datadump_original_op_names")
-    op.wire.count_fields(len(layers) * len(name) // 1000)  # searching a kilobyte takes about as long as a field
-    found = [layer for layer in layers if layer and layer in name]
-    return min(found, key=lambda layer: (name.index(layer), -len(layer)), default=name)
 
 
 def _place(value: Message, description: Message, weights: Span) -> Span:
@@ -103,10 +54,10 @@ def _place(value: Message, description: Message, weights: Span) -> Span:
     return Span(weights.start + offset, weights.start + offset + size)
 
 
-def _constant(name: str, op: Message, use: _Use | None, graph: _Graph) -> _Constant:
-    if op.text(_OP_TYPE) == _EXTERNAL_TYPE:
+def _constant(name: str, op: Message, use: Use | None, graph: Graph) -> _Constant:
+    if op.text(OP_TYPE) == EXTERNAL_TYPE:
         return _Constant(name)
-    value = Attributes(op, _OP_ATTRIBUTES, graph.codes).tensor("value")
+    value = Attributes(op, OP_ATTRIBUTES, graph.codes).tensor("value")
     if _DESCRIPTION not in value:
         raise FmtError("the constant has no value")
     description = value.message(_DESCRIPTION)
@@ -118,14 +69,14 @@ def _constant(name: str, op: Message, use: _Use | None, graph: _Graph) -> _Const
     return _Constant(name, tensor, place.start, doubt)
 
 
-def _constants(graph: _Graph) -> Iterator[tuple[_Constant, str]]:
+def _constants(graph: Graph) -> Iterator[tuple[_Constant, str]]:
     """Each with the name of its own operator."""
     wire = graph.message.wire
-    spans, uses = _scan(graph.message)
-    layer_of = cache(lambda span: _layer_name(Message(wire, [span]), graph.codes))
+    spans, uses = scan(graph.message)
+    layer_of = cache(lambda span: layer_name(Message(wire, [span]), graph.codes))
     for span in spans:
         op = Message(wire, [span])
-        own_name = op.text(_OP_NAME)
+        own_name = op.text(OP_NAME)
         use = uses.get(own_name)
         name = (f"{layer_of(use.op)}.in{use.position}" if use else own_name).lstrip("/")
         wire.count_bytes(len(name))
@@ -135,7 +86,7 @@ def _constants(graph: _Graph) -> Iterator[tuple[_Constant, str]]:
 
 def read(file: File) -> Source:
     found: list[tuple[_Constant, str]] = []
-    for graph in _graphs(file):
+    for graph in graphs_of(file):
         found += _constants(graph)
         check_count(len(found))
     names = distinct_names([constant.name for constant, _ in found])

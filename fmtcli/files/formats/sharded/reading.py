@@ -1,12 +1,7 @@
-"""A checkpoint folder: shards, their index, and the files that belong with them.
+"""Opens a checkpoint folder: chooses its index, and reads the header of each shard."""
 
-Shards are read as safetensors or as PyTorch's zip, and are written as safetensors.
-"""
-
-import json
 import os
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -18,37 +13,13 @@ from fmtcli.files.container import Source, check_count, refuse_lfs_pointer, regi
 from fmtcli.files.folders import is_index, is_safetensors_index, open_inside
 from fmtcli.files.foreign import refuse_foreign
 from fmtcli.files.formats import pytorch, safetensors
+from fmtcli.files.formats.sharded.checkpoint import Checkpoint
 from fmtcli.files.paths import INDEX_SUFFIX
 from fmtcli.tensors.tensor import Tensor
 
-_SHARD_BYTES = 5 * 10**9  # for a checkpoint that was not sharded before
 _OPEN_PYTORCH_SHARDS = 32  # to open one again is to read its pickle again
 _PYTORCH_INDEX = re.compile(r".*\.bin\.index(\.[\w-]+)?\.json")
 _PYTORCH_WEIGHTS = re.compile(r".*model(\.[\w-]+)?\.bin")
-
-
-@dataclass
-class Checkpoint(safetensors.SafetensorsSource):
-    folder: str = ""
-    index_name: str | None = None
-    index: dict[str, Any] = field(default_factory=dict)
-    shard_of: dict[str, str] = field(default_factory=dict)
-    pytorch_shards: set[str] = field(default_factory=set)
-    shard_metadata: dict[str, dict[str, str]] = field(default_factory=dict)  # by the name of the shard to be written
-    companions: list[str] = field(default_factory=list)  # config and tokenizer files
-
-    def written_name(self, shard: str) -> str:
-        return _safetensors_name(shard) if shard in self.pytorch_shards else shard
-
-
-def _safetensors_name(name: str) -> str:
-    """What transformers and diffusers call a PyTorch shard or index once it is safetensors.
-
-    >>> _safetensors_name("pytorch_model.bin.index.fp16.json"), _safetensors_name("diffusion_pytorch_model.fp16.bin")
-    ('model.safetensors.index.fp16.json', 'diffusion_pytorch_model.fp16.safetensors')
-    """
-    name = re.sub(r"^pytorch_model", "model", name)
-    return re.sub(r"(\.bin|\.pth?)?(\.index(\.[\w-]+)?\.json)?$", r".safetensors\2", name, count=1)
 
 
 def _open_shard(folder: str, name: str) -> File:
@@ -162,45 +133,3 @@ def _add_shard(checkpoint: Checkpoint, shard: str, source: Source) -> None:
         checkpoint.shard_metadata[checkpoint.written_name(shard)] = {"format": "pt"}  # older loaders insist on it
         checkpoint.notes += source.notes
         checkpoint.lost += [f"{what} in {shard}" for what in source.lost]
-
-
-def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
-    """The tensors of each shard to be written. A checkpoint keeps its assignment."""
-    if isinstance(original, Checkpoint):
-        shards: dict[str, list[Tensor]] = {}
-        for tensor in tensors:
-            shards.setdefault(original.written_name(original.shard_of[tensor.made_from[0]]), []).append(tensor)
-        return shards
-    groups: list[list[Tensor]] = [[]]
-    size = 0
-    for tensor in tensors:
-        size += tensor.nbytes
-        if groups[-1] and size > _SHARD_BYTES:
-            groups.append([])
-            size = tensor.nbytes
-        groups[-1].append(tensor)
-    return {f"model-{number:05}-of-{len(groups):05}.safetensors": group for number, group in enumerate(groups, 1)}
-
-
-def original_shard(original: Source, shard: str) -> Source:
-    """What one shard keeps beside its tensors."""
-    if not isinstance(original, Checkpoint):
-        return original
-    return safetensors.SafetensorsSource(shard, [], original.held_region, metadata=original.shard_metadata[shard])
-
-
-def new_index_name(original: Source) -> str | None:
-    """The name of the new index. A checkpoint that was a single file without one gets none."""
-    if not isinstance(original, Checkpoint):
-        return "model" + INDEX_SUFFIX
-    is_renamed = original.index_name and original.pytorch_shards and not is_safetensors_index(original.index_name)
-    return _safetensors_name(str(original.index_name)) if is_renamed else original.index_name
-
-
-def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
-    index = original.index if isinstance(original, Checkpoint) else {}
-    shard_of = {tensor.name: shard for shard, tensors in shards.items() for tensor in tensors}
-    in_order = {name: shard_of[name] for name in (*index.get("weight_map", ()), *shard_of) if name in shard_of}
-    total = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors)
-    index = {**index, "metadata": {**(index.get("metadata") or {}), "total_size": total}, "weight_map": in_order}
-    return json.dumps(index, indent=2).encode() + b"\n"
