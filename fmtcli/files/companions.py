@@ -30,16 +30,28 @@ def sort_companions(folder: str, names: list[str]) -> tuple[list[str], list[str]
     left: list[str] = []
     for name in names:
         is_weights = name.lower().endswith(WEIGHT_EXTENSIONS) or is_index(name)
-        (copied if _is_own_file(folder, name) and not is_weights else left).append(name)
-    descriptions = list(filter(_DESCRIPTION.fullmatch, copied))
-    if descriptions and _OPTIONAL in left and os.path.isdir(subfolder := os.path.join(folder, _OPTIONAL)):
-        text = b"".join(_content(folder, name) for name in descriptions).replace(b"\\/", b"/")
+        if _is_own_file(folder, name) and not is_weights:
+            copied.append(name)
+        else:
+            left.append(name)
+    descriptions = [name for name in copied if _DESCRIPTION.fullmatch(name)]
+    if descriptions and _OPTIONAL in left and os.path.isdir(os.path.join(folder, _OPTIONAL)):
         left.remove(_OPTIONAL)
-        with system_errors(f"list {subfolder}"):
-            for name in sorted(f"{_OPTIONAL}/{name}" for name in os.listdir(subfolder)):
-                is_wanted = os.fsencode(name) + b'"' in text and _is_own_file(folder, name)
-                (copied if is_wanted else left).append(name)
+        described, others = _sort_optional(folder, descriptions)
+        copied += described
+        left += others
     return copied, left
+
+
+def _sort_optional(folder: str, descriptions: list[str]) -> tuple[list[str], list[str]]:
+    """The files of the subfolder that a description points to, and the others."""
+    text = b"".join(_content(folder, name) for name in descriptions)
+    text = text.replace(b"\\/", b"/")  # JSON may escape a slash
+    subfolder = os.path.join(folder, _OPTIONAL)
+    with system_errors(f"list {subfolder}"):
+        names = sorted(f"{_OPTIONAL}/{name}" for name in os.listdir(subfolder))
+    described = {name for name in names if os.fsencode(name) + b'"' in text and _is_own_file(folder, name)}
+    return sorted(described), [name for name in names if name not in described]
 
 
 def stale_dtype_note(folder: str, companions: list[str], casts: set[tuple[str, str]]) -> str | None:
@@ -50,8 +62,13 @@ def stale_dtype_note(folder: str, companions: list[str], casts: set[tuple[str, s
         config = json.loads(_content(folder, _CONFIG))
     except (ValueError, RecursionError):
         return None
-    for key in ("dtype", "torch_dtype") if isinstance(config, dict) else ():
+    if not isinstance(config, dict):
+        return None
+    for key in ("dtype", "torch_dtype"):
         named = find_dtype(str(config.get(key)))
         if named and (now := sorted({after for before, after in casts if before == named.name})):
-            return f"{_CONFIG} still gives {key} as {named.name}, in which transformers loads; change it to {now[0]}"
+            return (
+                f"{_CONFIG} still gives {key} as {named.name}, so transformers will load the weights as that type; "
+                f"change {key} to {now[0]}"
+            )
     return None

@@ -26,4 +26,4 @@ def distinct_names(names: list[str]) -> list[str]:
 
 def renaming_notes(before: list[str], after: list[str]) -> list[str]:
     changed = [new for old, new in zip(before, after) if new != old]
-    return [f"a name that is used more than once gets a number: {some_of(changed)}"] if changed else []
+    return [f"some tensors have the same name, so a number was added: {some_of(changed)}"] if changed else []

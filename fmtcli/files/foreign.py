@@ -71,8 +71,8 @@ FOREIGN = (
         "save it again with torch.save(torch.load(FILE, map_location='cpu', weights_only=True), 'new.pt')",
         magic=rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF",
     ),
-    Foreign("a MATLAB v5 file", "save it with -v7.3", magic=rb"MATLAB 5\.0"),
-    Foreign("a GGUF file", "use the model's safetensors release", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
+    Foreign("a MATLAB v5 file", "in MATLAB, save it again with the option -v7.3", magic=rb"MATLAB 5\.0"),
+    Foreign("a GGUF file", "use the model's safetensors release instead", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
     Foreign("a TensorFlow Lite model", f"{_TO_ONNX}, with tf2onnx", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),
     Foreign(
         "a MindSpore checkpoint",
@@ -94,7 +94,7 @@ FOREIGN = (
         shows=_is_onnx_tensor,
     ),
     Foreign(
-        "a TensorFlow graph, or another protobuf file that is no ONNX model",
+        "a TensorFlow graph, or another protobuf file that is not an ONNX model",
         f"{_TO_ONNX}, with tf2onnx",
         names=r"\.pb",
         shows=_is_tensorflow_graph,

@@ -13,9 +13,10 @@ from fmtcli.files.table import CONTAINERS, SAFETENSORS, SHARDED, WRITABLE
 
 def _with_extension(extension: str) -> Container | None:
     """Several containers use .bin, which by itself means raw data."""
-    return next(
-        (container for container in (*WRITABLE, *CONTAINERS) if extension.lower() in container.extensions), None
-    )
+    for container in (*WRITABLE, *CONTAINERS):
+        if extension.lower() in container.extensions:
+            return container
+    return None
 
 
 def by_extension(path: str) -> Container | None:
@@ -31,6 +32,13 @@ def parse_container(word: str, known: tuple[Container, ...] = WRITABLE) -> Conta
     raise FmtError(f"unknown container '{word}'{suggestion(bare, names)}; give one of {', '.join(names)}")
 
 
+def _output_extension(extension: str, found: Container, container: Container) -> str:
+    """The input's own extension, unless the container changes or that extension belongs to another container."""
+    if container == found and by_extension("name" + extension) in (None, container):
+        return extension
+    return container.extensions[0] if container.extensions else ""
+
+
 def default_output(path: str, found: Container, container: Container, word: str) -> str:
     """The input's name with a word inserted. `found` is the input's container, and `container` the output's."""
     base, extension = path, ""
@@ -43,9 +51,7 @@ def default_output(path: str, found: Container, container: Container, word: str)
         base, extension = split_extension(path)
     if snapshot := snapshot_of(folder):  # the cache would list a new folder as a revision, and may delete a new file
         base = snapshot.title if found.is_folder else os.path.basename(base)
-    if container != found or by_extension("name" + extension) not in (None, container):
-        extension = container.extensions[0] if container.extensions else ""
-    return f"{base}.{word}{extension}"
+    return f"{base}.{word}{_output_extension(extension, found, container)}"
 
 
 def own_name(path: str, found: Container, container: Container) -> str:
@@ -57,9 +63,7 @@ def own_name(path: str, found: Container, container: Container) -> str:
         base = snapshot.title if snapshot else os.path.basename(folder)
     elif by_extension(path):
         base, extension = split_extension(base)
-    if container != found or by_extension("name" + extension) not in (None, container):
-        extension = container.extensions[0] if container.extensions else ""
-    return base + extension
+    return base + _output_extension(extension, found, container)
 
 
 def output_container(output: str, path: str, found: Container) -> Container:

@@ -44,6 +44,11 @@ class Object:
         entries = self.entries or []
         return list(zip(entries[::2], entries[1::2]))
 
+    @property
+    def first_keys(self) -> list[Any]:
+        """Only a hundred, since a pickle can have one long dict searched any number of times."""
+        return (self.entries or [])[:200:2]
+
 
 DICT = "builtins.dict"
 _LITERALS = frozenset(
@@ -58,7 +63,7 @@ class _Malformed(Exception):
 
 def _expect(value: Any, kind: type) -> Any:
     if type(value) is not kind:
-        raise _Malformed(f"it has a {type(value).__name__} where a {kind.__name__} belongs")
+        raise _Malformed(f"a value has the type {type(value).__name__}, but must have the type {kind.__name__}")
     return value
 
 
@@ -201,7 +206,7 @@ def load(data: bytes) -> Any:
             else:
                 return machine.stack.pop()
     except LookupError:
-        raise FmtError("its pickle is damaged: it uses a value that it has not made") from None
+        raise FmtError("its pickle is damaged: the pickle refers to a value that it does not contain") from None
     except (_Malformed, ValueError, OverflowError) as error:
         raise FmtError(f"its pickle is damaged: {str(error)[:100]}") from None
     raise FmtError(f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} instructions")

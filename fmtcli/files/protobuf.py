@@ -76,7 +76,7 @@ class Wire:
         is_at_hand = at >= 0 and at + span.size <= len(self._block)
         data = self._block[at : at + span.size] if is_at_hand else self._read(span.start, span.size)
         if len(data) < span.size:
-            raise _damaged("a field runs past the end of the file")
+            raise _damaged("a field ends after the end of the file")
         return data
 
     def keep(self, span: Span) -> bytes:
@@ -105,7 +105,7 @@ class Wire:
             key, start = _varint(block, at - base)
             field, wire_type = key >> 3, key & 7
             if not field or wire_type not in (VARINT, FIXED64, BYTES, FIXED32):
-                raise _damaged("it is no protobuf message")
+                raise _damaged("the bytes are not a protobuf message")
             if wire_type == BYTES:
                 size, start = _varint(block, start)
             elif wire_type == VARINT:
@@ -114,7 +114,9 @@ class Wire:
                 size = 8 if wire_type == FIXED64 else 4
             at = base + start + size
             if at > end:
-                raise FmtError("its header is damaged, or the file is truncated: a field runs past its end")
+                raise FmtError(
+                    "its header is damaged, or the file is truncated: a field ends after the end of its message"
+                )
             yield field, wire_type, base + start, at
 
     def pieces(self, span: Span) -> Iterator[bytes]:

@@ -124,7 +124,7 @@ def test_external_data_in_a_subfolder(cli, folder):
         ({"location": "a\0b"}, "not a file in its own folder"),
         ({"location": "gone"}, "gone is missing"),
         ({"location": "weights/data", "offset": "4"}, "truncated"),
-        ({"location": "weights/data", "offset": "-1"}, "no number of bytes"),
+        ({"location": "weights/data", "offset": "-1"}, "not a number of bytes"),
         ({"location": "weights/data", "length": "4"}, "it has 4 bytes"),
     ],
 )

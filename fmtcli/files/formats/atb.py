@@ -7,7 +7,7 @@ from dataclasses import replace
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, check_size, region_of
-from fmtcli.files.vendor import header_layout, numbered_dtypes, plain_label
+from fmtcli.files.vendor import header_layout, numbered_dtypes, plain_label, without_layout
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.layouts.names import find_layout
 from fmtcli.layouts.packing import bind
@@ -31,7 +31,7 @@ def recognises(file: File) -> bool:
 def _read_header(file: File) -> tuple[dict[str, str], int]:
     """Its values by key, and its length."""
     if not recognises(file):
-        raise FmtError("it does not begin as an ATB tensor does; if it is raw data, give --input-container raw")
+        raise FmtError("the file has no ATB header; if it is raw data, give --input-container raw")
     text, found, _ = file.read(0, MAX_ATB_HEADER_BYTES).partition(_END)
     if not found:
         raise FmtError(f"its ATB header has no line $End=1 within the limit of {MAX_ATB_HEADER_BYTES:,} bytes")
@@ -43,8 +43,12 @@ def _numbers(header: dict[str, str], key: str, count: int | None = None) -> list
     words = header[key].split(",") if header.get(key) else []
     is_valid = key in header and all(re.fullmatch("[0-9]{1,18}", word) for word in words)
     if not is_valid or count not in (None, len(words)):
-        raise FmtError(f"its ATB header is damaged: it has no valid {key}")
+        raise FmtError(f"its ATB header is damaged: the line {key} is missing or not valid")
     return [int(word) for word in words]
+
+
+def _number(header: dict[str, str], key: str) -> int:
+    return _numbers(header, key, 1)[0]
 
 
 def _labelled_nz(tensor: Tensor, size: int) -> Tensor | None:
@@ -78,13 +82,13 @@ def _labelled(tensor: Tensor, number: int, size: int) -> Tensor | None:
 def read(file: File) -> Source:
     header, start = _read_header(file)
     if "data" in header:
-        raise FmtError(f"its data was not saved here, but in {header['data'][:200]!r}; give that file")
-    (length,) = _numbers(header, "$Object.Length", 1) if "$Object.Length" in header else [file.size - start]
+        raise FmtError(f"this file holds only a header, and its data is in {header['data'][:200]!r}; give that file")
+    length = _number(header, "$Object.Length") if "$Object.Length" in header else file.size - start
     check_size(file.size, start + length)
     offset, size = _numbers(header, "$Object.data", 2) if "$Object.data" in header else (0, length)
     if offset + size > length:
-        raise FmtError("its ATB header is damaged: $Object.data runs past the end")
-    (dtype_number,), (layout_number,) = _numbers(header, "dtype", 1), _numbers(header, "format", 1)
+        raise FmtError("its ATB header is damaged: $Object.data goes past the end of the data")
+    dtype_number, layout_number = _number(header, "dtype"), _number(header, "format")
     if dtype_number not in _DTYPES:
         raise FmtError(f"fmtcli does not know its ACL data type {dtype_number}")
     stated = Tensor("data", _DTYPES[dtype_number], stored_shape(_numbers(header, "dims")))
@@ -94,11 +98,11 @@ def read(file: File) -> Source:
         raise FmtError(f"its data has {size:,} bytes, which does not fit {described}")
     source = Source(file.name, [tensor], lambda tensor: region_of(file, start + offset, tensor))
     if not tensor.record:
-        cause = f"fmtcli cannot read {show(stated.shape)} as format {layout_number}"
-        source.warnings.append(f"it is given as it is stored, with no layout: {cause}")
+        cause = f"fmtcli cannot read the shape {show(stated.shape)} as the format number {layout_number}"
+        source.warnings.append(without_layout(cause))
     elif tensor.record.layout == _NZ and len(stated.shape) == 4:
         source.notes.append(
-            "ATB does not record sizes before padding; to cut the padding off, "
+            "ATB does not record sizes before padding; to remove the padding, "
             "give --ignore-record --from FRACTAL_NZ --origin-shape SHAPE"
         )
     if size < length:

@@ -46,7 +46,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         twice, _ = Counter(key for key, _ in pairs).most_common(1)[0]
-        raise FmtError(f"it names '{twice}' twice")
+        raise FmtError(f"its JSON has the key '{twice}' twice")
     return fields
 
 
@@ -60,7 +60,7 @@ def read_json(file: File, offset: int, length: int, what: str) -> dict[str, Any]
     except (ValueError, RecursionError) as error:
         raise FmtError(f"its {what} is damaged: {error}") from None
     if not isinstance(fields, dict):
-        raise FmtError(f"its {what} is damaged: it is no JSON object")
+        raise FmtError(f"its {what} is damaged: it is not a JSON object")
     return fields
 
 
@@ -84,7 +84,8 @@ def _entry(name: str, fields: Any) -> tuple[Tensor, int]:
 def recognises(file: File) -> bool:
     """It has no signature, but begins with the length of a JSON object."""
     start = file.read(0, 64)
-    return int.from_bytes(start[:8], "little") < 2**32 and b"".join(start[8:].split()).startswith((b'{"', b"{}"))
+    length, text = int.from_bytes(start[:8], "little"), b"".join(start[8:].split())
+    return length < 2**32 and text.startswith((b'{"', b"{}"))
 
 
 def peek_into(file: File) -> Peek:
@@ -115,7 +116,7 @@ def read(file: File) -> SafetensorsSource:
     end = 8 + length
     for offset, size, name in sorted((offsets[tensor.name], tensor.nbytes, tensor.name) for tensor in tensors):
         if offset != end:
-            raise FmtError(f"its header is damaged: tensor '{name}' overlaps another, or leaves a hole before it")
+            raise FmtError(f"its header is damaged: tensor '{name}' overlaps another, or has unused bytes before it")
         end += size
     check_size(file.size, end)
     if records.KEY in metadata:
@@ -142,7 +143,7 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
         elif tensor.dtype not in _CODES or math.prod(tensor.shape) * tensor.dtype.bits % 8:
             yield Unfit(tensor, f"safetensors has no {tensor.dtype.name}")
         elif tensor.name == _METADATA or not tensor.has_unicode_name:
-            yield Unfit(tensor, "safetensors cannot have this name")
+            yield Unfit(tensor, "safetensors does not allow this tensor name")
 
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
@@ -159,7 +160,7 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_HEADER_BYTES:
-        raise FmtError(f"the header of {file.name} would pass safetensors' limit; write a folder of shards")
+        raise FmtError(f"the header of {file.name} would be too large for safetensors; end the output in / for shards")
     start = 8 + len(text)
     file.reserve(start + end)
     file.write(len(text).to_bytes(8, "little") + text, 0)

@@ -20,7 +20,9 @@ def read(file: File) -> Source:
     from fmtcli.files.formats.om import constants
 
     if _is_om2(file):
-        raise FmtError("this is an OM2 model, a zip archive, which fmtcli does not read; compile an ordinary .om")
+        raise FmtError(
+            "this is an OM2 model, a zip archive, which fmtcli does not read; compile the model again as an ordinary .om file"
+        )
     if not recognises(file):
-        raise FmtError("it does not begin as an offline model does; if it is raw data, give --input-container raw")
+        raise FmtError("the file has no offline model header; if it is raw data, give --input-container raw")
     return constants.read(file)

@@ -10,7 +10,7 @@ from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.container import Source, check_count, region_of
 from fmtcli.files.distinct import distinct_names
 from fmtcli.files.formats.om.attributes import Attributes
-from fmtcli.files.formats.om.descriptions import as_bytes, describe
+from fmtcli.files.formats.om.descriptions import NO_DATA, as_bytes, describe
 from fmtcli.files.formats.om.graphs import (
     EXTERNAL_TYPE,
     OP_ATTRIBUTES,
@@ -50,7 +50,7 @@ def _place(value: Message, description: Message, weights: Span) -> Span:
     if not size:
         return Span(0, 0)
     if not offset or offset + size > weights.size:
-        raise FmtError("its data is neither in the graph nor within the model's weights")
+        raise FmtError(NO_DATA)
     return Span(weights.start + offset, weights.start + offset + size)
 
 
@@ -78,7 +78,8 @@ def _constants(graph: Graph) -> Iterator[tuple[_Constant, str]]:
         op = Message(wire, [span])
         own_name = op.text(OP_NAME)
         use = uses.get(own_name)
-        name = (f"{layer_of(use.op)}.in{use.position}" if use else own_name).lstrip("/")
+        name = f"{layer_of(use.op)}.in{use.position}" if use else own_name
+        name = name.lstrip("/")
         wire.count_bytes(len(name))
         with about(f"tensor '{name}'"):
             yield _constant(name, op, use, graph), own_name
@@ -104,10 +105,12 @@ def read(file: File) -> Source:
     warnings = [f"{some_of(about_these, 3)}: {warning}" for warning, about_these in doubts.items()]
     if external:
         warnings.append(f"weights that the model keeps in other files are left out ({some_of(external)})")
-    if not tensors:
+    if external and not tensors:
         raise FmtError(
-            f"its weights are all in other files ({some_of(external)})" if external else "it holds no constants"
+            f"the model keeps all its weights in other files, which fmtcli does not open ({some_of(external)})"
         )
+    if not tensors:
+        raise FmtError("the model holds no constants")
     return _OfflineModel(
         file.name,
         tensors,

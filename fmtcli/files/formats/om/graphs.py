@@ -38,7 +38,8 @@ def graphs_of(file: File) -> Iterator[Graph]:
     first_codes = Codes.of(models[0])
     for model, each in zip(models, partitions):
         is_first = model is models[0]
-        codes = [lists for lists in (None if is_first else Codes.of(model), first_codes) if lists]
+        own_codes = None if is_first else Codes.of(model)
+        codes = [lists for lists in (own_codes, first_codes) if lists]
         for graph in model.messages(_GRAPHS):
             if not is_first or graph.text(_GRAPH_NAME) not in repeated:
                 yield Graph(graph, codes, each.weights)

@@ -10,6 +10,7 @@ from fmtcli.files.container import check_size
 from fmtcli.files.protobuf import Span
 from fmtcli.limits import MAX_OM_PARTITIONS
 
+# The version, the short length, the flag for encryption, the type, the number of models and the long length.
 _HEADER = struct.Struct("<8xI64xIBxB73xI24xQ64x")
 _VERSION_1, _VERSION_2 = 0x10000000, 0x20000000
 _OTHER_TYPES = {1: "standard", 2: "tiny", 3: "flow", 4: "lite", 5: "bundle"}
@@ -32,7 +33,7 @@ def _damaged(how: str) -> FmtError:
 
 def _unpack(file: File, at: int, form: struct.Struct, count: int = 1) -> Iterator[tuple[int, ...]]:
     if at + count * form.size > file.size:
-        raise _damaged("it runs past the end of the file")
+        raise _damaged("the table goes past the end of the file")
     return form.iter_unpack(file.read(at, count * form.size))
 
 
@@ -43,13 +44,15 @@ def _read_header(file: File) -> tuple[int, bool]:
     if is_encrypted:
         raise FmtError("this offline model is encrypted; compile it again without encryption")
     if kind:
-        raise FmtError(f"this offline model is of the type {_OTHER_TYPES.get(kind, kind)}; fmtcli reads ordinary ones")
+        name = _OTHER_TYPES.get(kind, kind)
+        raise FmtError(f"this offline model has the type '{name}', but fmtcli reads only the ordinary type")
     if version not in (_VERSION_1, _VERSION_2):
         raise FmtError(
             f"this offline model has the version {version:#x}; fmtcli reads {_VERSION_1:#x} and {_VERSION_2:#x}"
         )
     check_size(file.size, _HEADER.size + (long_length or short_length))
-    return max(count, 1) if version == _VERSION_2 else 1, long_length != 0
+    model_count = max(count, 1) if version == _VERSION_2 else 1  # in version 1, the count's bytes are text
+    return model_count, long_length != 0
 
 
 def partitions_of(file: File) -> list[Partitions]:
@@ -68,12 +71,12 @@ def partitions_of(file: File) -> list[Partitions]:
         spans: dict[int, Span] = {}
         for kind, size in entries:
             if kind in spans and kind in (_GRAPHS, _WEIGHTS):
-                raise _damaged(f"it has two partitions of type {kind}")
+                raise _damaged(f"the table has two partitions of type {kind}")
             spans[kind] = Span(at, at + size)
             at += size
         if _GRAPHS not in spans:
-            raise _damaged("it lists no graph")
+            raise _damaged("the table lists no graph")
         models.append(Partitions(spans[_GRAPHS], spans.get(_WEIGHTS, Span(0, 0))))
     if at != file.size:
-        raise _damaged(f"it accounts for {at:,} bytes, and the file has {file.size:,}")
+        raise _damaged(f"the partitions end at byte {at:,}, but the file has {file.size:,} bytes")
     return models

@@ -9,7 +9,7 @@ from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source, check_count, region_of
 from fmtcli.files.distinct import distinct_names, renaming_notes
 from fmtcli.files.formats.onnx import GRAPH
-from fmtcli.files.formats.onnx.values import NAME, Stored, Values, listed_bytes, unreadable
+from fmtcli.files.formats.onnx.values import HOLDS_TEXT, NAME, Stored, Values, listed_bytes, unreadable
 from fmtcli.files.protobuf import Message, Span, Wire
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_NESTING
@@ -30,9 +30,8 @@ _PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether i
 
 
 def _sparse(name: str, proto: Message) -> Stored:
-    return unreadable(
-        name, "it is a sparse tensor, which fmtcli does not read", stored_shape(proto.numbers(_SPARSE_DIMS))
-    )
+    shape = stored_shape(proto.numbers(_SPARSE_DIMS))
+    return unreadable(name, "fmtcli does not read sparse tensors", shape)
 
 
 def _constant(values: Values, name: str, attribute: Message) -> Stored:
@@ -42,7 +41,7 @@ def _constant(values: Values, name: str, attribute: Message) -> Stored:
     if kind == "sparse_value":
         return _sparse(name, attribute.message(_SPARSE_TENSOR))
     if kind not in _PLAIN_NUMBERS:
-        return unreadable(name, "it holds text" if kind.startswith("value_string") else "it holds no numbers")
+        return unreadable(name, HOLDS_TEXT if kind.startswith("value_string") else "it holds no numbers")
     field, dtype, is_list = _PLAIN_NUMBERS[kind]
     shape = (listed_bytes(attribute, field, dtype) // dtype.itemsize,) if is_list else ()
     if not is_list and field not in attribute:  # writers that follow proto3 leave a zero out
@@ -78,14 +77,17 @@ def _in_graph(values: Values, graph: Message, prefix: str, depth: int) -> Iterat
 
 def _in_model(values: Values, model: Message) -> Iterator[Stored]:
     yield from _in_graph(values, model.message(GRAPH), "", 0)
-    for function in model.messages(_FUNCTIONS):  # each has names of its own
-        yield from _in_nodes(values, function.messages(_FUNCTION_NODES), function.text(_FUNCTION_NAME)[:200] + "/", 0)
+    for function in model.messages(_FUNCTIONS):
+        prefix = function.text(_FUNCTION_NAME)[:200] + "/"  # each function has names of its own
+        yield from _in_nodes(values, function.messages(_FUNCTION_NODES), prefix, 0)
 
 
 def read(file: File) -> Source:
     model = Message(Wire(file.read), [Span(0, file.size)])
     if GRAPH not in model:
-        raise FmtError("it has no graph, so it is no ONNX model; if it is raw data, give --input-container raw")
+        raise FmtError(
+            "the file has no graph, so it is not an ONNX model; if it is raw data, give --input-container raw"
+        )
     values, found = Values(file), []
     for stored in _in_model(values, model):
         found.append(stored)

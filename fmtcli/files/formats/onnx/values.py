@@ -23,8 +23,9 @@ _DTYPES = numbered_dtypes("""
     float6_e3m2
 """)
 _STRING_TYPE = 8
+HOLDS_TEXT = "it holds text, and fmtcli reads only numbers"
 # The fields of a TensorProto.
-DIMS, _DATA_TYPE, _SEGMENT, NAME, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 3, 8, 9, 13, 14
+_DIMS, _DATA_TYPE, _SEGMENT, NAME, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 3, 8, 9, 13, 14
 _INT32_DATA = 5  # holds every type that is not named here: floats by their bits, and narrow types a byte at a time
 _TYPED_FIELDS = {"float32": 4, "complex64": 4, "int64": 7, "float64": 10, "complex128": 10, "uint32": 11, "uint64": 11}
 _FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "complex128": FIXED64}
@@ -70,7 +71,7 @@ class Values:
 
     def _open(self, location: str) -> File:
         if self._file.path is None:
-            raise FmtError("a model from a pipe has no folder; give its path")
+            raise FmtError("a model from a pipe has no folder in which to look for that file; give the model's path")
         file = open_inside(os.path.dirname(self._file.path) or os.curdir, location)
         self.stamps.setdefault(file.name, stamp(os.fstat(file.descriptor)))
         with about(location):
@@ -79,13 +80,15 @@ class Values:
 
     def of(self, name: str, proto: Message) -> Stored:
         """`proto` is a TensorProto."""
-        shape, number = stored_shape(proto.numbers(DIMS)), proto.number(_DATA_TYPE)
+        shape, number = stored_shape(proto.numbers(_DIMS)), proto.number(_DATA_TYPE)
         if number not in _DTYPES:
-            cause = "it holds text" if number == _STRING_TYPE else f"fmtcli does not know its ONNX type {number}"
+            cause = HOLDS_TEXT if number == _STRING_TYPE else f"fmtcli does not know its ONNX type {number}"
             return unreadable(name, cause, shape)
         tensor = Tensor(name, _DTYPES[number], shape)
         if _SEGMENT in proto:
-            return unreadable(name, "it is one segment of a larger tensor", shape, tensor.dtype)
+            return unreadable(
+                name, "it is one segment of a larger tensor, and fmtcli does not join segments", shape, tensor.dtype
+            )
         if proto.number(_DATA_LOCATION):
             return self._external(tensor, proto)
         if (raw := proto.last_span(_RAW_DATA)) is not None:
@@ -126,7 +129,8 @@ class Values:
         except FmtError as error:
             return Stored(replace(tensor, unreadable=f"its data is in another file, but {error}"))
         if available < tensor.nbytes:
-            return Stored(replace(tensor, unreadable=f"its data is in {location}, which is truncated; copy it again"))
+            cause = f"its data is in {location}, but that file is truncated; copy the file again"
+            return Stored(replace(tensor, unreadable=cause))
         # Without a length the data runs to the end of the file, but ONNX Runtime takes just what the shape needs.
         _check_bytes(tensor, _byte_count(place.get("length") or "0") or tensor.nbytes)
         return Stored(tensor, lambda: (self._open_external(location), offset))
@@ -134,5 +138,5 @@ class Values:
 
 def _byte_count(text: str) -> int:
     if not text.isascii() or not text.isdigit() or len(text) > 18:
-        raise FmtError(f"the place of its external data is damaged: {text[:40]!r} is no number of bytes")
+        raise FmtError(f"the offset or length of its external data is damaged: {text[:40]!r} is not a number of bytes")
     return int(text)

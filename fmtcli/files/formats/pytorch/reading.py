@@ -15,6 +15,7 @@ from fmtcli.files.distinct import distinct_names, renaming_notes
 from fmtcli.files.formats.pytorch import PICKLE, folders_with, is_distributed_part
 from fmtcli.files.formats.pytorch.tree import Contents, contents_of
 from fmtcli.files.formats.pytorch.views import View
+from fmtcli.files.parts import Part
 from fmtcli.files.paths import stem
 from fmtcli.index.sizes import Shape, c_strides, check_extent
 from fmtcli.tensors.tensor import Tensor
@@ -34,18 +35,23 @@ def _tensor(name: str, view: View, storage: ZipInfo | None) -> Tensor:
     if view.unreadable:
         return tensor
     if storage is None:
-        raise FmtError(f"the archive lacks its storage '{view.storage}'")
+        raise FmtError(f"the file is damaged: the storage '{view.storage}', which holds this tensor's data, is missing")
     if storage.file_size != view.storage_bytes:
-        raise FmtError(f"its storage has {storage.file_size:,} bytes, but the pickle says {view.storage_bytes:,}")
+        raise FmtError(
+            f"the file is damaged: the tensor's storage has {storage.file_size:,} bytes, "
+            f"but the pickle gives {view.storage_bytes:,}"
+        )
     span = reach(view.shape, _byte_strides(view), view.dtype.itemsize)
     if span and view.offset * view.dtype.itemsize + span > storage.file_size:
-        raise FmtError("it runs past the end of its storage")
+        raise FmtError("the file is damaged: the tensor goes past the end of its storage")
     if not view.dtype.is_sub_byte:
         return tensor
-    *outer, last = view.shape or (1,)
+    *outer, last = view.shape or (1,)  # PyTorch counts bytes along the last axis, and fmtcli counts elements
     shape = (*outer, last * 8 // view.dtype.bits)
     check_extent(shape)
-    cause = None if _is_in_c_order(view) else f"it is a strided view of {view.dtype.name}; save its .contiguous()"
+    if _is_in_c_order(view):
+        return replace(tensor, shape=shape)
+    cause = f"fmtcli reads {view.dtype.name} only if it is contiguous; in PyTorch, save tensor.contiguous() instead"
     return replace(tensor, shape=shape, unreadable=cause)
 
 
@@ -53,7 +59,7 @@ def _is_big_endian(archive: Archive, folder: str) -> bool:
     member = archive.find(folder + "byteorder")
     order = archive.read(member) if member else b"little"
     if order not in (b"little", b"big"):
-        raise FmtError("its byte order is damaged: it is neither little nor big")
+        raise FmtError("the file is damaged: its byte order is neither 'little' nor 'big'")
     return order == b"big"
 
 
@@ -114,8 +120,10 @@ def read(file: File) -> Source:
         with about(f"tensor '{name}'"):
             tensors.append(_tensor(name, view, archive.find(f"{folder}data/{view.storage}")))
 
-    # PyTorch does not check the CRC of data either. Doing so would read every tensor twice.
-    locate = lru_cache(maxsize=1)(lambda key: archive.locate(archive.zip.getinfo(f"{folder}data/{key}"), check=False))
+    @lru_cache(maxsize=1)
+    def locate(storage: str) -> Part:
+        # PyTorch does not check the CRC of data either. Doing so would read every tensor twice.
+        return archive.locate(archive.zip.getinfo(f"{folder}data/{storage}"), check=False)
 
     def region(tensor: Tensor) -> Region:
         view = views[tensor.name]

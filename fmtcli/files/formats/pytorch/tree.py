@@ -44,9 +44,12 @@ def _attributes(state: Any) -> Iterator[tuple[str, Any]]:
         return
     for part in filter(None, parts):
         for key, value in _entries(part):
-            if key in _MODULE_PARTS and isinstance(value, Object):
+            if key not in _MODULE_PARTS:
+                yield key, value
+                continue
+            yield key, None  # so that the walk counts a step, even if the part is empty
+            if isinstance(value, Object):
                 yield from _entries(value)
-            yield key, None if key in _MODULE_PARTS else value
 
 
 def _children(value: Any) -> Iterator[tuple[str, Any]]:
@@ -58,12 +61,13 @@ def _children(value: Any) -> Iterator[tuple[str, Any]]:
         # A dict's own attributes are state_dict()'s version numbers, or its entries again.
         if value.maker not in _DICTS:
             known = {id(entry) for entry in value.entries or ()}
-            yield from ((key, None if id(item) in known else item) for key, item in _attributes(value.state))
+            for key, item in _attributes(value.state):
+                yield key, None if id(item) in known else item
 
 
 def _is_module(value: Any) -> bool:
     state = value.state if isinstance(value, Object) else None
-    return isinstance(state, Object) and "_modules" in (state.entries or [])[:200:2]
+    return isinstance(state, Object) and "_modules" in state.first_keys
 
 
 class _Walk:
@@ -83,7 +87,9 @@ class _Walk:
     def _count_step(self) -> None:
         self._steps += 1
         if self._steps > MAX_PICKLE_STEPS:
-            raise FmtError(f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} entries, with repeats counted")
+            raise FmtError(
+                f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} entries, counting each use of a shared entry"
+            )
 
     def run(self, root: Any) -> Contents:
         self._visit(root, ())
@@ -115,7 +121,7 @@ class _Walk:
                 holds_tensors = True
             elif is_container and len(self._others) < _MOST_OTHERS:
                 self._others.append((*path, key))
-        if path and not (holds_tensors and is_container):
+        if path and not (holds_tensors and is_container):  # the warning names this entry, and not each part of it
             del self._others[others_before:]
         if holds_tensors and isinstance(value, Object) and not is_container:
             self.contents.classes[value.maker] = None

@@ -43,13 +43,14 @@ _PLAIN = {
 }
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_device_tensor_from_cpu_tensor")
 _SUBCLASSES = ("_rebuild_from_type", "_rebuild_from_type_v2")
+_NOT_READ = "fmtcli does not read {kind}; in PyTorch, save {instead} instead"
 _UNREADABLE = {
-    "_rebuild_qtensor": "it is a quantised tensor, which fmtcli does not read; save its .int_repr() or .dequantize()",
-    "_rebuild_sparse_tensor": "it is a sparse tensor, which fmtcli does not read; save its .to_dense()",
-    "_rebuild_nested_tensor": "it is a nested tensor, which fmtcli does not read; save its .unbind()",
+    "_rebuild_qtensor": _NOT_READ.format(kind="quantised tensors", instead="tensor.int_repr() or tensor.dequantize()"),
+    "_rebuild_sparse_tensor": _NOT_READ.format(kind="sparse tensors", instead="tensor.to_dense()"),
+    "_rebuild_nested_tensor": _NOT_READ.format(kind="nested tensors", instead="tensor.unbind()"),
     "_rebuild_meta_tensor_no_storage": "it is a meta tensor, which has no data",
 }
-_OTHER_KIND = "it is a kind of tensor that fmtcli does not read; save it as a plain tensor on the CPU"
+_OTHER_KIND = _NOT_READ.format(kind="this kind of tensor", instead="a plain tensor on the CPU")
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _storage(reference: Any) -> View:
         case Persistent(("storage", kind, str(key), _, count)) if len(key) <= 255:
             dtype_name = _STORAGE_DTYPES.get(_last_word(kind).removesuffix("Storage"))
             if dtype_name is None:
-                raise FmtError(f"unknown PyTorch storage type {kind.text!r}")
+                raise FmtError(f"fmtcli does not know the PyTorch storage type {kind.text!r}")
             dtype = DTYPES[dtype_name]
             return View(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
     raise _damaged()
@@ -119,10 +120,11 @@ def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | 
             return replace(view, dtype=opaque(1), unreadable=f"fmtcli does not know its type, torch.{word}")
         view = replace(view, dtype=dtype)
     if metadata_at and len(arguments) > metadata_at and isinstance(arguments[metadata_at], Object):
-        flags = (arguments[metadata_at].entries or [])[:100:2]
+        flags = arguments[metadata_at].first_keys
         for flag in ("conj", "neg"):  # the stored values are then not the tensor's
             if flag in flags:
-                return replace(view, unreadable=f"it is a lazy view of other values; save its .resolve_{flag}()")
+                cause = _NOT_READ.format(kind=f"tensors with the {flag} bit set", instead=f"tensor.resolve_{flag}()")
+                return replace(view, unreadable=cause)
     return view
 
 
@@ -135,10 +137,20 @@ def _unreadable(function: str, arguments: tuple[Any, ...]) -> View:
         view = View(find_dtype(_last_word(arguments[0])) or opaque(1), _sizes(arguments[1]))
     elif function == "_rebuild_sparse_tensor":
         match arguments:
-            case (_, (_, _, _, Object("torch.Size") as size, *_) | (_, _, Object("torch.Size") as size, *_)):
+            case (_, (_indices, _values, Object("torch.Size") as size, *_)):  # COO
+                view = View(opaque(1), _sizes(size))
+            case (_, (_rows, _columns, _values, Object("torch.Size") as size, *_)):  # CSR and its like
                 view = View(opaque(1), _sizes(size))
     check_extent(view.shape)
     return replace(view, unreadable=_UNREADABLE.get(function, _OTHER_KIND))
+
+
+def _sets_attributes(wrapper_arguments: tuple[Any, ...]) -> bool:
+    """A wrapper's fourth argument is the tensor's Python state: a dict, or two if its class has slots."""
+    if len(wrapper_arguments) < 4:
+        return False
+    state = wrapper_arguments[3]
+    return isinstance(state, tuple) or (isinstance(state, Object) and bool(state.entries))
 
 
 def view_of(value: Any) -> View | None:
@@ -151,13 +163,12 @@ def view_of(value: Any) -> View | None:
     if not function.startswith("_rebuild_"):
         return None
     has_attributes = False
-    for _ in range(MAX_NESTING):
-        state = arguments[3] if function not in _PLAIN and len(arguments) > 3 else None
-        has_attributes |= isinstance(state, tuple) or (isinstance(state, Object) and bool(state.entries))
+    for _ in range(MAX_NESTING):  # each turn takes off one wrapper, such as a Parameter
+        if function in _PLAIN:
+            view = _plain(arguments, *_PLAIN[function])
+            return replace(view, has_attributes=True) if has_attributes else view
+        has_attributes |= _sets_attributes(arguments)
         match arguments:
-            case _ if function in _PLAIN:
-                view = _plain(arguments, *_PLAIN[function])
-                return replace(view, has_attributes=True) if has_attributes else view
             case (Object(maker, inner), *_) if function in _WRAPPERS:
                 function, arguments = maker.rpartition(".")[2], inner
             case (Name(maker), _, tuple(inner), *_) if function in _SUBCLASSES:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from fmtcli.files.folders import INDEX_ENDING
 from fmtcli.files.formats import safetensors
 
 
@@ -28,4 +29,4 @@ def safetensors_name(name: str) -> str:
     ('model.safetensors.index.fp16.json', 'diffusion_pytorch_model.fp16.safetensors')
     """
     name = re.sub(r"^pytorch_model", "model", name)
-    return re.sub(r"(\.bin|\.pth?)?(\.index(\.[\w-]+)?\.json)?$", r".safetensors\2", name, count=1)
+    return re.sub(rf"(\.bin|\.pth?)?({INDEX_ENDING})?$", r".safetensors\2", name, count=1)

@@ -10,7 +10,7 @@ from fmtcli.errors import FmtError, about, some_of, system_errors
 from fmtcli.files.archive import is_zip
 from fmtcli.files.companions import sort_companions
 from fmtcli.files.container import Source, check_count, refuse_lfs_pointer, region_of, stamp
-from fmtcli.files.folders import is_index, is_safetensors_index, open_inside
+from fmtcli.files.folders import INDEX_ENDING, is_index, open_inside
 from fmtcli.files.foreign import refuse_foreign
 from fmtcli.files.formats import pytorch, safetensors
 from fmtcli.files.formats.sharded.checkpoint import Checkpoint
@@ -18,8 +18,8 @@ from fmtcli.files.paths import INDEX_SUFFIX
 from fmtcli.tensors.tensor import Tensor
 
 _OPEN_PYTORCH_SHARDS = 32  # to open one again is to read its pickle again
-_PYTORCH_INDEX = re.compile(r".*\.bin\.index(\.[\w-]+)?\.json")
-_PYTORCH_WEIGHTS = re.compile(r".*model(\.[\w-]+)?\.bin")
+# In order of preference. A trainer leaves training_args.bin and optimizer.pt beside the weights.
+_WEIGHT_NAMES = ((".*", r"\.safetensors"), (r".*model(\.[\w-]+)?", r"\.bin"), (".*", r"\.pth?"))
 
 
 def _open_shard(folder: str, name: str) -> File:
@@ -30,12 +30,9 @@ def _open_shard(folder: str, name: str) -> File:
 
 def _main_file(names: list[str]) -> str:
     """The folder's index, or else its only file of weights. Loaders too prefer safetensors, and no variant."""
-    kinds: tuple[tuple[list[str], list[str]], ...] = (
-        (list(filter(is_safetensors_index, names)), [name for name in names if name.endswith(".safetensors")]),
-        (list(filter(_PYTORCH_INDEX.fullmatch, names)), list(filter(_PYTORCH_WEIGHTS.fullmatch, names))),
-        ([], [name for name in names if name.endswith((".pt", ".pth"))]),  # a trainer leaves optimizer.pt beside those
-    )
-    for indexes, files in kinds:
+    for stem, extension in _WEIGHT_NAMES:
+        files = [name for name in names if re.fullmatch(stem + extension, name)]
+        indexes = [name for name in names if re.fullmatch(rf".*{extension}{INDEX_ENDING}", name)]
         ordinary = [name for name in indexes if name.endswith(".index.json")]
         # Beside a variant's shards there may be the ordinary weights in one file.
         unsharded = [name for name in files if any(index.startswith(f"{name}.index.") for index in indexes)]
@@ -45,11 +42,11 @@ def _main_file(names: list[str]) -> str:
         if choices:
             raise FmtError(
                 f"the folder holds {some_of(choices)} and no single index; name one of them, "
-                "or convert each with --out-dir"
+                "or convert each file with --out-dir"
             )
     raise FmtError(
         f"the folder holds no *{INDEX_SUFFIX}, no .safetensors file and no PyTorch weights; "
-        "name a file, or convert each with --out-dir"
+        "name a file, or convert each file with --out-dir"
     )
 
 
@@ -59,7 +56,7 @@ def _read_index(checkpoint: Checkpoint, file: File) -> dict[str, Any]:
     checkpoint.index = safetensors.read_json(file, 0, file.size, "index")
     weight_map, metadata = checkpoint.index.get("weight_map"), checkpoint.index.get("metadata") or {}
     if not weight_map or not isinstance(weight_map, dict) or not isinstance(metadata, dict):
-        raise FmtError("its index is damaged: it needs a weight_map from tensors to shards")
+        raise FmtError("its index is damaged: the index needs a weight_map that gives the shard of each tensor")
     if others := [key for key in metadata if key != "total_size"]:
         checkpoint.folder_extras.append(f"the index's metadata ({some_of(others)})")
     return weight_map
@@ -100,7 +97,7 @@ def read(path: str) -> Checkpoint:
         _add_shard(checkpoint, shard, source)
     for name, shard in weight_map.items():
         if checkpoint.shard_of.get(name) != shard:
-            raise FmtError(f"the index puts '{name}' in {shard}, which does not hold it")
+            raise FmtError(f"the index puts '{name}' in {shard}, but that shard does not hold the tensor")
     checkpoint.companions, left = sort_companions(folder, sorted(set(names) - {main, *shards}))
     if left:
         checkpoint.lost.append(f"other weights, subfolders and links out of the folder ({some_of(left)})")

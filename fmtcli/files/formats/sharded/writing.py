@@ -17,7 +17,8 @@ def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
     if isinstance(original, Checkpoint):
         shards: dict[str, list[Tensor]] = {}
         for tensor in tensors:
-            shards.setdefault(original.written_name(original.shard_of[tensor.made_from[0]]), []).append(tensor)
+            shard = original.shard_of[tensor.made_from[0]]
+            shards.setdefault(original.written_name(shard), []).append(tensor)
         return shards
     groups: list[list[Tensor]] = [[]]
     size = 0
@@ -41,8 +42,10 @@ def new_index_name(original: Source) -> str | None:
     """The name of the new index. A checkpoint that was a single file without one gets none."""
     if not isinstance(original, Checkpoint):
         return "model" + INDEX_SUFFIX
-    is_renamed = original.index_name and original.pytorch_shards and not is_safetensors_index(original.index_name)
-    return safetensors_name(str(original.index_name)) if is_renamed else original.index_name
+    name = original.index_name
+    if name and original.pytorch_shards and not is_safetensors_index(name):
+        return safetensors_name(name)
+    return name
 
 
 def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
@@ -50,5 +53,6 @@ def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
     shard_of = {tensor.name: shard for shard, tensors in shards.items() for tensor in tensors}
     in_order = {name: shard_of[name] for name in (*index.get("weight_map", ()), *shard_of) if name in shard_of}
     total = sum(tensor.nbytes for tensors in shards.values() for tensor in tensors)
-    index = {**index, "metadata": {**(index.get("metadata") or {}), "total_size": total}, "weight_map": in_order}
+    metadata = {**(index.get("metadata") or {}), "total_size": total}
+    index = {**index, "metadata": metadata, "weight_map": in_order}
     return json.dumps(index, indent=2).encode() + b"\n"
