@@ -98,7 +98,7 @@ def test_a_missing_origin_shape_can_be_given(cli):
     [
         ({}, "MatMulV2Compress", "u1", "compressed"),
         ({"more": [(19, 2)]}, "Add", "u1", "compressed"),
-        ({"dtype": 13}, "Add", "u1", "data type 13"),
+        ({"dtype": 13}, "Add", "u1", "data type number 13"),
         ({"dtype": 1}, "Add", "u1", "needs 8"),
         ({"layout": "FRACTAL_NEW"}, "Add", "f2", "unknown layout"),
         ({"layout": "FRACTAL_Z", "origin_format": "NCHW", "origin_shape": [1, 1, 1, 1]}, "Add", "f2", "no layout"),
@@ -177,8 +177,8 @@ def test_atb_data_among_other_objects(cli):
     [
         ({"data": "other.bin"}, "'other.bin'"),
         ({"dims": "3"}, "does not fit"),
-        ({"dims": "-2"}, "no valid dims"),
-        ({"dtype": 13}, "data type 13"),
+        ({"dims": "-2"}, "dims is missing or not valid"),
+        ({"dtype": 13}, "data type number 13"),
         ({"$Object.Length": 5}, "truncated"),
         ({"$Object.data": "2,4"}, "past the end"),
     ],

@@ -21,7 +21,7 @@ def read(file: File) -> Source:
 
     if _is_om2(file):
         raise FmtError(
-            "this is an OM2 model, a zip archive, which fmtcli does not read; compile the model again as an ordinary .om file"
+            "this is an OM2 model, which fmtcli does not read; compile the model again as an ordinary .om file"
         )
     if not recognises(file):
         raise FmtError("the file has no offline model header; if it is raw data, give --input-container raw")
