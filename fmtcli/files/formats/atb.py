@@ -90,7 +90,7 @@ def read(file: File) -> Source:
         raise FmtError("its ATB header is damaged: $Object.data goes past the end of the data")
     dtype_number, layout_number = _number(header, "dtype"), _number(header, "format")
     if dtype_number not in _DTYPES:
-        raise FmtError(f"fmtcli does not know its ACL data type {dtype_number}")
+        raise FmtError(f"fmtcli does not know its ACL data type number {dtype_number}")
     stated = Tensor("data", _DTYPES[dtype_number], stored_shape(_numbers(header, "dims")))
     tensor = _labelled(stated, layout_number, size) or stated
     if tensor.nbytes != size:

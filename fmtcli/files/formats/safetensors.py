@@ -58,7 +58,7 @@ def read_json(file: File, offset: int, length: int, what: str) -> dict[str, Any]
     try:
         fields = json.loads(file.read(offset, length), object_pairs_hook=_unique_keys)
     except (ValueError, RecursionError) as error:
-        raise FmtError(f"its {what} is damaged: {error}") from None
+        raise FmtError(f"its {what} is damaged: it is not valid JSON ({error})") from None
     if not isinstance(fields, dict):
         raise FmtError(f"its {what} is damaged: it is not a JSON object")
     return fields
