@@ -125,7 +125,6 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # imports and plans make many objects that all stay; collecting among them is wasted
     interrupts.install()
     try:
         status = run(sys.argv[1:], owns_process=True)

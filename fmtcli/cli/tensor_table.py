@@ -4,7 +4,6 @@ import itertools
 import re
 import sys
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 from fmtcli.cli import summary, terminal
 from fmtcli.folding import fold, fold_names
@@ -62,7 +61,8 @@ def _folded(tensors: Sequence[TensorResult]) -> list[Row]:
     """Tensors that went the same way, and whose names differ only in numbers, share a row."""
 
     def way(tensor: TensorResult) -> Hashable:
-        return replace(tensor, name="", made_from=()), len(tensor.made_from), _has_new_name(tensor)
+        fields = vars(tensor) | {"name": "", "made_from": ()}
+        return *fields.values(), len(tensor.made_from), _has_new_name(tensor)
 
     rows = []
     for name, alike in fold(tensors, name=lambda tensor: tensor.name, alike=way):

@@ -232,6 +232,8 @@ class Region(Frozen):
 
     def widened(self, box: Box, gap: int) -> Box:
         """The box grown over inner axes wherever that skips fewer than `gap` bytes between runs."""
+        if box.shape == self.shape:
+            return box
         start, shape = list(box.start), list(box.shape)
         for position, axis in enumerate(self.order):
             repeats = any(shape[outer] > 1 for outer in self.order[position + 1 :])

@@ -111,7 +111,7 @@ class Cutter:
         parts = []
         for region, mapping in self.feeds:
             inside = mapping.within(box)
-            parts.append(Part(inside, region.widened(inside.source_box(), gap) if inside.blocks else None))
+            parts.append(Part(inside, region.widened(inside.source_box, gap) if inside.blocks else None))
         return Window(box, tuple(parts))
 
     def _reads(self, window: Window) -> list[tuple[Region, Box]]:

@@ -25,7 +25,7 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Source:
     """An open input. Only its headers have been read."""
 
@@ -91,7 +91,7 @@ def elements_in(held: Region, tensor: Tensor) -> Region:
 Fill = Callable[[Iterable[tuple[Tensor, Region]]], None]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Written:
     keeps_records: bool = True  # else they need a sidecar
     warnings: list[str] = field(default_factory=list)

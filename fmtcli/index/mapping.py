@@ -89,6 +89,7 @@ class IndexMap(Frozen, eq=False):
         moved = (Block(tuple(map(int.__sub__, origin, corner)), loops) for origin, loops in self.within(box).blocks)
         return IndexMap(self.source_shape, box.shape, tuple(moved))
 
+    @cached_property
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""
         rank = len(self.source_shape)

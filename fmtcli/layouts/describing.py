@@ -55,22 +55,6 @@ def _from_top(formula: Formula, axis: str) -> list[Term]:
     return sorted(dict.fromkeys(term for term in formula.terms if term.axis == axis), key=height, reverse=True)
 
 
-def resolved_formula(packing: Packing) -> str | None:
-    """The formula with this tensor's numbers, to be pasted. None where the name is Ascend's, or says as much."""
-    layout = packing.layout
-    if layout.number is not None or layout.is_plain or not packing.origin_shape:
-        return None
-    own = {}
-    if layout.binds_by_position and set(layout.logical_axes) & set(packing.origin.logical_axes):
-        own = dict(zip(reversed(layout.logical_axes), reversed(packing.origin.logical_axes)))  # typed, it binds by name
-    digits = layout.formula.digits(packing.parameters.given())
-    axes = tuple(
-        tuple(Term(own.get(axis, axis), divisor, modulus) for axis, divisor, modulus in fused) for fused in digits
-    )
-    text = str(Formula(axes, layout.formula.has_batch))
-    return None if text == layout.name else text
-
-
 def explanation(layout: Layout) -> list[str]:
     """In words, what a formula does with each axis, and what it takes on the other side."""
     formula, word = layout.formula, layout.logical_axes.upper()

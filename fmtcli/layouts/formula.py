@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError, about
@@ -116,6 +116,7 @@ def _term(text: str) -> Term:
     return Term(axis, _number(divisor) if divisor else 1, _number(modulus) if modulus else None)
 
 
+@lru_cache(maxsize=256)
 def _stored_axis(text: str) -> tuple[Term, ...]:
     is_fused = text.startswith("(") and text.endswith(")")
     inner = text[1:-1] if is_fused else text
@@ -152,17 +153,18 @@ def parse_formula(text: str, *, allows_diagonal: bool = False) -> Formula:
             raise FmtError(f"its {len(formula.terms)} terms are past the limit of {MAX_FORMULA_TERMS}")
         terms = tuple(dict.fromkeys(formula.terms)) if allows_diagonal else formula.terms
         for axis in formula.letters:
-            _check_axis([term for term in terms if term.axis == axis])
+            _check_axis(tuple(term for term in terms if term.axis == axis))
     return formula
 
 
-def _check_axis(terms: Sequence[Term]) -> None:
+@lru_cache(maxsize=256)  # the rows of the table share most of their axes, and every command parses them all
+def _check_axis(terms: tuple[Term, ...]) -> None:
     """With c0 or m0 among them, whether the terms chain can depend on its value: `check_values` has the last word."""
     axis = terms[0].axis
     for term in terms:
         if terms.count(term) > 1:
             raise FmtError(f"axis {axis} has the term {term} twice, so elements would be doubled")
-    formula = Formula((tuple(terms),))
+    formula = Formula((terms,))
     if not formula.parameters:
         _check_chain(formula.digits({})[0])
         return

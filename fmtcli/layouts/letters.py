@@ -1,11 +1,10 @@
 """The letters that name axes, and the alphabets in which they mean the same."""
 
-from string import ascii_lowercase
-
 _CONVOLUTION_AXES = ("nchw", "ncdhw")  # of a feature map or a weight
 _WEIGHT_AXES = ("oihw", "oidhw")
 _POSITIONS = ("abcd", "abcde")  # as oneDNN counts them
-_CUSTOMARY_ORDERS = ("goidhw", "ncdhw", "mk", ascii_lowercase)
+_ALPHABET = "abcdefghijklmnopqrstuvwxyz"
+_CUSTOMARY_ORDERS = ("goidhw", "ncdhw", "mk", _ALPHABET)
 
 
 def _is_order_of(letters: str, alphabets: tuple[str, ...]) -> bool:
@@ -23,7 +22,7 @@ def is_oihw(letters: str) -> bool:
 
 def are_positions(letters: str) -> bool:
     """Whether they are an order of an unbroken run a, b, c, ..."""
-    return _is_order_of(letters, (ascii_lowercase[: len(letters)],))
+    return _is_order_of(letters, (_ALPHABET[: len(letters)],))
 
 
 def as_nchw(letters: str) -> str:
@@ -50,6 +49,6 @@ def in_customary_order(letters: str) -> str:
     ('oihw', 'mk', 'bhds')
     """
     for order in _CUSTOMARY_ORDERS:
-        if set(letters) <= set(order) and (order != ascii_lowercase or are_positions(letters)):
+        if set(letters) <= set(order) and (order != _ALPHABET or are_positions(letters)):
             return "".join(letter for letter in order if letter in letters)
     return letters

@@ -10,7 +10,7 @@ from fmtcli.frozen import Frozen
 from fmtcli.index.blocks import Index
 from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.binding import bind_axes, checked_reshape_type, wrong_rank
-from fmtcli.layouts.formula import Digit, check_values
+from fmtcli.layouts.formula import Digit, Formula, Term, check_values
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw, is_nchw
 from fmtcli.layouts.parameters import Parameters
@@ -205,3 +205,19 @@ def _check_sizes(layout: Layout, sizes: Sizes) -> None:
 
 def size_requirement(axis: str, most: int) -> str:
     return f"{axis.upper()} {'=' if most == 1 else '<='} {most}"
+
+
+def resolved_formula(packing: Packing) -> str | None:
+    """The formula with this tensor's numbers, to be pasted. None where the name is Ascend's, or says as much."""
+    layout = packing.layout
+    if layout.number is not None or layout.is_plain or not packing.origin_shape:
+        return None
+    own = {}
+    if layout.binds_by_position and set(layout.logical_axes) & set(packing.origin.logical_axes):
+        own = dict(zip(reversed(layout.logical_axes), reversed(packing.origin.logical_axes)))  # typed, it binds by name
+    digits = layout.formula.digits(packing.parameters.given())
+    axes = tuple(
+        tuple(Term(own.get(axis, axis), divisor, modulus) for axis, divisor, modulus in fused) for fused in digits
+    )
+    text = str(Formula(axes, layout.formula.has_batch))
+    return None if text == layout.name else text

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show
 from fmtcli.index.steps import Transpose, shape_after
 from fmtcli.layouts.axis_maps import alignment, axis_maps
-from fmtcli.layouts.describing import resolved_formula
-from fmtcli.layouts.packing import Packing, bind
+from fmtcli.layouts.packing import Packing, bind, resolved_formula
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.holders import held_shape
 from fmtcli.tensors.options import Options

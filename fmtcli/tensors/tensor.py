@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from enum import Enum
+from functools import cached_property
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
@@ -48,7 +49,7 @@ class Record(Frozen):
     def origin_shape(self) -> Shape:
         return self.packing.origin_shape
 
-    @property
+    @cached_property
     def parameters(self) -> Parameters:
         return self.packing.parameters.over(self.lasting)
 
@@ -91,7 +92,7 @@ class Tensor(Frozen):
     axes_before: tuple[int | None, ...] | None = None  # if its data changes: for each axis, the same axis there
     is_bare: bool = False  # no record is to say what its holders hold
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return stored_bytes(self.shape, self.dtype, self.holder)
 

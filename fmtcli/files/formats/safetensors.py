@@ -36,7 +36,7 @@ _DTYPES = {
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SafetensorsSource(Source):
     metadata: dict[str, str] = field(default_factory=dict)
     offsets: dict[str, int] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from typing import Literal
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.remarks import Log
-from fmtcli.layouts.describing import resolved_formula
+from fmtcli.layouts.packing import resolved_formula
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.transforms import Cast
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Request:
     input: str
     output: str | None

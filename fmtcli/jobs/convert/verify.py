@@ -16,7 +16,6 @@ from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
 from fmtcli.index.steps import Steps, reorder, shape_after
 from fmtcli.jobs.convert.plan import Item
-from fmtcli.jobs.convert.spot_check import check_sample
 from fmtcli.jobs.convert.writing import Writer, new_elements
 from fmtcli.layouts.connecting import after_gathering, unpacking
 from fmtcli.layouts.packing import unpacked
@@ -70,6 +69,8 @@ def _header(stored: Tensor | None, wanted: Tensor, has_records: bool) -> Tensor:
 
 def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -> str | None:
     """Returns what was skipped and why, if anything."""
+    from fmtcli.jobs.convert.spot_check import check_sample  # its exact fractions are slow to import
+
     if stored.unreadable:
         return "the data, which was copied without being read,"
     if not stored.nbytes:

@@ -46,9 +46,11 @@ def _may_round(item: Item) -> bool:
 
 def _spares_padding(item: Item) -> bool:
     """Whether there is padding that arithmetic must keep off, as zero bits are not the value 0 on one side."""
+    if not (item.casts or _adds(item)):
+        return False
     keeps_zeros = item.stored_dtype.has_zero_of_zero_bits and item.output.dtype.has_zero_of_zero_bits
     has_padding = item.conversion is not None and item.conversion.target.padding > 0
-    return has_padding and not keeps_zeros and (item.casts or _adds(item))
+    return has_padding and not keeps_zeros
 
 
 def _elements_mask(item: Item, box: Box) -> Array | None:
