@@ -16,6 +16,7 @@ MAX_ZIP_MEMBERS = MAX_TENSORS + 100  # an archive has a few members that are not
 MAX_NESTING = 100  # of a pickle's containers, and of ONNX subgraphs
 MAX_OM_PARTITIONS = 100_000  # of an offline model; each model in it has about five
 MAX_ATB_HEADER_BYTES = 2**16
+MAX_LZMA_WINDOW_BYTES = 2**26  # of a zip member; it is held in memory. That of `xz -9`
 MAX_HDF5_PATH_BYTES = 4096
 MAX_CHUNK_BYTES = 2**31  # of an HDF5 dataset; a chunk is inflated whole
 MAX_TYPED_BYTES = 2**24  # rules files, platform files and shape lists

@@ -1,11 +1,13 @@
 """Reads zip archives: .npz, PyTorch's files and .keras."""
 
+import bz2
+import lzma
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from lzma import LZMAError
+from typing import IO
 from weakref import WeakKeyDictionary
 
 from fmtcli import interrupts
@@ -13,12 +15,14 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
 from fmtcli.files.parts import Part
-from fmtcli.limits import MAX_HEADER_BYTES, MAX_ZIP_MEMBERS
+from fmtcli.limits import MAX_HEADER_BYTES, MAX_LZMA_WINDOW_BYTES, MAX_ZIP_MEMBERS
 
 _PIECE_BYTES = 4 * 1024 * 1024
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
+_LZMA_HEADER = struct.Struct("<4xBI")  # three settings in one byte, and the size of the dictionary
+_ENCRYPTED = 1  # a flag
 _TAIL_BYTES = 2**17  # holds the end records and the longest comment
-_FAILURES = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_FAILURES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 _names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
 
 
@@ -55,6 +59,15 @@ def _stated_directory(file: File) -> tuple[int, int]:
     if zip64_end >= 0 and tail.startswith(b"PK\6\6", zip64_end):
         return struct.unpack_from("<QQ", tail, zip64_end + 32)
     return struct.unpack_from("<HI", tail, end + 10)
+
+
+def _lzma_stream(stored: IO[bytes], size: int) -> IO[bytes]:
+    settings, window = _LZMA_HEADER.unpack(stored.read(_LZMA_HEADER.size))
+    if min(window, size) > MAX_LZMA_WINDOW_BYTES:
+        raise FmtError(f"its LZMA dictionary is past the limit of {MAX_LZMA_WINDOW_BYTES:,} bytes; unzip it first")
+    widths = {"lc": settings % 9, "lp": settings // 9 % 5, "pb": settings // 45}
+    only_filter = {"id": lzma.FILTER_LZMA1, "dict_size": min(window, MAX_LZMA_WINDOW_BYTES), **widths}
+    return lzma.LZMAFile(stored, format=lzma.FORMAT_RAW, filters=[only_filter])
 
 
 class Archive:
@@ -101,21 +114,42 @@ class Archive:
                 return Part(spool, 0, member.file_size)
             if check:
                 self._read_through(member, None)
-            self.zip.open(member).close()  # this checks the directory against the member's own header
-            # The local header's name and extra field can differ in length from the directory's.
-            _, *lengths = _LOCAL_HEADER.unpack(self.file.read(member.header_offset, _LOCAL_HEADER.size))
-            start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-            if member.compress_size != member.file_size or start + member.file_size > self.file.size:
+            if member.compress_size != member.file_size:
                 raise zipfile.BadZipFile(f"{member.filename} does not fit its place")
-        return Part(self.file, start, member.file_size)
+            return self._as_stored(member)
+
+    def _as_stored(self, member: zipfile.ZipInfo) -> Part:
+        self.zip.open(member).close()  # this checks the directory against the member's own header
+        # The local header's name and extra field can differ in length from the directory's.
+        _, *lengths = _LOCAL_HEADER.unpack(self.file.read(member.header_offset, _LOCAL_HEADER.size))
+        start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        if start + member.compress_size > self.file.size:
+            raise zipfile.BadZipFile(f"{member.filename} does not fit its place")
+        return Part(self.file, start, member.compress_size)
+
+    def open(self, member: zipfile.ZipInfo) -> IO[bytes]:
+        """A member's content. zipfile inflates bzip2 and LZMA without bound, so that a kilobyte can fill memory."""
+        if member.flag_bits & _ENCRYPTED:
+            raise FmtError(f"its member {member.filename} is encrypted; unzip it first")
+        if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            return self.zip.open(member)
+        if member.compress_type == zipfile.ZIP_BZIP2:
+            return bz2.BZ2File(self._as_stored(member).stream())
+        if member.compress_type == zipfile.ZIP_LZMA:
+            return _lzma_stream(self._as_stored(member).stream(), member.file_size)
+        raise FmtError(f"its member {member.filename} has zip's compression {member.compress_type}; unzip it first")
 
     def _read_through(self, member: zipfile.ZipInfo, spool: File | None) -> None:
-        done = 0
-        with self.zip.open(member) as stream:
-            while piece := stream.read(_PIECE_BYTES):
+        done = checksum = 0
+        with self.open(member) as stream:
+            while piece := stream.read(min(_PIECE_BYTES, member.file_size - done)):
                 interrupts.check()
                 if spool:
                     spool.write(piece, done)
+                if not isinstance(stream, zipfile.ZipExtFile):  # which checks it itself
+                    checksum = zlib.crc32(piece, checksum)
                 done += len(piece)
-        with about(member.filename):
-            check_size(done, member.file_size)
+            with about(member.filename):
+                check_size(done, member.file_size)
+            if not isinstance(stream, zipfile.ZipExtFile) and checksum != member.CRC:
+                raise zipfile.BadZipFile(f"bad CRC-32 for {member.filename}")

@@ -24,6 +24,15 @@ def field(number, value):
     )
 
 
+def write_tensors(*entries):
+    """Inputs in ND, each as its type's number, its shape and its payload."""
+    header = field(1, b"2.0")
+    for number, shape, payload in entries:
+        sizes = field(1, b"".join(map(varint, shape)))
+        header += field(4, field(1, number) + field(2, 2) + field(3, sizes) + field(5, len(payload)))
+    Path("dump").write_bytes(len(header).to_bytes(8, "little") + header + b"".join(entry[2] for entry in entries))
+
+
 def write_dump(stored, layout, origin_shape, size=None, dtype=2, shape=None):
     """One input, by default of float16, which names no origin layout."""
     shape, logical = (field(1, b"".join(map(varint, each))) for each in (shape or stored.shape, origin_shape))
@@ -116,3 +125,24 @@ def test_a_dump_of_4_bit_elements(cli, form):
         write_dump(oracle.in_words(values if form == "rows" else values.ravel(), 4), 2, (), dtype=int4, shape=(5, 9))
     cli("convert dump --to origin --cast int8 --verify -o x.npy", *(["--dtype", "int4"] if "int32" in form else []))
     assert_same(np.load("x.npy"), values)
+
+
+@pytest.mark.parametrize(("number", "shape"), [(0, (4, 4)), (0, (5,)), (13, (4,)), (2, (2**64 - 1, 4))])
+def test_a_tensor_of_no_type_or_no_shape_gives_its_bytes(cli, number, shape):
+    write_tensors((number, shape, bytes(range(32))))
+    assert ("plain bytes" in cli("convert dump -o t.bin --verify").err) == (shape != (4, 4))
+    assert Path("t.bin").read_bytes() == bytes(range(32))
+
+
+def test_a_tensor_of_no_type_can_be_given_one(cli):
+    write_tensors((0, (4, 4), counting((4, 4)).tobytes()))
+    cli("convert dump --dtype fp16 -o t.npy")
+    assert_same(np.load("t.npy"), counting((4, 4)))
+
+
+def test_a_short_tensor_does_not_condemn_its_dump(cli):
+    write_tensors((4, (1, 4, 4, 3), bytes(24)), (2, (2, 2), counting((2, 2)).tobytes()))
+    assert "payload has 24 bytes" in cli("inspect dump --stats").err
+    cli.refuses("convert dump -o t.npz", saying=["'input0'", "payload has 24 bytes", "--drop"])
+    cli("convert dump --tensor input1 -o t.npy")
+    assert_same(np.load("t.npy"), counting((2, 2)))

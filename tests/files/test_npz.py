@@ -1,5 +1,8 @@
 """NumPy's .npz archives."""
 
+import io
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -35,3 +38,41 @@ def test_records_too_long_for_a_zip_comment_go_to_a_sidecar(cli):
     cli("convert many.npz --from ND --to NZ -o out.npz")
     assert Path("out.npz.fmtcli.json").exists()
     cli("diff many.npz out.npz")
+
+
+def zipped(members, compression=zipfile.ZIP_STORED, comment=b""):
+    with zipfile.ZipFile("in.npz", "w", compression) as archive:
+        archive.comment = comment
+        for name, content in members.items():
+            saved = io.BytesIO()
+            saved.write(content) if isinstance(content, bytes) else np.save(saved, content)
+            archive.writestr(name, saved.getvalue())
+
+
+def test_members_of_macos_and_members_with_no_suffix(cli):
+    zipped({"a.npy": A, "__MACOSX/._a.npy": b"\0\5\x16\7", "b": -A, "a": b"notes"}, comment=b"made by a person")
+    warnings = cli("convert in.npz -o out.npz --verify").err
+    assert "'__MACOSX/._a.npy', 'a'" in warnings and "does not keep the zip archive's comment" in warnings
+    with np.load("out.npz") as found:
+        assert found.files == ["a", "b"]
+        assert_same(found["b"], -A)
+    zipped({"a": A})
+    cli("diff in.npz out.npz --tensor a")
+    zipped({"a": A, "a.npy": A})
+    cli.refuses("inspect in.npz", saying="two members named 'a'")
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_member_is_never_inflated_whole(cli, compression):
+    zipped({"zeros.npy": np.zeros(2**25, "u1"), "a.npy": A}, compression)
+    cli("convert in.npz --tensor a -o a.npy --verify")
+    assert_same(np.load("a.npy"), A)
+    tracemalloc.start()
+    cli("inspect in.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**24
+    content = bytearray(Path("in.npz").read_bytes())
+    content[content.rindex(b"PK\1\2") + 16] ^= 1  # the checksum
+    Path("in.npz").write_bytes(content)
+    cli.refuses("convert in.npz --tensor a -o b.npy", saying="CRC")

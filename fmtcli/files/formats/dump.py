@@ -1,9 +1,10 @@
 """Ascend operator dumps, read only: a length, a protobuf header, then inputs, outputs, buffers and workspaces."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from fmtcli.dtypes import UINT8, opaque
+from fmtcli.dtypes import UINT8, DType, opaque
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, check_count, check_size, region_of
@@ -17,6 +18,7 @@ from fmtcli.limits import MAX_DUMP_HEADER_BYTES
 from fmtcli.tensors.holders import stored_bytes
 from fmtcli.tensors.tensor import Label, Tensor
 
+_UNDEFINED = 0  # a data type
 _VERSION = b"\n\x032.0"
 NANO_MARK = b"ZZZZ"
 
@@ -74,19 +76,25 @@ def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
     return Label(layout, layout.tiles_in(shape).over(grouping), origin, origin_shape)
 
 
-def _tensor(name: str, entry: Message, fields: _Fields) -> Tensor:
-    size, shape = entry.number(fields.size), _shape(entry.message(_SHAPE))
-    dtype = SCHEMA_DTYPES.get(entry.number(_DATA_TYPE))
+def _untyped(size: int, shape: Shape | None) -> DType | None:
+    """The dump of an exception gives a shape but no type. The size may then show how wide the elements are."""
+    widths = (width for width in (1, 2, 4, 8, 16) if shape is not None and size == width * math.prod(shape))
+    return next(map(opaque, widths), None)
+
+
+def _tensor(name: str, entry: Message, fields: _Fields, notes: list[str]) -> Tensor:
+    size, shape, number = entry.number(fields.size), _shape(entry.message(_SHAPE)), entry.number(_DATA_TYPE)
+    dtype = _untyped(size, shape) if number == _UNDEFINED else SCHEMA_DTYPES.get(number)
     if dtype is None or shape is None:
-        cause = (
-            "its shape has an unknown size" if dtype else f"its data type {entry.number(_DATA_TYPE)} holds no numbers"
-        )
-        return Tensor(name, opaque(1), (size,), unreadable=cause)
+        cause = "its shape has an unknown size" if shape is None else f"its data type {number} names no numbers"
+        notes.append(f"'{name}' is read as plain bytes, as {cause}")
+        return Tensor(name, opaque(1), (size,))
     tensor = Tensor(name, dtype, shape)
     if dtype.is_narrow and tensor.nbytes < size == stored_bytes(shape, dtype, UINT8):  # each odd row begins a byte
         tensor = replace(tensor, holder=UINT8)
-    if size < tensor.nbytes:
-        raise FmtError(f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}")
+    if size < tensor.nbytes:  # as for an image that AIPP expands
+        cause = f"its payload has {size:,} bytes, but {dtype.name} {show(shape)} needs {tensor.nbytes:,}"
+        tensor = replace(tensor, unreadable=cause)
     try:
         return replace(tensor, record=_label(entry, fields, shape))
     except FmtError as error:
@@ -118,15 +126,15 @@ def read(file: File) -> Source:
     if file.name.rpartition("/")[2].startswith("Opdebug.Node_OpDebug."):
         raise FmtError("this dump holds overflow records, not tensors")
     tensors, offsets = [], {}
+    notes: list[str] = []
     for fields in _IN_BODY_ORDER:
         check_count(header.count(fields.entries))
         for number, entry in enumerate(header.messages(fields.entries)):
             name = f"{fields.kind}{number}"
             with about(f"tensor '{name}'"):
-                tensors.append(_tensor(name, entry, fields))
+                tensors.append(_tensor(name, entry, fields, notes))
             offsets[name] = end
             end += entry.number(fields.size)
-    notes = []
     for kind, field in (("buffer", _BUFFERS), ("workspace", _WORKSPACES)):
         if sizes := [entry.number(_SPARE_SIZE) for entry in header.messages(field)]:
             notes.append(

@@ -1,123 +1,74 @@
 """NumPy's .npz: a zip of .npy members. Records go in the zip's comment, which `np.load` ignores."""
 
-import struct
 import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from lzma import LZMAError
+from collections.abc import Iterable
 
-from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
 from fmtcli.files import records
+from fmtcli.files.archive import Archive, damage, is_zip
 from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.files.formats import npy
 from fmtcli.tensors.tensor import Tensor
 
 _COMMENT_PREFIX = b"fmtcli "
 _PIECE_BYTES = 4 * 1024 * 1024
-_LOCAL_HEADER_BYTES = 30
-
-
-@contextmanager
-def _damage() -> Iterator[None]:
-    try:
-        yield
-    except FmtError:
-        raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        LZMAError,
-        EOFError,
-        OSError,
-        RuntimeError,
-        ValueError,
-        OverflowError,
-        struct.error,
-    ) as error:
-        raise FmtError(f"the zip archive is damaged or truncated ({error}); copy the file again") from None
-
-
-def _refuse_other_archives(names: list[str]) -> None:
-    if names and not any(name.endswith(".npy") for name in names):
-        raise FmtError("this zip archive holds no .npy members")
-
-
-def _region(
-    file: File, archive: zipfile.ZipFile, member: zipfile.ZipInfo, header: npy.Header, tensor: Tensor
-) -> Region:
-    """Read the member through once: that checks its CRC, and inflates it if it is compressed."""
-    spool = None if member.compress_type == zipfile.ZIP_STORED else File.spool(member.file_size)
-    with about(file.name), _damage(), archive.open(member) as stream:
-        done = 0
-        while piece := stream.read(_PIECE_BYTES):
-            interrupts.check()
-            if spool:
-                spool.write(piece, done)
-            done += len(piece)
-        check_size(done, member.file_size)
-        if spool:
-            return header.region(spool, 0, tensor)
-        # The local header's name and extra field can differ in length from the directory's.
-        lengths = struct.unpack("<HH", file.read(member.header_offset + _LOCAL_HEADER_BYTES - 4, 4))
-    return header.region(file, member.header_offset + _LOCAL_HEADER_BYTES + sum(lengths), tensor)
+_FINDER_FOLDER = "__MACOSX/"  # where macOS puts each member's metadata, under a name that ends as the member's does
 
 
 def recognises(file: File) -> bool:
-    return file.read(0, 4) in (b"PK\3\4", b"PK\5\6")
+    return is_zip(file)
+
+
+def _header(archive: Archive, member: zipfile.ZipInfo, name: str) -> npy.Header | None:
+    """None if the member is no array. As for `np.load`, an array need not have a suffix."""
+    with damage(), archive.open(member) as data, about(f"member '{name}'"):
+        claims_to_be_one = member.filename.endswith(".npy") and not member.filename.startswith(_FINDER_FOLDER)
+        if data.read(len(npy.MAGIC)) != npy.MAGIC and not claims_to_be_one:
+            return None
+        data.seek(0)
+        header = npy.read_header(data.read, name)
+        if not header.tensor.unreadable:
+            check_size(member.file_size, header.length + header.tensor.nbytes)
+        return header
 
 
 def read(file: File) -> Source:
+    archive = Archive(file)
+    check_count(len(archive.zip.filelist))
     members: dict[str, tuple[zipfile.ZipInfo, npy.Header]] = {}
-    stream = file.stream()
-    try:
-        with _damage():
-            archive = zipfile.ZipFile(stream)
-            check_count(len(archive.filelist))
-            _refuse_other_archives(archive.namelist())
-            for member in archive.filelist:
-                with archive.open(member) as data:  # this also checks the directory against the member
-                    name = member.filename.removesuffix(".npy")
-                    if name in members:
-                        raise FmtError(f"it holds two members named '{name}'")
-                    if member.filename.endswith(".npy"):
-                        with about(f"member '{name}'"):
-                            members[name] = member, (header := npy.read_header(data.read, name))
-                            if not header.tensor.unreadable:
-                                check_size(member.file_size, header.length + header.tensor.nbytes)
-            _check_directory(file, archive)
-    except BaseException:
-        stream.close()
-        raise
-    tensors = [header.tensor for _, header in members.values()]
-    if archive.comment.startswith(_COMMENT_PREFIX):
-        tensors = records.attach_all(tensors, archive.comment.removeprefix(_COMMENT_PREFIX))
-    others = [name for name in archive.namelist() if not name.endswith((".npy", "/"))]
+    others = []
+    for member in archive.zip.filelist:
+        name = member.filename.removesuffix(".npy")
+        if header := _header(archive, member, name):
+            if name in members:
+                raise FmtError(f"it holds two members named '{name}'")
+            members[name] = member, header
+        elif not member.filename.endswith("/"):
+            others.append(member.filename)
+    if others and not members:
+        raise FmtError("this zip archive holds no .npy members")
+    tensors, comment = [header.tensor for _, header in members.values()], archive.zip.comment
+    lost = [f"members that are not arrays ({some_of(others)})"] if others else []
+    if comment.startswith(_COMMENT_PREFIX):
+        tensors = records.attach_all(tensors, comment.removeprefix(_COMMENT_PREFIX))
+    elif comment:
+        lost.append("the zip archive's comment")
+    if commented := [member.filename for member in archive.zip.filelist if member.comment]:
+        lost.append(f"the comments of members ({some_of(commented)})")
+
+    def region(tensor: Tensor) -> Region:
+        member, header = members[tensor.name]
+        with about(file.name):
+            part = archive.locate(member, check=True)
+        return header.region(part.file, part.start, tensor)
 
     def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
         member, header = members[tensor.name]
         with archive.open(member) as data:
             return npy.peek(data, offsets) if header.numpy_reads_it else None
 
-    return Source(
-        file.name,
-        tensors,
-        lambda tensor: _region(file, archive, *members[tensor.name], tensor),
-        lost=[f"members that are not arrays ({some_of(others)})"] if others else [],
-        close=stream.close,
-        peek=peek,
-    )
-
-
-def _check_directory(file: File, archive: zipfile.ZipFile) -> None:
-    """zipfile stops quietly at a damaged directory entry, which would lose the members after it."""
-    tail = file.read(max(0, file.size - 2**17), 2**17)
-    end = tail.rfind(b"PK\5\6")
-    listed = int.from_bytes(tail[end + 10 : end + 12], "little")
-    if listed not in (len(archive.filelist), 0xFFFF):
-        raise zipfile.BadZipFile(f"its directory lists {len(archive.filelist)} of {listed} members")
+    return Source(file.name, tensors, region, lost=lost, peek=peek)
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:

@@ -1,6 +1,6 @@
 """Attributes, copied with their own types. `attrs[key] = attrs[key]` would change byte orders and encodings."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import h5py
@@ -10,6 +10,8 @@ from h5py import h5, h5a, h5p, h5s, h5t
 from fmtcli.files.formats.hdf5.library import Id, decode, encode
 
 _LARGEST_IN_HEADER = 60_000  # a larger attribute needs an object that tracks creation order
+_MOST_IN_HEADER = 256  # more are found faster in such an object, since it has an index
+_MOST_IN_ORDER = 65_535
 _TEXT = h5py.string_dtype()
 
 # Given values read from the old file, points their references at the new one.
@@ -29,19 +31,38 @@ def attribute_names(holder: Id) -> list[bytes]:
 
 def make_room(old: Id, creation: Id) -> None:
     """Let an object made with `creation` hold the attributes of `old`, in their order."""
+    count = h5a.get_num_attrs(old)
     opened = (h5a.open(old, name) for name in attribute_names(old))
     # An element of variable length takes 16 bytes in the header.
     sizes = (each.get_space().get_simple_extent_npoints() * max(each.get_type().get_size(), 16) for each in opened)
-    if _is_ordered(old) or any(size > _LARGEST_IN_HEADER for size in sizes):
+    needs_index = count > _MOST_IN_HEADER or any(size > _LARGEST_IN_HEADER for size in sizes)
+    if _is_ordered(old) or (needs_index and count < _MOST_IN_ORDER):
         creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
 
 
-def holds_objects(stored: Id) -> bool:
-    """Whether elements point elsewhere in their file, so that their bytes alone mean nothing in another."""
-    try:
-        return bool(stored.dtype.hasobject)
-    except (TypeError, ValueError):
-        return bool(stored.detect_class(h5t.VLEN) or stored.detect_class(h5t.REFERENCE))
+def parts_of(stored: Id) -> Iterator[Id]:
+    """A type, and each type within it."""
+    yield stored
+    if stored.get_class() == h5t.COMPOUND:
+        for member in range(stored.get_nmembers()):
+            yield from parts_of(stored.get_member_type(member))
+    elif stored.get_class() in (h5t.ARRAY, h5t.VLEN):
+        yield from parts_of(stored.get_super())
+
+
+def has_variable_length(stored: Id) -> bool:
+    return any(
+        part.get_class() == h5t.VLEN or (part.get_class() == h5t.STRING and part.is_variable_str())
+        for part in parts_of(stored)
+    )
+
+
+def has_odd_references(stored: Id) -> bool:
+    """Those that h5py cannot point anew: HDF5 1.12's, and region references in a list, on which it crashes."""
+    known = [h5t.STD_REF_OBJ]
+    if not any(part.get_class() == h5t.VLEN for part in parts_of(stored)):
+        known.append(h5t.STD_REF_DSETREG)
+    return any(part.get_class() == h5t.REFERENCE and not any(map(part.equal, known)) for part in parts_of(stored))
 
 
 def values_of(attribute: Id) -> Any:
@@ -68,20 +89,22 @@ def set_text(holder: Id, name: bytes, text: str | list[str]) -> None:
     attribute.write(values, mtype=h5t.py_create(_TEXT))
 
 
-def copy_attributes(old: Id, new: Id, skipped: Container[bytes], remap: Remap) -> None:
-    for name in attribute_names(old):
-        if name in skipped:
-            continue
-        attribute = h5a.open(old, name)
-        stored = attribute.get_type().copy()
-        copy = h5a.create(new, name, stored, attribute.get_space())
-        if attribute.shape is None or 0 in attribute.shape:
-            continue
-        if holds_objects(stored):
-            values = values_of(attribute)
-            remap(values)
-            copy.write(values, mtype=h5t.py_create(attribute.dtype))
-        else:
-            values = np.zeros(attribute.shape, f"V{stored.get_size()}")
-            attribute.read(values, mtype=stored)
-            copy.write(values, mtype=stored)
+def copy_attribute(old: Id, new: Id, name: bytes, remap: Remap) -> bool:
+    """False if it cannot be copied."""
+    attribute = h5a.open(old, name)
+    stored = attribute.get_type().copy()
+    if has_odd_references(stored):
+        return False
+    copy = h5a.create(new, name, stored, attribute.get_space())
+    if attribute.shape is None or 0 in attribute.shape:
+        return True
+    if stored.detect_class(h5t.REFERENCE):
+        values = values_of(attribute)
+        remap(values)
+        copy.write(values, mtype=h5t.py_create(attribute.dtype))
+    else:
+        # In its own type nothing is converted. A part of variable length is then a pointer, which the write frees.
+        values = np.zeros(attribute.shape, f"V{stored.get_size()}")
+        attribute.read(values, mtype=stored)
+        copy.write(values, mtype=stored)
+    return True

@@ -13,11 +13,12 @@ from h5py import h5d, h5f, h5g, h5o, h5p
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.formats.hdf5.attributes import copy_attributes, make_room
-from fmtcli.files.formats.hdf5.library import DAMAGED, Id, copy_without_attributes, open_file
+from fmtcli.files.formats.hdf5.attributes import attribute_names, copy_attribute, has_odd_references, make_room
+from fmtcli.files.formats.hdf5.copying import copy_dataset
+from fmtcli.files.formats.hdf5.library import DAMAGED, Id, open_file
 from fmtcli.files.formats.hdf5.tree import ROOT, walk
 
-_SECONDS_FOR_AN_OBJECT = 4  # of processor time, so that a slow disk does not count; a sound one takes a millisecond
+_SECONDS_FOR_A_STEP = 4  # of processor time, so that a slow disk does not count; a sound one takes a millisecond
 _COPIED_BYTES = 2**20  # larger datasets are nearly all plain data, which the library does not interpret
 
 
@@ -27,16 +28,23 @@ def _is_small(dataset: Id) -> bool:
     return bool(declared <= _COPIED_BYTES or dataset.get_storage_size() <= _COPIED_BYTES)
 
 
-def _touch(handle: Id, path: bytes, found: Id, scratch: Id) -> None:
+def _allow_time() -> None:
+    signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_A_STEP)
+
+
+def _touch(found: Id, scratch: Id) -> None:
     """Do to one object what a conversion would."""
-    signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_AN_OBJECT)
+    _allow_time()
     with suppress(Exception):  # the parent will meet the same error, and word it
         creation = h5p.create(h5p.GROUP_CREATE)
         make_room(found, creation)
-        copy_attributes(found, h5g.create(scratch, None, gcpl=creation), (), lambda _: None)
+        holder = h5g.create(scratch, None, gcpl=creation)
+        for name in attribute_names(found):
+            _allow_time()
+            copy_attribute(found, holder, name, lambda _: None)
     with suppress(Exception):
-        if isinstance(found, h5d.DatasetID) and _is_small(found):
-            copy_without_attributes(handle, path, scratch, b"copy")
+        if isinstance(found, h5d.DatasetID) and _is_small(found) and not has_odd_references(found.get_type()):
+            copy_dataset(found, scratch, b"copy")
             h5o.open(scratch, ROOT).unlink(b"copy")
 
 
@@ -44,18 +52,19 @@ def _touch_everything(file: File) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_PROF, _SECONDS_FOR_AN_OBJECT)
+    _allow_time()
     in_memory = h5p.create(h5p.FILE_ACCESS)
     in_memory.set_fapl_core(backing_store=False)
     handle, scratch = open_file(file), h5f.create(b"scratch", h5f.ACC_TRUNC, fapl=in_memory)
-    _touch(handle, ROOT, h5o.open(handle, ROOT), scratch)
-    for link, found in walk(handle):
+    _touch(h5o.open(handle, ROOT), scratch)
+    for _, found in walk(handle):
         if found is not None:
-            _touch(handle, link.path, found, scratch)
+            _touch(found, scratch)
     handle.close()
 
 
 def read_in_child(file: File) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it was inherited as ignored, the child's status would be lost
     child = os.fork()
     if not child:
         try:

@@ -107,6 +107,14 @@ def load(dataset: Id, spool: Region) -> None:
         dataset.write(*spaces, memory, mtype=dataset.get_type())
 
 
+def copy_elements(old: Id, new: Id) -> None:
+    """In their own type nothing is converted. A part of variable length is a pointer, which the write frees."""
+    stored = old.get_type().copy()
+    for _, memory, spaces in _slabs(old, stored.get_size()):
+        old.read(*spaces, memory, mtype=stored)
+        new.write(*spaces, memory, mtype=stored)
+
+
 def new_creation() -> Id:
     creation = h5p.create(h5p.DATASET_CREATE)
     creation.set_obj_track_times(False)  # so that the same input gives the same bytes

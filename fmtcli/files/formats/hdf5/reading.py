@@ -1,6 +1,7 @@
 """Lists the datasets of an HDF5 file as tensors."""
 
 import math
+import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,13 +10,13 @@ from h5py import h5a, h5d, h5o, h5s, h5t
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Source, region_of
+from fmtcli.files.container import Source, region_of, stamp
 from fmtcli.files.formats.hdf5 import chunks, keras
 from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
 from fmtcli.files.formats.hdf5.links import linked_names
 from fmtcli.files.formats.hdf5.tree import ROOT, Link, walk
-from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of
+from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of, has_named_values
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
@@ -68,7 +69,7 @@ def _list(source: Hdf5Source, file: File) -> None:
     root = h5o.open(source.handle, ROOT)
     with_attributes = ["/"] if h5a.get_num_attrs(root) else []
     aliases: dict[str, list[str]] = {}
-    links, shapeless = [], []
+    links, shapeless, enumerations = [], [], []
     for link, found in walk(source.handle):
         name = decode(link.path)
         source.links.append(link)
@@ -84,6 +85,8 @@ def _list(source: Hdf5Source, file: File) -> None:
         elif isinstance(found, h5d.DatasetID):
             with about(f"tensor '{name}'"):
                 _add_dataset(source, file, name, found)
+            if has_named_values(found.get_type()):
+                enumerations.append(name)
     tensors = [
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
@@ -92,9 +95,12 @@ def _list(source: Hdf5Source, file: File) -> None:
         ("attributes", with_attributes),
         ("links", links),
         ("named types and datasets with no shape", shapeless),
+        ("the names of enumerations' values", enumerations),
     ):
         if names:
             source.extras.append(f"{what} ({some_of(names, 3)})")
+    if custom := [decode(link.path) for link in source.links if link.kind == "custom"]:
+        source.lost.append(f"user-defined links ({some_of(custom, 3)})")
     if size := source.handle.get_create_plist().get_userblock():
         if size > MAX_HEADER_BYTES:
             raise FmtError(f"its user block of {size:,} bytes is past the limit of {MAX_HEADER_BYTES:,}")
@@ -134,6 +140,8 @@ def read(file: File) -> Hdf5Source:
     with failures(DAMAGED):
         handle = open_file(file)
         source = Hdf5Source(file.name, [], region, close=handle.close, peek=peek, handle=handle)
+        if file.path:  # opening it has flushed what the caller had written to it
+            source.stamps[file.path] = stamp(os.fstat(file.descriptor))
         try:
             _list(source, file)
         except BaseException:

@@ -16,7 +16,8 @@ ROOT = b"/"
 
 class Link(NamedTuple):
     path: bytes
-    kind: Literal["object", "hard", "soft", "external"]  # "hard" is a further name of an object listed earlier
+    # "hard" is a further name of an object listed earlier. Only the program that made a "custom" link can follow it.
+    kind: Literal["object", "hard", "soft", "external", "custom"]
     target: Any  # the object's address, its first path, a path, or a file and a path
     charset: int
 
@@ -43,7 +44,9 @@ def walk(file: Id) -> Iterator[tuple[Link, Id]]:
                 raise FmtError(f"a path in it is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes")
             if b"/" in name:  # opening it would go through another link
                 raise FmtError(f"it is damaged: the name of '{decode(path)}' holds a slash")
-            if info.type != h5l.TYPE_HARD:
+            if info.type not in (h5l.TYPE_HARD, h5l.TYPE_SOFT, h5l.TYPE_EXTERNAL):
+                yield Link(path, "custom", None, info.cset), None
+            elif info.type != h5l.TYPE_HARD:
                 kind: Any = "soft" if info.type == h5l.TYPE_SOFT else "external"
                 yield Link(path, kind, group.links.get_val(name), info.cset), None
             elif info.u in first_paths:

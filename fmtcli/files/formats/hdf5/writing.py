@@ -9,18 +9,28 @@ from h5py import h5d, h5g, h5o, h5p, h5s, h5t
 
 from fmtcli import interrupts
 from fmtcli.engine.regions import File, Region
-from fmtcli.errors import counted
+from fmtcli.errors import FmtError, counted
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.attributes import copy_attributes, make_room, set_text
-from fmtcli.files.formats.hdf5.library import Id, copy_without_attributes, create_file, decode, encode, failures
-from fmtcli.files.formats.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source
+from fmtcli.files.formats.hdf5.attributes import (
+    attribute_names,
+    copy_attribute,
+    has_odd_references,
+    make_room,
+    set_text,
+)
+from fmtcli.files.formats.hdf5.cautions import cautions
+from fmtcli.files.formats.hdf5.copying import copy_dataset
+from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, encode, failures
+from fmtcli.files.formats.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source, read
 from fmtcli.files.formats.hdf5.references import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References
 from fmtcli.files.formats.hdf5.tree import ROOT, Link
 from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 from fmtcli.tensors.tensor import Tensor
+
+_ODD_REFERENCES = "it holds references of a kind that fmtcli cannot point anew"
 
 
 def _keeps_its_place(tensor: Tensor, original: Source) -> bool:
@@ -32,6 +42,9 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     names = {tensor.name for tensor in tensors}
     for tensor in tensors:
         if _keeps_its_place(tensor, original):
+            assert isinstance(original, Hdf5Source)
+            if tensor.unreadable and has_odd_references(h5o.open(original.handle, encode(tensor.name)).get_type()):
+                yield Unfit(tensor, _ODD_REFERENCES)
             continue
         parts = tensor.name.split("/")
         if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
@@ -122,7 +135,7 @@ class _Rebuilder:
         dropped = self.before.keys() - self.after.keys()
         paths = {h5o.get_info(self.old, ROOT).addr: ROOT}
         for link in self.original.links:
-            if (link.target if link.kind == "hard" else link.path) not in dropped:
+            if link.kind != "custom" and (link.target if link.kind == "hard" else link.path) not in dropped:
                 self._copy_link(link)
                 if link.kind == "object":
                     paths[link.target] = link.path
@@ -154,7 +167,7 @@ class _Rebuilder:
         elif link.path in self.after and self._is_rewritten(link.path):
             self._rewrite(link, old)
         else:
-            copy_without_attributes(self.old, link.path, self.new, link.path, creation)
+            copy_dataset(old, self.new, link.path, creation)
 
     def _is_rewritten(self, path: bytes) -> bool:
         """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
@@ -192,7 +205,9 @@ class _Rebuilder:
                 skipped.append(LABELS_ATTRIBUTE)
             if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype:
                 skipped.append(DTYPE_ATTRIBUTE)
-        copy_attributes(old, new, skipped, references.remap)
+        for name in attribute_names(old):
+            if name not in skipped and not copy_attribute(old, new, name, references.remap):
+                self.writer.warnings.append(f"'{decode(path)}' loses the attribute '{decode(name)}': {_ODD_REFERENCES}")
         if tensor:
             _describe(new, tensor)
 
@@ -206,6 +221,18 @@ class _Rebuilder:
                 )
 
 
+def _reopen(file: File) -> None:
+    """The library can write an object that it then fails to read, and only a fresh opening shows that."""
+    try:
+        read(file).close()
+    except FmtError as error:
+        cause = str(error).replace(f"{DAMAGED}: ", "")
+        raise FmtError(
+            f"cannot write {file.name}: the HDF5 library cannot read back its own copy ({cause}); "
+            "rewrite the input with h5repack, or choose another container"
+        ) from None
+
+
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     old = original if isinstance(original, Hdf5Source) else None
     with failures(f"cannot write {file.name}" + (f" from {original.name}" if old else "")):
@@ -217,7 +244,9 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
         writer = _Writer(file, create_file(file, creation), fill)
         try:
             if old:
-                _Rebuilder(writer, old, [tensor for tensor in tensors if _keeps_its_place(tensor, old)]).run()
+                in_place = [tensor for tensor in tensors if _keeps_its_place(tensor, old)]
+                _Rebuilder(writer, old, in_place).run()
+                writer.warnings += cautions(old, in_place, file.name)
             for tensor in tensors:
                 if not _keeps_its_place(tensor, original):
                     writer.add(tensor)
@@ -228,5 +257,6 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
         writer.handle.close()
     file.reserve(file.size)
     file.write(old.user_block if old else b"", 0)
+    _reopen(file)
     fill(writer.regions)
     return Written(warnings=writer.warnings)

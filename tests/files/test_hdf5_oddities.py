@@ -1,0 +1,198 @@
+"""HDF5 features that weight files seldom use. Each is kept, or named in a warning, and never condemns its file."""
+
+import os
+import signal
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from h5py import h5a, h5d, h5f, h5p, h5s, h5t
+from support import A, assert_same, process
+
+import fmtcli
+from fmtcli.engine.regions import File
+from fmtcli.files.formats.hdf5 import child
+
+
+def set_lists(holder, name, element_type, arrays):
+    """An attribute of variable length, with elements of a type that h5py would not choose."""
+    stored = h5t.vlen_create(element_type)
+    pointers = np.array([(len(array), array.ctypes.data) for array in arrays], "u8,u8")
+    h5a.create(holder.id, name, stored, h5s.create_simple((len(arrays),))).write(pointers, mtype=stored)
+
+
+def with_short_addresses(path):
+    creation, access = h5p.create(h5p.FILE_CREATE), h5p.create(h5p.FILE_ACCESS)
+    creation.set_sizes(4, 4)
+    access.set_libver_bounds(h5f.LIBVER_EARLIEST, h5f.LIBVER_LATEST)
+    return h5py.File(h5f.create(path.encode(), h5f.ACC_TRUNC, creation, access))
+
+
+def test_the_field_names_of_a_matlab_struct(cli):
+    with h5py.File("in.mat", "w", userblock_size=512) as file:
+        file["net/w"] = A
+        set_lists(file["net"], b"MATLAB_fields", h5t.C_S1, [np.frombuffer(name, "S1") for name in (b"w", b"bias")])
+    cli("convert in.mat -o out.mat")
+    with h5py.File("out.mat") as file:
+        assert [name.tobytes() for name in file["net"].attrs["MATLAB_fields"]] == [b"w", b"bias"]
+
+
+def test_a_file_with_short_addresses(cli):
+    with with_short_addresses("in.h5") as file:
+        file["w"] = A
+        file.create_dataset("chunked", data=np.arange(20.0), chunks=(8,), compression="gzip", maxshape=(99,))
+        file.create_dataset("text", data=["a", "bc"], chunks=(1,))
+        file.create_dataset("sparse", (2**20,), "f4", chunks=(16,), fillvalue=7)[40] = 1
+        file.create_dataset("unwritten", (3,), "i2", fillvalue=5)
+    cli("convert in.h5 --from NCHW --to NHWC -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert_same(file["chunked"][...], np.arange(20.0))
+        assert (file["chunked"].compression, file["chunked"].maxshape) == ("gzip", (99,))
+        assert file["text"][...].tolist() == [b"a", b"bc"]
+        assert file["sparse"][39:42].tolist() == [7, 1, 7] and file["sparse"].id.get_num_chunks() == 1
+        assert file["unwritten"][...].tolist() == [5, 5, 5]
+
+
+def test_a_copy_that_the_library_cannot_read_back_is_not_published(cli, monkeypatch):
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+
+    def spoil(staged, _):  # it is called once the library has closed the file
+        staged.write(b"JUNK", staged.read(0, staged.size).index(b"SNOD"))
+
+    monkeypatch.setattr(File, "reserve", spoil)
+    cli.refuses("convert in.h5 -o out.h5", saying="cannot read back")
+
+
+def test_a_list_of_region_references_is_left_out_with_a_warning():
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+        holder = file.create_dataset("holder", data=[file["w"].regionref[:1]], dtype=h5py.regionref_dtype)
+        reference = np.zeros(1, "V12")
+        holder.id.read(h5s.ALL, h5s.ALL, reference, mtype=h5t.STD_REF_DSETREG)
+        set_lists(file["w"], b"regions", h5t.STD_REF_DSETREG, [reference])
+        file["w"].attrs["unit"] = "m"
+    done = process("convert", "in.h5", "-o", "out.h5")
+    assert done.returncode == 0 and b"loses the attribute 'regions'" in done.stderr
+    with h5py.File("out.h5") as file:
+        assert dict(file["w"].attrs) == {"unit": "m"} and file["w"][file["holder"][0]].shape == (1, 3, 4, 5)
+
+
+def test_a_dataset_of_such_lists_is_refused_by_name(cli):
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+        h5d.create(file.id, b"regions", h5t.vlen_create(h5t.STD_REF_DSETREG), h5s.create_simple((1,)))
+    cli.refuses("convert in.h5 -o out.h5", saying=["'regions'", "--drop"])
+    cli("convert in.h5 -o out.h5 --drop regions")
+
+
+@pytest.mark.parametrize(
+    ("attribute", "harmful", "harmless"),
+    [("_Netcdf4Coordinates", "--perm 1,0,2,3", "--cast f16"), ("MATLAB_class", "--cast f16", "--perm 1,0,2,3")],
+)
+def test_an_attribute_that_describes_the_old_tensor(cli, attribute, harmful, harmless):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("w", data=A).attrs[attribute] = 0
+    assert f"'w': the attribute {attribute} still describes" in cli("convert in.h5 -q -o a.h5", *harmful.split()).err
+    assert not cli("convert in.h5 -q -o b.h5", *harmless.split()).err
+
+
+def test_bfloat16_in_a_legacy_keras_file(cli):
+    with h5py.File("in.h5", "w") as file:
+        file["dense/dense/kernel:0"] = A[0, 0]
+        file.attrs["layer_names"] = ["dense"]
+    assert "Keras cannot load bfloat16" in cli("convert in.h5 --cast bf16 -o a.h5").err
+    assert not cli("convert in.h5 --cast f16 -o b.h5 -q").err
+
+
+def test_pointers_that_may_lead_nowhere_from_the_output(cli):
+    layout = h5py.VirtualLayout(A.shape, A.dtype)
+    layout[...] = h5py.VirtualSource("other.h5", "w", A.shape)
+    with h5py.File("in.h5", "w") as file:
+        file.create_virtual_dataset("virtual", layout)
+        file["far"] = h5py.ExternalLink("other.h5", "w")
+        file["w"], file["near"] = A, h5py.SoftLink("w")
+    os.mkdir("elsewhere")
+    warnings = cli("convert in.h5 -q -o elsewhere/out.h5 --drop w").err
+    assert all(words in warnings for words in ("'virtual': a virtual dataset reads as zeros", "'far'", "'near'"))
+    assert not cli("convert in.h5 -q -o out.h5 --drop virtual").err
+
+
+def test_the_names_of_an_enumeration(cli):
+    colours = h5py.enum_dtype({"red": 0, "blue": 1}, "u1")
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("colour", data=np.eye(2, dtype="u1"), dtype=colours)
+        file["mask"] = np.eye(2, dtype=bool)
+    assert "enumerations' values ('colour')" in cli("convert in.h5 -o out.npz").err
+    assert "'colour': the names of the enumeration" in cli("convert in.h5 --tensor colour --cast int32 -o a.h5").err
+    assert not cli("convert in.h5 --perm 1,0 -o b.h5 -q").err
+    with h5py.File("b.h5") as file:
+        assert h5py.check_enum_dtype(file["colour"].dtype) == {"red": 0, "blue": 1}
+
+
+def test_a_compound_whose_fields_are_out_of_order(cli):
+    table = np.array([(1, 2.5)], {"names": ["b", "a"], "formats": ["i4", "f4"], "offsets": [4, 0]})
+    with h5py.File("in.h5", "w") as file:
+        file["table"] = table
+    cli("convert in.h5 -o out.npy --verify")
+    assert (np.load("out.npy")["b"][0], np.load("out.npy")["a"][0]) == (1, 2.5)
+    cli("convert in.h5 -o out.h5 --verify")
+    with h5py.File("out.h5") as file:
+        assert_same(file["table"][...], table)
+
+
+def test_a_compound_with_a_number_that_numpy_lacks_is_only_copied(cli):
+    short, stored = h5t.STD_I16LE.copy(), h5t.create(h5t.COMPOUND, 2)
+    short.set_precision(12)
+    stored.insert(b"x", 0, short)
+    with h5py.File("in.h5", "w") as file:
+        h5py.Dataset(h5d.create(file.id, b"table", stored, h5s.create_simple((1,))))[0] = (-3,)
+    cli.refuses("convert in.h5 -o out.npy", saying="a type that NumPy lacks")
+    cli("convert in.h5 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert file["table"][0]["x"] == -3
+
+
+def test_a_user_defined_link(cli):
+    with h5py.File("in.h5", "w") as file:
+        file["w"], file["custom"] = A, h5py.ExternalLink("other.h5", "w")
+    content = Path("in.h5").read_bytes()
+    assert content.count(b"\x40\x06custom") == 1  # the link's type, and its name
+    Path("in.h5").write_bytes(content.replace(b"\x40\x06custom", b"\xbb\x06custom"))
+    assert "does not keep user-defined links ('custom')" in cli("convert in.h5 -o out.h5").err
+    with h5py.File("out.h5") as file:
+        assert list(file) == ["w"]
+
+
+def test_very_many_attributes_are_not_taken_for_a_hang(cli, monkeypatch):
+    monkeypatch.setattr(child, "_SECONDS_FOR_A_STEP", 0.3)  # less than all of them take
+    cli.owns_process = True
+    with h5py.File("in.h5", "w", libver="latest") as file:
+        weight, scalar = file.create_dataset("w", data=A, chunks=True), h5s.create(h5s.SCALAR)
+        for number in range(6000):
+            h5a.create(weight.id, b"a%d" % number, h5t.STD_I32LE, scalar).write(np.array(number, "i4"))
+    cli("convert in.h5 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert len(file["w"].attrs) == 6000 and file["w"].attrs["a5999"] == 5999
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_file_that_the_caller_has_open(mode, libver):
+    with h5py.File("in.h5", "w", libver=libver) as file:
+        file.create_dataset("w", data=A, chunks=True)
+    with h5py.File("in.h5", mode, libver=libver) as file:
+        weight = file["w"]
+        if mode == "r+":
+            weight[0] = file["new"] = -A[0]
+        fmtcli.convert_file("in.h5", "out.npz", verify=True)
+        with np.load("out.npz") as found:
+            assert found.files == list(file)
+            assert_same(found["w"], weight[...])
+
+
+def test_a_parent_that_ignores_its_children():
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+    assert process("inspect", "in.h5", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)).returncode == 0
