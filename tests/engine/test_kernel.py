@@ -72,6 +72,13 @@ def test_every_small_matrix_is_transposed(dtype):
             assert np.array_equal(found, matrix.T)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+def test_rows_of_every_small_length_are_reversed(dtype):
+    for columns in range(1, 70):
+        matrix = noise((3, columns), dtype)
+        assert np.array_equal(fmtcli.convert(matrix, "ND", "ND", steps=["[:, ::-1]"]), matrix[:, ::-1])
+
+
 @pytest.mark.parametrize(
     ("stride", "source_offset", "target_offset"), [(2, 1, 0), (2, 0, 1), (2, -1, 0), (2, 0, -1), (-2, 13, 0), (4, 0, 0)]
 )

@@ -37,6 +37,20 @@ INLINE void interleave(Vector a, Vector b, int size, Vector *out) {
     }
 }
 
+/* By shifts, since not every x86-64 can shuffle single bytes. */
+INLINE Vector reversed(Vector vector, int size) {
+    vector = size == 8 ? SHUFFLE(Vector64, vector, vector, 1, 0) : SHUFFLE(Vector32, vector, vector, 3, 2, 1, 0);
+    if (size <= 2) vector = (Vector)((Vector32)vector << 16 | (Vector32)vector >> 16);
+    if (size == 1) vector = (Vector)((Vector16)vector << 8 | (Vector16)vector >> 8);
+    return vector;
+}
+
+INLINE Vector load(const char *place) {
+    Vector vector;
+    memcpy(&vector, place, VECTOR_BYTES);
+    return vector;
+}
+
 /* A square of n vectors of n elements is transposed by log2(n) rounds of interleaving its two halves. */
 INLINE void transpose_square(Vector *square, int size) {
     const int side = VECTOR_BYTES / size;
@@ -112,7 +126,7 @@ INLINE void move_square(Plane plane, const char *from, char *to, int size, ptrdi
         square[i] = (Vector){0};
         if (i < rows) {
             fetch(from, plane.source_ahead);
-            memcpy(&square[i], from, VECTOR_BYTES);
+            square[i] = load(from);
             STEP(from, plane.rows.source);
         }
     }
@@ -182,12 +196,58 @@ INLINE bool transpose(Plane plane, const char *source, const char *source_end, c
     return true;
 }
 
+/* Two rows whose elements go to the target by turns. */
+INLINE void move_pairs(Plane plane, const char *source, char *target, int size) {
+    const ptrdiff_t bytes = plane.columns.count * size;
+    for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES) {
+        const ptrdiff_t at = least(i, bytes - VECTOR_BYTES);
+        const char *first = source + at, *second = first + plane.rows.source;
+        Vector pairs[2];
+        fetch(first, plane.source_ahead);
+        fetch(second, plane.source_ahead);
+        fetch(target + 2 * at, plane.target_ahead);
+        interleave(load(first), load(second), size, pairs);
+        memcpy(target + 2 * at, pairs, sizeof pairs);
+    }
+}
+
+/* Columns that lie together on both sides, but backwards in the source. */
+INLINE void move_backwards(Plane plane, const char *source, char *target, int size) {
+    const ptrdiff_t bytes = plane.rows.count * size;
+    for (ptrdiff_t column = 0; column < plane.columns.count; column++) {
+        for (ptrdiff_t i = 0; i < bytes; i += VECTOR_BYTES) {
+            const ptrdiff_t at = least(i, bytes - VECTOR_BYTES);
+            const char *from = source + column * plane.columns.source - (at + VECTOR_BYTES - size);
+            char *to = target + column * plane.columns.target + at;
+            const Vector vector = reversed(load(from), size);
+            fetch(from, plane.source_ahead);
+            fetch(to, plane.target_ahead);
+            memcpy(to, &vector, VECTOR_BYTES);
+        }
+    }
+}
+
+/* For a plane whose columns lie together in the target. Returns false, having done nothing, if vectors cannot help. */
+INLINE bool move_vectors(const Plane *plane, const char *source, const char *source_end, char *target, int size) {
+    const Side rows = plane->rows, columns = plane->columns;
+    if (rows.source == -size && rows.count * size >= VECTOR_BYTES) {
+        move_backwards(*plane, source, target, size);
+        return true;
+    }
+    if (columns.source != size) return false;
+    if (rows.count == 2 && columns.target == 2 * size && columns.count * size >= VECTOR_BYTES) {
+        move_pairs(*plane, source, target, size);
+        return true;
+    }
+    return transpose(*plane, source, source_end, target, size);
+}
+
 static void move_plane(const Plane *plane, const char *source, const char *source_end, char *target, ptrdiff_t size) {
-    if (plane->columns.source == size && plane->rows.target == size) {
-        if (size == 1 && transpose(*plane, source, source_end, target, 1)) return;
-        if (size == 2 && transpose(*plane, source, source_end, target, 2)) return;
-        if (size == 4 && transpose(*plane, source, source_end, target, 4)) return;
-        if (size == 8 && transpose(*plane, source, source_end, target, 8)) return;
+    if (plane->rows.target == size) {
+        if (size == 1 && move_vectors(plane, source, source_end, target, 1)) return;
+        if (size == 2 && move_vectors(plane, source, source_end, target, 2)) return;
+        if (size == 4 && move_vectors(plane, source, source_end, target, 4)) return;
+        if (size == 8 && move_vectors(plane, source, source_end, target, 8)) return;
     }
     move_without_transposing(plane, source, target, size);
 }
