@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
 from fmtcli.api.edge import speaks_python
@@ -54,7 +55,28 @@ def diff_files(
     ignore_record: bool = False,
     threads: int | None = None,
 ) -> DiffResult:
-    """What `fmtcli diff` does. A difference is no error: the result is true only if its `equal` is."""
+    """Compare two files or two folders by logical position, as `fmtcli diff` does. `b` is the golden.
+
+    A difference raises no error. The result is true only if everything is equal, so you can assert it.
+
+    >>> import numpy as np
+    >>> golden = np.arange(600, dtype=np.float16).reshape(20, 30)
+    >>> np.save("golden.npy", golden)
+    >>> golden.T.tofile("output.bin")
+    >>> result = diff_files("output.bin", "golden.npy")
+    >>> result.equal, result.tensors[0].mismatches
+    (False, 598)
+    >>> result.tensors[0].hint
+    'A equals B if read as ND, with the last two axes swapped'
+
+    The comparison is bit for bit. With `atol`, `rtol`, `max_mismatch` or `min_cosine`, values are compared instead, and
+    the dtypes may differ. Two values agree if `abs(a - b) <= atol + rtol * abs(b)`.
+
+    >>> (golden.astype(np.float32) + 0.01).tofile("output.bin")
+    >>> assert diff_files("output.bin", "golden.npy", a_dtype="float32", atol=0.02)
+
+    Each keyword is an option of the command: `a_layout` is `--a-layout`. Bad input raises `FmtError`.
+    """
     options = Options.parse(
         origin=origin,
         origin_shape=origin_shape,
@@ -83,12 +105,24 @@ def diff_files(
     return diff_paths(os.fsdecode(a), os.fsdecode(b), request).result
 
 
+def _array(subject: str, given: object) -> NDArray[Any]:
+    try:
+        return as_array(given)
+    except FmtError:
+        raise
+    except (ValueError, RuntimeError) as error:  # such as a list of tensors that have different shapes
+        raise FmtError(f"{subject} is not one array ({error}); to compare many arrays, give a dict") from None
+
+
 def _source(name: str, given: Arrays) -> Source:
-    if isinstance(given, Mapping):
-        return source_of_arrays(name, {str(key): as_array(each) for key, each in given.items()}, is_one=False)
     if isinstance(given, str | os.PathLike):
         raise FmtError(f"{name} is a path; give an array, or call diff_files")
-    return source_of_arrays(name, {"array": as_array(given)}, is_one=True)
+    if not isinstance(given, Mapping):
+        return source_of_arrays(name, {"array": _array(name, given)}, is_one=True)
+    arrays = {str(key): _array(f"{name}[{key!r}]", each) for key, each in given.items()}
+    if len(arrays) < len(given):
+        raise FmtError(f"two keys of {name} are the same as text, such as 1 and '1'; rename one of them")
+    return source_of_arrays(name, arrays, is_one=False)
 
 
 @speaks_python
@@ -121,10 +155,24 @@ def diff_arrays(
     exclude: Patterns | None = None,
     threads: int | None = None,
 ) -> DiffResult:
-    """`diff_files` for arrays or PyTorch tensors, or for dicts of them such as two `state_dict`s.
+    """Compare two arrays or PyTorch tensors, as `diff_files` compares files. `b` is the golden.
 
-    >>> diff_arrays([2.0, 4, 6, 8, 10, 12], [1.0, 2, 3, 4, 5, 6]).tensors[0].hint
-    'A is 2 times B'
+    >>> result = diff_arrays([2.0, 4, 6, 8, 10, 12], [1.0, 2, 3, 4, 5, 6])
+    >>> result.equal, result.tensors[0].max_abs_error, result.tensors[0].hint
+    (False, 6.0, 'A is 2 times B')
+
+    An array has no record, so name its layout if it is packed:
+
+    >>> import numpy as np
+    >>> from fmtcli import convert
+    >>> golden = np.arange(600, dtype=np.float16).reshape(20, 30)
+    >>> assert diff_arrays(convert(golden, "ND", "NZ"), golden, a_layout="NZ")
+
+    Two dicts of arrays, such as two `state_dict`s, are paired by their keys:
+
+    >>> result = diff_arrays({"w": golden}, {"w": golden, "bias": golden[0]})
+    >>> [(tensor.name, tensor.equal, tensor.reason) for tensor in result.tensors]
+    [('w', True, None), ('bias', False, 'only in B')]
     """
     options = Options.parse(
         origin=origin,

@@ -22,6 +22,7 @@ _PHRASES = {
 }
 # Users' own text is in quotes, and stays as it is.
 _WORDS = re.compile(r"(?P<quoted>(?<!\w)'[^']*')|`fmtcli \w+`|(?<![^\s(])--(?:to origin\b|[a-z][a-z0-9-]*(?![\w/]))")
+_TOLERANCE = re.compile(r"(?<!\S)(?:--rtol (\d[\d.e+-]*) )?--atol (\d[\d.e+-]*)")
 _PROSE_FIELDS = ("notes", "warnings", "reason", "hint")
 
 
@@ -29,13 +30,19 @@ def in_keywords(text: str) -> str:
     """
     >>> in_keywords("tensor '--from': give --from and --origin-shape")
     "tensor '--from': give src and origin_shape"
+    >>> in_keywords("give --rtol 0.001 --atol 1e-07")
+    'give rtol=0.001, atol=1e-07'
     """
 
     def keyword(match: re.Match[str]) -> str:
         word = match[0]
         return word[2:].replace("-", "_") if word not in _PHRASES and word[0] == "-" else _PHRASES.get(word, word)
 
-    return _WORDS.sub(keyword, text)
+    def tolerance(match: re.Match[str]) -> str:
+        rtol, atol = match.groups()
+        return f"rtol={rtol}, atol={atol}" if rtol else f"atol={atol}"
+
+    return _WORDS.sub(keyword, _TOLERANCE.sub(tolerance, text))
 
 
 def _reworded(result: Any) -> Any:

@@ -11,6 +11,7 @@ from fmtcli.errors import FmtError
 
 if TYPE_CHECKING:
     from fmtcli.jobs.diff.request import Request
+    from fmtcli.jobs.diff.run import Findings
 
 
 def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
@@ -35,29 +36,36 @@ def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
 @click.command("diff", cls=Command)
 @click.argument("a", type=click.Path(readable=False, allow_dash=True))
 @click.argument("b", type=click.Path(readable=False, allow_dash=True))
-@options.layout_option("--a-layout", help="A's layout. Not needed where it has a record.")
-@options.layout_option("--b-layout", help="B's layout.")
-@click.option("--a-dtype", metavar="DTYPE", help="What A's bytes are, where the sides differ.")
-@click.option("--b-dtype", metavar="DTYPE", help="What B's bytes are.")
-@click.option("--shape", metavar="DIMS", help="The shape of raw input. Without it, two raw files are compared flat.")
-@click.option("--atol", type=float, metavar="X", help="Compare values, and allow |a - b| up to atol + rtol * |b|.")
-@click.option("--rtol", type=float, metavar="X", help="The relative part of that.")
-@click.option("--max-mismatch", type=float, metavar="SHARE", help="Compare values, and allow this share to differ.")
-@click.option("--min-cosine", type=float, metavar="X", help="Compare values, and require this cosine similarity.")
-@click.option("--pair", metavar="BY", help="Pair tensors by their `names` (the default) or their `values`.")
-@click.option("--top", metavar="N", help="List this many mismatches of a tensor. Default: 5.")
-@options.flag("--map", "with_map", help="Draw where the mismatches lie, also off a terminal.")
-@options.flag("--csv", "as_csv", help="Print a row of figures for each tensor.")
+@options.layout_option("--a-layout", help="The layout of A. You do not need it if A has a record.")
+@options.layout_option("--b-layout", help="The layout of B. You do not need it if B has a record.")
+@click.option("--a-dtype", metavar="DTYPE", help="Like --dtype, but only for A.")
+@click.option("--b-dtype", metavar="DTYPE", help="Like --dtype, but only for B.")
+@click.option("--shape", metavar="DIMS", help="The shape of a raw file. Without it, two raw files are compared as 1-D.")
+@click.option("--atol", type=float, metavar="X", help="The absolute tolerance. Default: 0.")
+@click.option("--rtol", type=float, metavar="X", help="The relative tolerance. Default: 0.")
+@click.option(
+    "--max-mismatch", type=float, metavar="SHARE", help="Allow this share of the elements to differ: 0.001 is 0.1%."
+)
+@click.option("--min-cosine", type=float, metavar="X", help="Require at least this cosine similarity, such as 0.999.")
+@click.option("--pair", metavar="BY", help="Pair the tensors by `names` (the default), or by `values` if renamed.")
+@click.option("--top", metavar="N", help="List the first N mismatches of each tensor. Default: 5.")
+@options.flag("--map", "with_map", help="Draw a map of the mismatches, even if the output is not a terminal.")
+@options.flag("--csv", "as_csv", help="Print CSV, with one row of figures for each tensor.")
 @options.origin
 @options.tensor
 @options.reading
 @options.printing
 def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: Any) -> int:
-    """Compare two files or folders by logical position. B is the golden.
+    """Compare two files or two folders. B is the golden (expected) data.
 
-    Layouts do not matter, and padding is ignored. The comparison is bit for bit unless a tolerance is given. When many
-    elements differ, likely causes are tried, such as another layout, a factor or a shift, and one that fits is named.
-    Exits 1 on a difference.
+    Elements are compared by their logical position, so the layouts may differ, and padding is ignored. The exit status
+    is 1 if there is a difference.
+
+    The comparison is bit for bit. With --atol, --rtol, --max-mismatch or --min-cosine, values are compared instead, and
+    the dtypes may differ. Two values agree if |a - b| <= atol + rtol * |b|.
+
+    When many elements differ, diff looks for the cause, such as another layout, a factor or a shift, and prints it as a
+    hint.
 
     \b
     Examples:
@@ -68,34 +76,53 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff dumps/new dumps/good --min-cosine 0.999
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
-    from fmtcli.cli import diff_report as report
     from fmtcli.cli.diff_csv import csv_rows
     from fmtcli.jobs.diff.run import diff_paths
 
     if as_json and as_csv:
-        raise FmtError("--json and --csv cannot both go to stdout; give one of them")
-    is_text = not (as_json or as_csv)
+        raise FmtError("--json and --csv both print to stdout; give only one of them")
+    is_text, has_top = not (as_json or as_csv), given["top"] is not None
     request = _request(given, wants_maps=with_map or (is_text and not quiet and sys.stderr.isatty()))
     findings = diff_paths(given["a"], given["b"], request)
-    result, criteria = findings.result, request.criteria
-    if as_json:
+    result, warnings = findings.result, list(findings.result.warnings)
+    if is_text:
+        _print_report(findings, request, wants_details=with_map or (has_top and request.top > 0), quiet=quiet)
+    elif as_json:
         terminal.result_json(result)
     else:
-        terminal.result(*(csv_rows(result) if as_csv else report.partners(result)))
+        terminal.result(*csv_rows(result))
+    if not is_text:
+        for name in findings.maps:
+            _print_map(findings, name, title=[name])
+    if as_csv and has_top:
+        warnings.append("--top is ignored: CSV does not list mismatches; --json does")
+    if with_map and request.pairs_values:
+        warnings.append("--map is ignored: with --pair values, a tensor that differs has no partner to compare with")
+    terminal.remarks(result.notes, warnings, quiet=quiet)
+    return 0 if result.equal else terminal.DIFFERENT
+
+
+def _print_report(findings: "Findings", request: "Request", wants_details: bool, quiet: bool) -> None:
+    from fmtcli.cli import diff_report as report
+
+    result, criteria = findings.result, request.criteria
+    terminal.result(*report.partners(result))
     told = report.worth_telling(findings, criteria)
-    detailed = report.in_detail(told, is_asked_for=with_map or given["top"] is not None)
+    detailed = report.in_detail(told, wants_details)
     mapped = {each.name for each in detailed} & findings.maps.keys()
     for name, lines in report.entries(told, detailed, criteria, may_fold=not findings.is_in_time_order):
-        if is_text:
-            terminal.result(*lines)
+        terminal.result(*lines)
         if name in mapped:
-            title = [] if is_text else [name]
-            summary.facts([("", line) for line in (*title, *report.drawn(findings.maps[name]))])
-    if is_text and result.equal:
+            _print_map(findings, name, title=[])
+    if result.equal:
         terminal.result("equal")
         if not quiet:
             summary.facts(report.what_was_compared(result, criteria))
-    elif is_text and len(result.tensors) > 1:
-        terminal.result(f"{sum(not each.equal for each in result.tensors):,} of {len(result.tensors):,} tensors differ")
-    terminal.remarks(result.notes, result.warnings, quiet=quiet)
-    return 0 if result.equal else terminal.DIFFERENT
+    elif len(result.tensors) > 1:
+        terminal.result(report.tally(result, request.pairs_values))
+
+
+def _print_map(findings: "Findings", name: str, title: list[str]) -> None:
+    from fmtcli.cli.diff_report import drawn
+
+    summary.facts([("", line) for line in (*title, *drawn(findings.maps[name]))])

@@ -28,8 +28,8 @@ def _cell(value: object) -> object:
 
 def csv_rows(result: DiffResult) -> Iterator[str]:
     columns = _COLUMNS.split()
-    rows = [[_cell(getattr(each, name)) for name in columns] for each in result.tensors]
-    for row in [list[object](columns), *rows]:
+    yield ",".join(columns)
+    for tensor in result.tensors:
         line = io.StringIO()
-        csv.writer(line).writerow(row)
+        csv.writer(line).writerow(_cell(getattr(tensor, name)) for name in columns)
         yield line.getvalue().removesuffix("\r\n")

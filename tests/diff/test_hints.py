@@ -188,3 +188,17 @@ def test_noise_and_a_few_bad_elements_get_no_hint(cli):
 def test_a_doubled_scale_is_not_put_down_to_rounding(cli):
     codes = np.random.default_rng(0).integers(100, 150, 400).astype("u1")
     assert hint_for(cli, codes + 1, "--a-dtype e8m0 --b-dtype e8m0", codes) == "A is 2 times B"
+
+
+@pytest.mark.parametrize(("dtype", "factor", "shown"), [("f4", 1 / 3, "0.3333333"), ("f2", 128**-0.5, "0.08839")])
+def test_a_factor_that_has_no_short_form_explains_every_element(cli, dtype, factor, shown):
+    hint = hint_for(cli, (GOLDEN.astype("f8") * factor).astype(dtype), golden=GOLDEN.astype(dtype))
+    assert hint.startswith(f"A is {shown} times B, within --rtol")
+
+
+def test_a_complex_output_that_was_never_written(cli):
+    assert hint_for(cli, np.zeros(GOLDEN.shape, "c8"), golden=GOLDEN * np.complex64(1j)) == "A is all zero"
+
+
+def test_a_wrong_shape_is_put_down_to_the_raw_side(cli):
+    assert hint_for(cli, GOLDEN, "--shape 300,200") == "A equals B if read as ND of shape 200,300"

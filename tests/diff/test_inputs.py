@@ -9,10 +9,11 @@ import ml_dtypes
 import numpy as np
 import oracle
 import pytest
+from safetensors.numpy import save_file
 from support import ROOT, counting, dump_named
 
 import fmtcli
-from fmtcli.jobs.diff import judging
+from fmtcli.jobs.diff import measuring
 
 X = counting((20, 30))
 OM = ROOT.parent / "shared" / "samples" / "om"
@@ -58,7 +59,7 @@ def test_a_byte_that_is_left_over_is_a_difference(cli):
 
 def test_an_option_that_acts_on_nothing_gets_a_warning(cli):
     np.savez("a.npz", x=X, y=X)
-    for option in ("--shape 3,3", "--a-dtype fp32", "--b-layout 5HD"):
+    for option in ("--shape 3,3", "--a-dtype fp32", "--b-layout 5HD", "--origin-shape 3,3"):
         assert f"warning: {option.split()[0]} is ignored" in cli(f"diff a.npz a.npz {option}").err
 
 
@@ -195,7 +196,7 @@ def test_tensors_pair_by_value(cli):
     np.savez("b.npz", **renamed, b0=np.zeros((1, 20)), b1=np.zeros(20))
     cli("convert b.npz --from ND --to NZ --tensor 'fc*' -o packed.npz")
     for criteria in ("--rtol 1e-3 --atol 1e-7", "--min-cosine 0.999", "--rtol 1e-3 --max-mismatch 0.01"):
-        with patch.object(judging, "compare", wraps=judging.compare) as full:
+        with patch.object(measuring, "compare", wraps=measuring.compare) as full:
             found = cli(f"diff a.npz packed.npz --pair values --json {criteria}").json
         partners = {each["name"]: each["paired_with"] for each in found["tensors"]}
         assert partners == {f"fc{29 - n}": f"layer{n}" for n in range(30)} | {"b0": "bias", "b1": "other_bias"}
@@ -206,7 +207,7 @@ def test_tensors_pair_by_value(cli):
 def test_pairing_by_value_reads_every_element_but_not_every_pair():
     one_hot = np.eye(40, 4000, dtype="f4")
     a = {f"a{n}": row for n, row in enumerate(one_hot[:-1])}
-    with patch.object(judging, "compare", wraps=judging.compare) as full:
+    with patch.object(measuring, "compare", wraps=measuring.compare) as full:
         result = fmtcli.diff_arrays(a, {"early": one_hot[1], "absent": one_hot[0] * 2}, pair="values", atol=0)
     assert [each.paired_with for each in result.tensors] == ["a1", None] and full.call_count <= 3
 
@@ -247,3 +248,50 @@ def test_pytorch_tensors_are_taken_as_arrays(dtype):
     assert packed.dtype == same.dtype and packed.tobytes() == oracle.pack(same, "ND", "FRACTAL_NZ").tobytes()
     with pytest.raises(fmtcli.FmtError, match="PyTorch"):
         fmtcli.diff_arrays(weight.to("meta"), same)
+
+
+def test_arrays_that_cannot_be_told_apart_are_refused():
+    with pytest.raises(fmtcli.FmtError, match="two keys of a"):
+        fmtcli.diff_arrays({1: X, "1": X}, {1: X + 1, "1": X})
+    with pytest.raises(fmtcli.FmtError, match="give a dict"):
+        fmtcli.diff_arrays([X, X[0]], [X, X[0]])
+
+
+def test_a_dtype_that_does_not_fit_is_refused_by_its_own_flag(cli):
+    np.save("x.npy", X)
+    cli.refuses("diff x.npy x.npy --b-dtype fp32", saying=["--b-dtype", "--atol"])
+
+
+@pytest.mark.parametrize(
+    ("others", "is_checkpoint"),
+    [
+        ([], True),
+        (["config.json"], True),
+        (["x.npy"], False),
+        (["x.npy", "config.json"], True),
+        (["v.safetensors"], False),
+    ],
+)
+def test_a_checkpoint_is_told_from_a_folder_of_files_as_convert_tells_it(cli, others, is_checkpoint):
+    os.mkdir("m")
+    save_file({"p": X, "q": X}, "m/model.safetensors")
+    for name in others:
+        if name == "x.npy":
+            np.save("m/x.npy", X)
+        elif name == "config.json":
+            Path("m", name).write_text("{}")
+        else:
+            save_file({"r": X}, f"m/{name}")
+    outcome = cli("diff m m --json")
+    assert ("p" in verdicts(outcome)) == is_checkpoint != ("model.safetensors:p" in verdicts(outcome))
+    assert ("'x.npy'" in "".join(outcome.json["warnings"])) == (is_checkpoint and "x.npy" in others)
+    cli("convert m --from ND --to NZ --out-dir out")
+    assert (len(os.listdir("out")) == 1) == is_checkpoint
+
+
+def test_a_checkpoint_beside_a_folder_of_files(cli, folders):
+    save_file({"p": X, "q": X}, "a/model.safetensors")
+    np.savez("b/model.npz", p=X, q=X)
+    assert "a is a checkpoint and b is not" in cli("diff a b").err
+    cli("diff a b/model.npz")
+    cli.refuses("diff b mistyped", saying="mistyped")

@@ -137,3 +137,37 @@ def test_a_result_is_true_only_when_equal():
     result = fmtcli.diff_arrays(GOLDEN, GOLDEN + 1)
     assert not result and not result.tensors[0]
     assert isinstance(result, fmtcli.DiffResult) and isinstance(result.tensors[0].first_mismatches[0], fmtcli.Mismatch)
+
+
+def test_tensors_of_many_shapes_with_one_fault_share_a_line(cli):
+    weights = {f"w{n}": GOLDEN.ravel()[: 216 * n].reshape(4 * n, 6, 3, 3) for n in range(8, 20)}
+    np.savez("b.npz", **weights)
+    np.savez("a.npz", **{name: oracle.pack(each, "NCHW", "FRACTAL_Z", groups=4) for name, each in weights.items()})
+    line = "diff a.npz b.npz --a-layout FZ --b-layout NCHW"
+    lines = cli(line, status=1).out.splitlines()
+    assert len(lines) <= 6 and lines[-2:] == [
+        "  hint: A equals B if read as FRACTAL_Z with groups=4",
+        "12 of 12 tensors differ",
+    ]
+    alone = cli(line, "--tensor", "w9", status=1).out
+    assert "NCHW 36,6,3,3" in alone and max(map(len, alone.splitlines())) <= 80
+
+
+def test_top_and_map_are_for_every_tensor_that_differs(cli):
+    np.savez("a.npz", **{f"w{n}": GOLDEN[0] + 1 for n in range(8)})
+    np.savez("b.npz", **{f"w{n}": GOLDEN[0] for n in range(8)})
+    assert cli("diff a.npz b.npz", status=1).out.count("  index ") == 1
+    assert cli("diff a.npz b.npz --top 1", status=1).out.count("  index ") == 8
+    assert cli("diff a.npz b.npz --json --map", status=1).err.count("none wrong") == 8
+    assert "warning: --top is ignored" in cli("diff a.npz b.npz --csv --top 9", status=1).err
+    assert "warning: --map is ignored" in cli("diff a.npz b.npz --pair values --map", status=1).err
+
+
+@pytest.mark.parametrize(("factor", "is_warned"), [(2, True), (0.5, True), (1.01, False)])
+def test_a_factor_that_the_cosine_cannot_see_gets_a_warning(cli, factor, is_warned):
+    assert ("differ in scale" in compared(cli, GOLDEN * factor, GOLDEN, "--min-cosine 0.999", 0).err) == is_warned
+
+
+def test_advice_in_python_can_be_pasted():
+    reason = fmtcli.diff_arrays(GOLDEN.astype("f2"), GOLDEN).tensors[0].reason
+    assert reason.endswith("with rtol=0.001, atol=1e-07")

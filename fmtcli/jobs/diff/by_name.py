@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from fmtcli.errors import about
 from fmtcli.files.container import Source
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
@@ -24,25 +25,30 @@ def only_in(name: str, is_in_a: bool) -> TensorDiff:
     return TensorDiff(name, False, reason=f"only in {'A' if is_in_a else 'B'}")
 
 
-def _pairs(left: Named, right: Named, names: NameFilter, warnings: list[str]) -> Iterator[tuple[str, str]]:
+def _pairs(left: Named, right: Named, names: NameFilter, warnings: list[str]) -> list[tuple[str, str]]:
     """The names in A and in B. They differ only where a file's one tensor takes whatever partner is chosen."""
-    every = left | right
-    listed = [tensor if name == tensor.name else replace(tensor, name=name) for name, tensor in every.items()]
+    listed = [tensor if name == tensor.name else replace(tensor, name=name) for name, tensor in (left | right).items()]
     chosen = {tensor.name for tensor in names.apply(listed, warnings)}
-    alone = [tensor for named in (left, right) if chosen and len(named) == 1 for tensor in named.values()]
-    spared = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(alone, [])}
-    in_a, in_b = (
-        [name for name in named if name in chosen or (len(named) == 1 and name in spared)] for named in (left, right)
-    )
-    if len(in_a) == len(in_b) == 1 and spared:
-        yield in_a[0], in_b[0]
-    else:
-        yield from ((name, name) for name in dict.fromkeys(in_a + in_b))
+    if not chosen:
+        return []
+    # A file's only tensor takes part whatever --tensor names, unless it is excluded.
+    lone = [tensor for named in (left, right) if len(named) == 1 for tensor in named.values()]
+    free = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(lone, [])}
+
+    def taking_part(named: Named) -> list[str]:
+        return [name for name in named if name in chosen or (len(named) == 1 and name in free)]
+
+    in_a, in_b = taking_part(left), taking_part(right)
+    if free and len(in_a) == len(in_b) == 1:
+        return [(in_a[0], in_b[0])]
+    return [(name, name) for name in dict.fromkeys(in_a + in_b)]
 
 
 def compare_by_name(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
     names, left, right = judge.request.names, under_every_name(a, b), under_every_name(b, a)
-    for in_a, in_b in _pairs(left, right, names, judge.log.warnings.general):
+    with about(f"the pair of {a.name} and {b.name}"):
+        pairs = _pairs(left, right, names, judge.log.warnings.general)
+    for in_a, in_b in pairs:
         name = in_b if len(left) < len(right) else in_a
         if in_a in left and in_b in right:
             is_alone = 1 in (len(left), len(right)) or name in names.wanted

@@ -19,6 +19,7 @@ from fmtcli.folding import fold_names
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, simplified
 from fmtcli.jobs.diff.judging import Judge
+from fmtcli.jobs.diff.measuring import measured
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.diff.sides import Side, read_alone
 from fmtcli.jobs.diff.tolerance import EXACT, suited
@@ -65,7 +66,9 @@ def _numbers(view: View, indices: list[Shape]) -> Array:
     if not view.dtype.has_values:
         return elements.reshape(len(indices), -1).sum(axis=1, dtype=np.float64)  # type: ignore[no-any-return]
     values = values_of(elements, view.dtype)
-    return (np.abs(values.astype(np.complex128)) if values.dtype.kind == "c" else values).astype(np.float64)
+    if values.dtype.kind == "c":
+        values = np.abs(values.astype(np.complex128))
+    return values.astype(np.float64)
 
 
 class _Shelf:
@@ -87,6 +90,7 @@ class _Shelf:
 class _Finder:
     def __init__(self, judge: Judge, sides: list[Side]) -> None:
         self.judge, self.taken = judge, set[str]()
+        # If every element must agree, one sampled element is enough to rule a tensor out.
         self.is_strict = judge.criteria.counts_mismatches and not judge.criteria.max_mismatch
         self.shelves: dict[Shape, dict[Hashable, _Shelf]] = defaultdict(lambda: defaultdict(_Shelf))
         for side in sides:
@@ -94,10 +98,11 @@ class _Finder:
                 self.shelves[form.shape][self._kind(side)].forms.append(form)
 
     def _kind(self, side: Side) -> Hashable:
-        return None if self.judge.tolerance and side.dtype.has_values else side.dtype
+        """Only tensors of one kind can agree. By value, all numbers are one kind."""
+        return None if self.judge.criteria.by_value and side.dtype.has_values else side.dtype
 
     def _may_agree(self, a: Array, b: float) -> Array:
-        atol, rtol = self.judge.tolerance or EXACT
+        atol, rtol = self.judge.criteria.tolerance or EXACT
         return np.isclose(a, b, rtol + 1e-15, atol, equal_nan=True)  # the numbers were rounded to float64
 
     def _candidates(self, shelf: _Shelf, view: View) -> list[_Form]:
@@ -106,13 +111,17 @@ class _Finder:
             for theirs, number in zip(shelf.samples, own):
                 rows = rows[self._may_agree(theirs[rows], number)]
         else:
-            theirs, own = np.nan_to_num(shelf.samples), np.nan_to_num(own)
-            if self.judge.criteria.counts_mismatches:
-                distance = np.abs(theirs - own[:, None]).clip(max=np.abs(own).mean() if own.size else 0).sum(axis=0)
-            else:
-                distance = -(own @ theirs) / np.linalg.norm(theirs, axis=0).clip(1e-300)
-            rows = np.argsort(distance, kind="stable")[:_NEAREST_TRIED]
+            distances = self._distances(np.nan_to_num(shelf.samples), np.nan_to_num(own))
+            rows = np.argsort(distances, kind="stable")[:_NEAREST_TRIED]
         return [shelf.forms[row] for row in rows]
+
+    def _distances(self, theirs: Array, own: Array) -> Array:
+        """How far each column of `theirs` is from `own`, by the measure that will judge the pair."""
+        if self.judge.criteria.counts_mismatches:
+            usual = np.abs(own).mean() if own.size else 0  # a limit, so that one bad element does not decide
+            return np.asarray(np.abs(theirs - own[:, None]).clip(max=usual).sum(axis=0))
+        lengths = np.linalg.norm(theirs, axis=0).clip(1e-300)
+        return np.asarray(-(own @ theirs) / lengths)  # in the order of the cosines, the highest first
 
     def _search(self, b: Side, form: _Form, shelf: _Shelf) -> TensorDiff | None:
         name, view = b.tensor.name, b.view(form.steps)
@@ -122,11 +131,11 @@ class _Finder:
         while waiting:
             first, *waiting = waiting
             a = replace(first.side)
-            found, _ = self.judge.measured(name, a, a.view(first.steps), b, view)
+            found, _ = measured(name, a.view(first.steps), view, self.judge.request, self.judge.threads)
             if found.equal:
                 self.taken.add(a.tensor.name)
                 self.judge.remark_on(name, a)
-                self.judge.warn_of_data_in_padding(name, a, b)
+                self.judge.warn_of_blind_spots(found, a, b)
                 return replace(found, paired_with=a.tensor.name)
             if self.is_strict and found.first_index is not None:  # the sample missed what tells these tensors apart
                 index = [found.first_index]
@@ -140,11 +149,11 @@ class _Finder:
         for form, shelf in shelves:
             if shelf and (found := self._search(b, form, shelf)) is not None:
                 return found
-        reason = "no tensor of A with its shape agrees" if forms else "no tensor of A has its shape"
+        reason = "A has tensors of this shape, but none agrees" if forms else "A has no tensor of this shape"
         others = [shelf.forms[0].side.dtype for form in forms for shelf in self.shelves[form.shape].values()]
         castable = [dtype for dtype in others if dtype != b.dtype and dtype.has_values and b.dtype.has_values]
-        if castable and not self.judge.tolerance:
-            reason += f"; for those of {castable[0].name}, give {suited(castable[0], b.dtype).flags}"
+        if castable and not self.judge.criteria.by_value:
+            reason += f"; to compare with {castable[0].name}, give {suited(castable[0], b.dtype).flags}"
         return TensorDiff(b.tensor.name, False, reason=reason)
 
 
@@ -157,6 +166,8 @@ def _read(judge: Judge, label: str, source: Source, tensor: Tensor) -> Side:
         if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow:
             raise FmtError(f"{tensor.dtype.name} is compared only as bytes, by name")
         read_alone(side, judge.claim(side, is_alone=is_alone))
+        if side.misfit:
+            side.misfit = f"'{tensor.name}' of {label} does not fit its layout: {side.misfit}"
     except FmtError as error:
         if is_alone:
             raise

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fmtcli.engine.figures import Figures
 from fmtcli.errors import FmtError
-from fmtcli.jobs.diff.tolerance import Tolerance
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
 
 
 class Criteria(NamedTuple):
@@ -26,7 +26,7 @@ class Criteria(NamedTuple):
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise FmtError(f"{name} must be a number of at least 0, not {value!r}")
         if (max_mismatch or 0) >= 1:
-            raise FmtError(f"--max-mismatch is a share below 1, such as 0.001, not {max_mismatch:g}")
+            raise FmtError(f"--max-mismatch must be a share below 1, such as 0.001 for 0.1%, not {max_mismatch:g}")
         if min_cosine is not None and not (isinstance(min_cosine, Real) and -1 <= min_cosine <= 1):
             raise FmtError(f"--min-cosine must be a number from -1 to 1, such as 0.999, not {min_cosine!r}")
         tolerance = None if atol is None and rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
@@ -37,8 +37,13 @@ class Criteria(NamedTuple):
         return self != Criteria()
 
     @property
+    def element_tolerance(self) -> Tolerance | None:
+        """What each element is held to. None compares bits."""
+        return (self.tolerance or EXACT) if self.by_value else None
+
+    @property
     def counts_mismatches(self) -> bool:
-        """Whether they have a say. --min-cosine alone judges by that figure."""
+        """Whether mismatches count towards the verdict. --min-cosine alone judges by that figure."""
         return self.min_cosine is None or self.tolerance is not None or self.max_mismatch is not None
 
     def allows(self, mismatches: int, elements: int) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError, system_errors
-from fmtcli.files import naming, paths
+from fmtcli.files import naming, paths, sidecar
 from fmtcli.files.container import check_count
 from fmtcli.text import read_typed
 
@@ -24,6 +24,9 @@ class FolderFile(NamedTuple):
     name: str  # from the top of its folder
     path: str
     time: int | None  # of a dump
+
+
+Pair = tuple[FolderFile | None, FolderFile | None]  # A's and B's; None if that folder lacks the file
 
 
 def _long_names(folder: str, names: list[str]) -> dict[str, str]:
@@ -59,8 +62,10 @@ def listed_files(top: str, passed_over: list[str]) -> dict[str, list[FolderFile]
         long_names = _long_names(folder, names)
         for name in sorted(name for name in names if not name.startswith(".")):
             path, relative = os.path.join(folder, name), "/".join([*place, name])
+            if name.endswith((sidecar.SUFFIX, _LONG_NAMES)):
+                continue  # it describes other files, and is read with them
             if name.lower().endswith(_TEXT) or name.startswith(_OVERFLOW_RECORDS) or paths.is_stream(path):
-                passed_over += [] if name.endswith((".fmtcli.json", _LONG_NAMES)) else [relative]
+                passed_over.append(relative)
             elif dump := _DUMP_NAME.fullmatch(long_names.get(name, name)):
                 lasting = [part for part in place if not _RUN_FOLDER.fullmatch(part)]
                 key = "/".join([*lasting, _without_extension(dump["operator"] + (dump["rest"] or ""))])
@@ -76,9 +81,7 @@ def _folders_above(folder: str, top: str) -> Iterator[str]:
         yield folder
 
 
-def paired_files(
-    left: list[FolderFile], right: list[FolderFile]
-) -> Iterator[tuple[FolderFile | None, FolderFile | None]]:
+def paired_files(left: list[FolderFile], right: list[FolderFile]) -> Iterator[Pair]:
     """Files under one key: an operator's runs pair in their order, and else a file of the same name comes first."""
     shared = {file.name for file in left} & {file.name for file in right}
 
@@ -88,9 +91,11 @@ def paired_files(
     return itertools.zip_longest(sorted(left, key=order), sorted(right, key=order))
 
 
-def report_order(pair: tuple[FolderFile | None, FolderFile | None]) -> tuple[bool, bool, int, list[str]]:
+def report_order(pair: Pair) -> tuple[bool, bool, int, list[str]]:
     """Dumps by A's clock, then those that only B has, then other files by name, with 2 before 10."""
     file = pair[0] or pair[1]
     assert file
     name = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
-    return file.time is None, file.time is not None and not pair[0], file.time or 0, name
+    is_dump = file.time is not None
+    is_on_bs_clock = is_dump and pair[0] is None
+    return not is_dump, is_on_bs_clock, file.time or 0, name

@@ -1,29 +1,20 @@
 """Compares two folders, one pair of files at a time."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 
 from fmtcli.errors import FmtError, some_of
-from fmtcli.files.folders import is_checkpoint
+from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.jobs.diff.by_name import only_in, under_every_name
-from fmtcli.jobs.diff.folder_files import (
-    FolderFile,
-    listed_files,
-    paired_files,
-    report_order,
-)
+from fmtcli.jobs.diff.folder_files import FolderFile, listed_files, paired_files, report_order
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.names import matches
 
 
-def are_folders_of_files(a: str, b: str) -> bool:
-    return os.path.isdir(a) and os.path.isdir(b) and not (is_checkpoint(a) and is_checkpoint(b))
-
-
 class Folders:
+    """Two folders of files, of which at most one is a checkpoint."""
+
     def __init__(self, judge: Judge, a: str, b: str) -> None:
         self.judge, self.names = judge, judge.request.names
         self._matched: set[str] = set()  # the patterns that have matched something
@@ -33,9 +24,8 @@ class Folders:
             judge.log.notes.general.append(
                 f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}"
             )
-        self.pairs = sorted(
-            (pair for key in left | right for pair in paired_files(left[key], right[key])), key=report_order
-        )
+        pairs = [pair for key in left | right for pair in paired_files(left[key], right[key])]
+        self.pairs = sorted(pairs, key=report_order)
         self.has_dumps = any(file and file.time for pair in self.pairs for file in pair)
 
     def compare(self) -> list[TensorDiff]:
@@ -69,28 +59,34 @@ class Folders:
         return not self._hits(self.names.excluded, *names) and is_wanted
 
     def _compare_files(self, name: str, left: FolderFile | None, right: FolderFile | None) -> Iterator[TensorDiff]:
+        access = self.judge.request.access
+        if left and right:
+            with open_source(left.path, access) as a, open_source(right.path, access) as b:
+                yield from self._compare_sources(name, a, b)
+        elif (file := left or right) and self._holds_a_chosen_tensor(file):
+            yield only_in(name, is_in_a=left is not None)
+
+    def _holds_a_chosen_tensor(self, file: FolderFile) -> bool:
+        if not self.names.wanted:
+            return True
+        with open_source(file.path, self.judge.request.access) as source:
+            return any(self._is_chosen(file.name, tensor.name) for tensor in source.tensors)
+
+    def _compare_sources(self, name: str, a: Source, b: Source) -> Iterator[TensorDiff]:
         judge = self.judge
-        if not (left and right) and not self.names.wanted:
-            yield only_in(name, left is not None)
-            return
-        with ExitStack() as stack:
-            files = [file for file in (left, right) if file]
-            sources = [stack.enter_context(open_source(file.path, judge.request.access)) for file in files]
-            if len(sources) == 1:
-                if any(self._is_chosen(name, tensor.name) for tensor in sources[0].tensors):
-                    yield only_in(name, left is not None)
-                return
-            a, b = sources
-            judge.log.notes.add(name, *a.notes, *b.notes)
-            judge.log.warnings.add(name, *a.warnings, *b.warnings)
-            in_a, in_b = under_every_name(a, b), under_every_name(b, a)
-            is_single = len(in_a) == len(in_b) == 1
-            if is_single:
-                in_b = dict(zip(in_a, in_b.values()))
-            for tensor in (each for each in in_a | in_b if self._is_chosen(name, each)):
-                full_name = name if is_single else f"{name}:{tensor}"
-                if tensor in in_a and tensor in in_b:
-                    sides = judge.side("A", a, in_a[tensor], False), judge.side("B", b, in_b[tensor], False)
-                    yield judge.pair(full_name, *sides, is_alone=False)
-                else:
-                    yield only_in(full_name, tensor in in_a)
+        judge.log.notes.add(name, *a.notes, *b.notes)
+        judge.log.warnings.add(name, *a.warnings, *b.warnings)
+        in_a, in_b = under_every_name(a, b), under_every_name(b, a)
+        is_single = len(in_a) == len(in_b) == 1
+        if is_single:  # B's tensor takes the name of A's
+            in_b = dict(zip(in_a, in_b.values()))
+        for tensor in in_a | in_b:
+            if not self._is_chosen(name, tensor):
+                continue
+            full_name = name if is_single else f"{name}:{tensor}"
+            if tensor in in_a and tensor in in_b:
+                a_side = judge.side("A", a, in_a[tensor], is_alone=False)
+                b_side = judge.side("B", b, in_b[tensor], is_alone=False)
+                yield judge.pair(full_name, a_side, b_side, is_alone=False)
+            else:
+                yield only_in(full_name, is_in_a=tensor in in_a)

@@ -45,7 +45,7 @@ def parse_pair(word: object) -> bool:
     """Whether tensors are paired by their values."""
     way = "names" if word is None else str(word).strip().lower()
     if way not in ("names", "name", "values", "value"):
-        raise FmtError(f"--pair is 'names' or 'values', not '{word}'")
+        raise FmtError(f"--pair must be 'names' or 'values', not '{word}'")
     return way.startswith("value")
 
 

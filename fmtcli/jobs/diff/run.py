@@ -1,15 +1,18 @@
 """Compares two files or folders by logical position, whatever their layouts and containers."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, some_of, system_errors
+from fmtcli.files import naming
 from fmtcli.files.container import Source
+from fmtcli.files.folders import is_checkpoint
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM
 from fmtcli.jobs.diff.by_name import compare_by_name
 from fmtcli.jobs.diff.by_value import compare_by_value
-from fmtcli.jobs.diff.folders import Folders, are_folders_of_files
+from fmtcli.jobs.diff.folders import Folders
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.mismatch_map import MismatchMap
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
@@ -27,34 +30,65 @@ class Findings(NamedTuple):
 def diff_paths(a_path: str, b_path: str, request: Request) -> Findings:
     if a_path == b_path == STANDARD_STREAM:
         raise FmtError("only one side can come from stdin")
-    if are_folders_of_files(a_path, b_path):
-        if request.pairs_values:
-            raise FmtError("--pair values is for two files or checkpoints, and these are folders of files; name two")
-        judge = Judge(request)
-        folders = Folders(judge, a_path, b_path)
-        return _findings(judge, folders.compare(), folders.has_dumps)
+    for path, other in ((a_path, b_path), (b_path, a_path)):
+        if os.path.isdir(other) and path != STANDARD_STREAM:  # a mistyped folder must not pass for a file
+            with system_errors(f"open {path}"):
+                os.stat(path)
+    if os.path.isdir(a_path) and os.path.isdir(b_path) and not (is_checkpoint(a_path) and is_checkpoint(b_path)):
+        return _diff_folders(a_path, b_path, request)
     with open_source(a_path, request.access) as a, open_source(b_path, request.access) as b:
-        return diff_sources(a, b, request)
+        return diff_sources(a, b, request, [*_beside_checkpoint(a_path, a), *_beside_checkpoint(b_path, b)])
 
 
-def diff_sources(a: Source, b: Source, request: Request) -> Findings:
+def _beside_checkpoint(path: str, source: Source) -> Iterator[str]:
+    """A warning of the tensor files and subfolders that "equal" would seem to vouch for."""
+    if not os.path.isdir(path):
+        return
+    read = {os.path.basename(each) for each in source.stamps}
+    others = [name for name in sorted(os.listdir(path)) if name not in read and not name.startswith(".")]
+    unseen = [name for name in others if naming.by_extension(name) or os.path.isdir(os.path.join(path, name))]
+    if unseen:
+        yield f"{path} is read as one checkpoint, so these are not compared: {some_of(unseen)}"
+
+
+def diff_sources(a: Source, b: Source, request: Request, warnings: Iterable[str] = ()) -> Findings:
     judge = Judge(request)
     judge.log.notes.general += a.notes + b.notes
-    judge.log.warnings.general += a.warnings + b.warnings
-    return _findings(judge, (compare_by_value if request.pairs_values else compare_by_name)(judge, a, b))
+    judge.log.warnings.general += [*a.warnings, *b.warnings, *warnings]
+    compare = compare_by_value if request.pairs_values else compare_by_name
+    return _findings(judge, compare(judge, a, b))
+
+
+def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
+    if request.pairs_values:
+        raise FmtError("--pair values cannot compare folders of files; give two files, or two checkpoint folders")
+    judge = Judge(request)
+    for path, other in ((a_path, b_path), (b_path, a_path)):
+        if is_checkpoint(path):
+            judge.log.notes.general.append(
+                f"{path} is a checkpoint and {other} is not, so their files are paired by name; "
+                f"to compare the whole checkpoint, name a file in {other}"
+            )
+    folders = Folders(judge, a_path, b_path)
+    return _findings(judge, folders.compare(), folders.has_dumps)
 
 
 def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool = False) -> Findings:
-    tensors, request, log = tuple(found), judge.request, judge.log
+    tensors, log = tuple(found), judge.log
     if not tensors:
-        raise FmtError("there are no tensors to compare")
-    log.warnings.general += request.options.ignored(judge.used | {"origin_shape"})  # which has a note of its own
-    for label, said in (("a", request.a), ("b", request.b)):
-        unused = (name for name, value in said._asdict().items() if value and f"{label}_{name}" not in judge.used)
-        log.warnings.general += [f"--{label}-{name} is ignored: it fits no tensor that is compared" for name in unused]
+        names = judge.request.names
+        advice = "; check --tensor and --exclude" if names.wanted or names.excluded else ""
+        raise FmtError(f"there are no tensors to compare{advice}")
     many = len(tensors) > 1
-    for tolerance, count in judge.only_rounded.items():
-        subject = "A and B differ" if not many else "1 tensor differs" if count == 1 else f"{count:,} tensors differ"
-        log.notes.general.append(f"{subject} only by rounding; give {tolerance.flags}")
+    log.warnings.general += _ignored_options(judge.request, judge.used)
+    judge.diagnosis.conclude(is_one_tensor=not many)
     result = DiffResult(all(tensors), tensors, log.notes.lines(many), log.warnings.lines(many))
     return Findings(result, judge.maps, is_in_time_order)
+
+
+def _ignored_options(request: Request, used: set[str]) -> Iterator[str]:
+    yield from request.options.ignored(used)
+    for label, said in (("a", request.a), ("b", request.b)):
+        for name, value in said._asdict().items():
+            if value and f"{label}_{name}" not in used:
+                yield f"--{label}-{name} is ignored: it fits no tensor that is compared"

@@ -30,7 +30,7 @@ class Side:
     own_dtype: DType | None = None  # likewise
     claim: Claim = field(default_factory=Claim)  # what it is read as
     reading: Reading | None = None
-    misfit: str | None = None
+    misfit: str | None = None  # why it has no reading
 
     @property
     def dtype(self) -> DType:
@@ -57,6 +57,10 @@ class Side:
         return View(self.region, self.dtype, self.packing, steps)
 
     @property
+    def dtype_flag(self) -> str:
+        return f"--{self.label.lower()}-dtype"
+
+    @property
     def has_unknown_dtype(self) -> bool:
         return self.tensor.dtype.kind == "opaque"
 
@@ -70,11 +74,18 @@ class Side:
         return not (self.tensor.record or self.layout)
 
     @property
+    def lacks_origin(self) -> bool:
+        """A dump's header may give a shape, and not the order of its axes."""
+        return self.tensor.record is not None and self.tensor.record.origin is None
+
+    @property
     def needs_shape(self) -> bool:
         record = self.tensor.record
         if record:
             return record.origin_shape is None
-        return not self.claim.is_whole if self.is_packed else self.tensor.headerless and self.claim.shape is None
+        if self.is_packed:
+            return not self.claim.is_whole
+        return self.tensor.headerless and self.claim.shape is None
 
 
 def can_name(dtype: DType, tensor: Tensor) -> bool:
@@ -92,7 +103,9 @@ def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
     relabelled = unknown or [side for side in free if given and can_name(given, side.tensor)]
     for side in relabelled:
         other = b if side is a else a
-        dtype = given or other.own_dtype or (None if other.tensor.headerless else other.tensor.dtype)
+        dtype = given or other.own_dtype
+        if dtype is None and not other.tensor.headerless:
+            dtype = other.tensor.dtype
         if dtype and can_name(dtype, side.tensor):
             side.claim = Claim(dtype=dtype)
     if given and not any(side.claim.dtype for side in (a, b)) and len(a.source.tensors) == 1:
@@ -107,7 +120,8 @@ def _settle_shapes(a: Side, b: Side, given: Claim) -> None:
         side.claim = side.claim._replace(is_whole=given.is_whole and side.is_packed and not side.tensor.record)
     if given.shape is not None:
         is_reordered = len(plain) == 2 and a.layout and b.layout and a.layout != b.layout
-        for side in [a] if is_reordered else plain or raw:
+        described = [a] if is_reordered else (plain or raw)  # in another order, B gets its shape from A
+        for side in described:
             side.claim = side.claim._replace(shape=given.shape)
     elif len(plain) == 2 and given.origin_shape is None and not any(map(_names_axes, plain)):
         for side in plain:
@@ -132,12 +146,11 @@ def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
     if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
         own = own._replace(destination=_partner(other))
     record = side.tensor.record
-    lacks_origin = record is not None and record.origin is None
     if not side.is_packed and not side.needs_shape and not side.tensor.headerless:
-        own = own._replace(origin=given.origin if lacks_origin else None, origin_shape=None)
+        own = own._replace(origin=given.origin if side.lacks_origin else None, origin_shape=None)
     elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
         own = own._replace(parameters=own.parameters.only(*TENSOR_PARAMETERS))
-    if other.reading and (side.needs_shape or lacks_origin):
+    if other.reading and (side.needs_shape or side.lacks_origin):
         own = _borrowed(own, side, other.reading)
     if side.is_packed and own.origin and own.origin.is_free_word:  # as KN is for NZ, if the other side is GPTQ
         own = own._replace(destination=_partner(other))
@@ -148,12 +161,18 @@ def _read(side: Side, given: Claim, other: Side) -> None:
     side.claim = _claim_for(side, given, other)
     with about_tensor(side.source, side.tensor):
         side.tensor.require_sound_record()
+        stored, said = side.tensor.dtype, side.own_dtype
+        if said and stored.has_values and not said.is_sub_byte and not stored.is_sub_byte and said.bits != stored.bits:
+            raise FmtError(
+                f"it holds {stored.name}, and {side.dtype_flag} cannot rename that to {said.name}; "
+                "to compare two dtypes by value, give --atol or --rtol instead"
+            )
         if side.tensor.headerless and side.claim.origin_shape is None and side.claim.shape is None:
             raise FmtError("raw bytes have no shape; give --origin-shape")
         try:
             side.reading = identify(side.tensor, side.claim)
         except Misfit as misfit:
-            side.misfit = f"{side.label} does not fit its layout: {misfit}"
+            side.misfit = str(misfit)
 
 
 def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
@@ -165,7 +184,11 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
             origin=given.origin or (origin if is_same else None),
             origin_shape=given.origin_shape or (shape if side.needs_shape else None),
         )
-    wanted = (given.origin if side.is_packed else side.layout.layout if side.layout else None) or origin
+    wanted = origin  # the axis order in which this side needs the shape
+    if side.is_packed:
+        wanted = given.origin or origin
+    elif side.layout:
+        wanted = side.layout.layout
     inline = side.layout.parameters.given() if side.layout else {}
     known = other.record.parameters.only(*(name for name in TENSOR_PARAMETERS if name not in inline))
     if other.assumes_ungrouped:
@@ -181,10 +204,11 @@ def read_both(a: Side, b: Side, given: Claim) -> None:
     """Give each side its reading or, where its size does not fit what it is said to be, the reason."""
     _settle_dtypes(a, b, given.dtype)
     _settle_shapes(a, b, given)
-    first, second = (b, a) if a.needs_shape or (a.tensor.record and not a.tensor.record.origin) else (a, b)
+    must_borrow = a.needs_shape or a.lacks_origin
+    first, second = (b, a) if must_borrow else (a, b)
     _read(first, given, second)
     if first.misfit and second.needs_shape and given.origin_shape is None:
-        raise FmtError(first.misfit)
+        raise FmtError(f"{first.label} does not fit its layout: {first.misfit}")
     _read(second, given, first)
 
 

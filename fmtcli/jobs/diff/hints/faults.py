@@ -20,6 +20,7 @@ from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.tolerance import rounding
 from fmtcli.jobs.diff.views import Constant, Scaled, View
 
+_MOSTLY = 0.75  # of a sample
 _MOST_MIRRORED_AXES = 5
 _FARTHEST_SHIFT = 2**15  # elements
 _SHIFT_PROBES = 16
@@ -38,19 +39,23 @@ def _is_real(view: View) -> bool:
 
 def constants(a: View, b: View, is_tolerant: bool) -> Iterator[Explanation]:
     """One side was never written, or was filled. Under a tolerance, values near zero count as zero."""
-    if not (_is_real(a) and _is_real(b)):
+    if not (a.dtype.has_values and b.dtype.has_values):
         return
+    sample = sample_of(a.shape)
     for label, side, other in (("A", a, b), ("B", b, a)):
-        own, others = _sampled_values(side), _sampled_values(other)
-        elements = side.elements(sample_of(side.shape)).reshape(own.size, -1)
+        elements = side.elements(sample).reshape(len(sample), -1)
         commonest, count = Counter(map(bytes, elements)).most_common(1)[0]
-        likely = [np.frombuffer(commonest, np.uint8)] if count > 0.75 * own.size else []
-        for element in likely or ([np.zeros_like(elements[0])] if is_tolerant else []):
-            value = values_of(element, side.dtype)[0]
-            if count == own.size or np.mean(others == value) < 0.75:  # else both are merely sparse
-                name = str(value) if value else "zero" if likely else "zero, within the tolerance"
-                filled = Constant(side, element)
-                yield Explanation(side, filled, None, f"{label} is all {name}", f"{{share}} of {label} is {name}")
+        if count > _MOSTLY * len(sample):
+            element, zero = np.frombuffer(commonest, np.uint8), "zero"
+        elif is_tolerant:
+            element, zero = np.zeros_like(elements[0]), "zero, within the tolerance"
+        else:
+            continue
+        value = values_of(element, side.dtype)[0]
+        if count < len(sample) and np.mean(values_of(other.elements(sample), other.dtype) == value) >= _MOSTLY:
+            continue  # both are merely sparse
+        name, filled = str(value) if value else zero, Constant(side, element)
+        yield Explanation(side, filled, None, f"{label} is all {name}", f"{{share}} of {label} is {name}")
 
 
 def factors(a: View, b: View) -> Iterator[Explanation]:
@@ -95,7 +100,8 @@ def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     elements, raw = math.prod(believed.packing.shape), suspect.raw_bytes
     if not suspect.trusted.dtype.has_values:
         return
-    for dtype in map(DTYPES.__getitem__, (_NARROW_DTYPES if suspect.dtype.is_narrow else _USUAL_DTYPES).split()):
+    names = _NARROW_DTYPES if suspect.dtype.is_narrow else _USUAL_DTYPES
+    for dtype in (DTYPES[name] for name in names.split()):
         if raw and not dtype.is_narrow and raw.shape == (dtype.nbytes(elements),):
             region = Region.dense(raw.file, raw.offset, (elements,), dtype.itemsize)
         elif dtype.bits == suspect.dtype.bits and believed.region.shape == (elements,):
@@ -119,7 +125,10 @@ def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     if stored == rows * width:
         likely = [each for unit in _PITCH_UNITS for each in (round_up(width, unit), width + unit)]
     is_named = packing.origin.names_axes and packing.letters
-    *leading, last = list(packing.origin.name.lower()) if is_named else ["m" if len(outer) == 1 else "...", "k"]
+    if is_named:
+        *leading, last = list(packing.origin.name.lower())
+    else:
+        leading, last = ["m" if len(outer) == 1 else "..."], "k"
     for pitch in dict.fromkeys(each for each in likely if width < each < stored):
         formula = ",".join([*leading, f"({last}/{pitch} {last}%{pitch})"])
         yield suspect.if_read(replace(believed, pitch=pitch), f"with a row pitch of {pitch} elements, as '{formula}'")

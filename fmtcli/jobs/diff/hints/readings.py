@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, Transpose, inverse
+from fmtcli.index.steps import Steps, Transpose, inverse, simplified
 from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
 from fmtcli.jobs.diff.views import View
 from fmtcli.layouts.chips import DEFAULT_M0
@@ -29,6 +29,7 @@ _TRIED = tuple(
 _C0S = (16, 32, 8, 4, 2, 64, 128, 256)
 _MOST_GROUPINGS = 64
 _MOST_PERMUTED_AXES = 5
+_SWAPPED = ", with the last two axes swapped"
 _TRANSPOSED_ORDERS = {"zN": "nZ", "nZ": "zN", "zZ": "nN", "nN": "zZ"}
 
 
@@ -49,8 +50,9 @@ def _plain_candidates(believed: Believed) -> Iterator[Candidate]:
         else:
             words = "as ND" if perm == axes else f"as ND with its axes in the order {','.join(map(str, perm))}"
         if perm == swapped != axes:
-            words = (words if is_named else "as ND") + ", with the last two axes swapped"
-        words += "" if believed.layout.is_plain else ", not packed at all"
+            words = (words if is_named else "as ND") + _SWAPPED
+        if not believed.layout.is_plain:
+            words += ", not packed at all"
         yield Candidate(unpacked(ND, Transpose(perm).shape_after(shape)), (Transpose(perm),), words)
 
 
@@ -66,11 +68,13 @@ def _groupings(layout: Layout, origin: Layout, believed: Believed) -> list[int]:
 def _words(packing: Packing, believed: Believed) -> str:
     same = packing.layout == believed.layout
     usual = believed.parameters if same else Parameters(m0=DEFAULT_M0, groups=1)
-    changed = [
-        f"{name if name == 'groups' else name.upper()}={value}"
-        for name, value in packing.parameters.only("c0", "m0", "groups").given().items()
-        if value != getattr(usual, name) and (name != "groups" or value != (usual.groups or 1))
-    ]
+    own, changed = packing.parameters, []
+    if own.c0 not in (None, usual.c0):
+        changed.append(f"C0={own.c0}")
+    if own.m0 not in (None, usual.m0):
+        changed.append(f"M0={own.m0}")
+    if own.groups not in (None, usual.groups or 1):
+        changed.append(f"groups={own.groups}")
     words = f"as {packing.layout.name}" + (f" with {' and '.join(changed)}" if changed else "")
     return words if packing.origin == believed.origin else f"{words}, its origin being {packing.origin.name}"
 
@@ -108,11 +112,10 @@ def _packed_candidates(believed: Believed, elements: int) -> Iterator[Candidate]
     layouts = [each for each in dict.fromkeys((said, *kin, *_TRIED)) if not each.is_plain]
     others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin != believed.origin]
     swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
-    views = [
-        (believed.origin, ()),
-        *([(believed.origin, (swap,))] if len(shape) > 1 else []),
-        *((each, ()) for each in others),
-    ]
+    views: list[tuple[Layout, Steps]] = [(believed.origin, ())]
+    if len(shape) > 1:
+        views.append((believed.origin, (swap,)))
+    views += [(origin, ()) for origin in others]
     # NZ of a transposed matrix is also FRACTAL_Z, but whoever packs matrices has more likely forgotten a transpose.
     matrix_first = [] if said.names_axes or said.is_plain or kin else [said]
     ways = (*itertools.product(views, matrix_first), *itertools.product(views, layouts))
@@ -120,9 +123,7 @@ def _packed_candidates(believed: Believed, elements: int) -> Iterator[Candidate]
         if (origin != believed.origin and not layout.names_axes) or (steps and layout in FRACTAL_ORDERS):
             continue  # an earlier way has covered it
         for packing in _fitting(layout, origin, swap.shape_after(shape) if steps else shape, believed, elements):
-            yield Candidate(
-                packing, steps, _words(packing, believed) + (", with the last two axes swapped" * len(steps))
-            )
+            yield Candidate(packing, steps, _words(packing, believed) + (_SWAPPED if steps else ""))
 
 
 def _candidates(believed: Believed, elements: int) -> Iterator[Candidate]:
@@ -168,5 +169,14 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
         packing, steps, words = candidate
         if (flat or packing.shape == region.shape) and packing.layout.takes(suspect.dtype):
             view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
-            its_shape = "" if suspect.stated_shape in (None, shape) or steps else f" of shape {show(shape)}"
-            yield suspect.if_read(view, words + its_shape)._replace(aside=partial(_as_fractal_order, candidate))
+            if _needs_the_shape_said(suspect, candidate):
+                words += f" of shape {show(shape)}"
+            yield suspect.if_read(view, words)._replace(aside=partial(_as_fractal_order, candidate))
+
+
+def _needs_the_shape_said(suspect: Suspect, candidate: Candidate) -> bool:
+    """Whether a reading keeps the kind of layout that the suspect was said to have, and changes its shape."""
+    believed = suspect.believed
+    if suspect.stated_shape in (None, believed.shape) or simplified(candidate.steps, believed.shape):
+        return False
+    return candidate.packing.is_unpacked or not believed.layout.is_plain

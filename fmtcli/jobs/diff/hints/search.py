@@ -27,6 +27,7 @@ from fmtcli.jobs.diff.views import AnyView, Constant, View
 
 _MOST_WRONG = 0.1  # of the elements, under an explanation that is named
 _MOST_WRONG_IN_SAMPLE = 0.2
+_MOST_WRONG_IN_PROBES = 0.6
 LEAST_EXPLAINED = 0.02  # fewer mismatches than this are bad elements, and not a fault of the whole
 _LEAST_GAIN = 3  # an explanation divides the mismatches by this
 _LEAST_EVIDENCE = 12.0  # minus the logarithm of the odds that chance does as well
@@ -46,17 +47,26 @@ class _Likely(NamedTuple):
     by_chance: float
 
 
+class _Checked(NamedTuple):
+    """An explanation that was checked over every element."""
+
+    mismatches: int
+    likely: _Likely
+
+
 def find_hint(
     aligned: tuple[View, View] | None, suspects: Sequence[Suspect], tolerance: Tolerance | None, threads: int
 ) -> str | None:
     """`aligned` is A and B as they were compared, if their shapes fit. The likelier suspect comes first."""
     with np.errstate(all="ignore"):
-        for group in [suspects] if aligned else [[each] for each in suspects]:
+        # Where the shapes differ, each suspect is read with another shape, and so has a search of its own.
+        groups = [suspects] if aligned else [[each] for each in suspects]
+        for group in groups:
             shape = group[0].trusted.shape
             if math.prod(shape) > 1:
                 search = _Search(shape, aligned, tolerance, threads)
-                if hint := search.hint(_explanations(aligned, group, tolerance not in (None, EXACT))):
-                    return hint
+                if best := search.best(_explanations(aligned, group, tolerance not in (None, EXACT))):
+                    return search.worded(best)
     return None
 
 
@@ -90,17 +100,25 @@ class _Search:
         self.elements, self.sample = math.prod(shape), sample_of(shape)
         self._usual_sizes: dict[View, float] = {}
 
-    def hint(self, explanations: Iterable[Explanation]) -> str | None:
+    def best(self, explanations: Iterable[Explanation]) -> _Checked | None:
         """With no tolerance given, an exact explanation is sought first, and then one that allows for noise."""
         if self.given:
             return self._best(explanations, self._as_given, self.given)
         first, again = itertools.tee(explanations)
-        if not self.aligned:
-            return self._best(first, lambda _: None, None) or self._best(again, self._noise_in, None)
-        a, b = self.aligned
-        hint = self._best(first, lambda _: None, harmless(a.dtype, b.dtype))
-        noise = self._noise(a.dtype, b.dtype, b)
-        return hint or (noise and self._best(again, self._noise_in, noise))
+        ignored = noise = None
+        if self.aligned:
+            a, b = self.aligned
+            ignored, noise = harmless(a.dtype, b.dtype), self._noise(a.dtype, b.dtype, b)
+        exact = self._best(first, lambda _: None, ignored)
+        if self.aligned and not noise:
+            return exact
+        if exact is None:
+            return self._best(again, self._noise_in, noise)
+        if not exact.mismatches:
+            return exact
+        # What an explanation leaves may be only rounding, as with a factor of 1/3.
+        noisy = self._best([exact.likely.explanation], self._noise_in, noise)
+        return noisy if noisy and noisy.mismatches * _LEAST_GAIN <= exact.mismatches else exact
 
     def _as_given(self, explanation: Explanation) -> Tolerance | None:
         return self.given and self.given.at_least(explanation.slack or EXACT)
@@ -129,10 +147,11 @@ class _Search:
         if wrong.size < max(2, LEAST_EXPLAINED * len(self.sample)):
             return []
         # A zero would find its like under almost any reading of a sparse tensor, or in padding.
-        is_set = [
-            view.elements(self.sample).reshape(len(self.sample), -1)[wrong].max(axis=1) > 0 for view in self.aligned
-        ]
-        by_turns = itertools.chain.from_iterable(itertools.zip_longest(*(wrong[each][:_PROBES] for each in is_set)))
+        not_zero = []
+        for view in self.aligned:
+            elements = view.elements(self.sample).reshape(len(self.sample), -1)
+            not_zero.append(wrong[elements[wrong].any(axis=1)][:_PROBES])
+        by_turns = itertools.chain.from_iterable(itertools.zip_longest(*not_zero))
         return [self.sample[at] for at in dict.fromkeys(by_turns) if at is not None][:_PROBES]
 
     def _best(
@@ -140,31 +159,34 @@ class _Search:
         explanations: Iterable[Explanation],
         tolerance_of: Callable[[Explanation], Tolerance | None],
         ignored: Tolerance | None,
-    ) -> str | None:
+    ) -> _Checked | None:
         """`ignored` is the difference between A and B that needs no explanation."""
         probes = self._probes(ignored)
         if not probes:
             return None
-        checked: list[tuple[int, _Likely]] = []
+        checked: list[_Checked] = []
         waiting: list[_Likely] = []
         for explanation in explanations:
             likely = self._sifted(explanation, tolerance_of(explanation), probes)
             if likely and not likely.in_sample and len(checked) < _MOST_FULL_CHECKS:
-                checked.append((self._mismatches(likely), likely))
-                if not checked[-1][0] and self._convinces(*checked[-1]):
-                    return self._worded(*checked[-1])
+                found = self._checked(likely)
+                if not found.mismatches and self._convinces(found):
+                    return found
+                checked.append(found)
             elif likely:
                 waiting.append(likely)
         waiting.sort(key=lambda each: each.in_sample)
-        checked += [(self._mismatches(each), each) for each in waiting[: _MOST_FULL_CHECKS - len(checked)]]
-        convincing = [each for each in checked if self._convinces(*each)]
-        return self._worded(*min(convincing, key=lambda each: each[0])) if convincing else None
+        checked += [self._checked(each) for each in waiting[: _MOST_FULL_CHECKS - len(checked)]]
+        convincing = [each for each in checked if self._convinces(each)]
+        return min(convincing, key=lambda each: each.mismatches, default=None)
 
     def _sifted(self, explanation: Explanation, tolerance: Tolerance | None, probes: Sequence[Shape]) -> _Likely | None:
         a, b = explanation.a, explanation.b
         if a.dtype != b.dtype and not (a.dtype.has_values and b.dtype.has_values):
             return None
-        if _wrong(a, b, probes[:_FIRST_PROBES], tolerance).all() or _wrong(a, b, probes, tolerance).mean() > 0.6:
+        if _wrong(a, b, probes[:_FIRST_PROBES], tolerance).all():
+            return None
+        if _wrong(a, b, probes, tolerance).mean() > _MOST_WRONG_IN_PROBES:
             return None
         in_sample = float(_wrong(a, b, self.sample, tolerance).mean())
         if in_sample > _MOST_WRONG_IN_SAMPLE:
@@ -183,7 +205,7 @@ class _Search:
         wrong = wrong_elements(np.tile(left, len(turns)), a.dtype, others, b.dtype, tolerance)
         return float(wrong.sum() / (wrong.size + 1))  # a sample cannot show that none would agree
 
-    def _mismatches(self, likely: _Likely) -> int:
+    def _checked(self, likely: _Likely) -> _Checked:
         a, b = likely.explanation.a, likely.explanation.b
         counts: list[int] = []
 
@@ -193,9 +215,10 @@ class _Search:
 
         feeds = [a.base.feed, b.base.feed]
         run_tasks(window_tasks(feeds, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
-        return sum(counts)
+        return _Checked(sum(counts), likely)
 
-    def _convinces(self, mismatches: int, likely: _Likely) -> bool:
+    def _convinces(self, checked: _Checked) -> bool:
+        mismatches, likely = checked
         wrong, by_chance = mismatches / self.elements, likely.by_chance
         is_equal = not mismatches and likely.tolerance == self.given
         if is_equal and likely.explanation.is_reading and likely.as_it_is >= _MOST_WRONG:
@@ -204,7 +227,8 @@ class _Search:
             return False
         return by_chance == 1 or self.elements * _divergence(wrong, by_chance) >= _LEAST_EVIDENCE
 
-    def _worded(self, mismatches: int, likely: _Likely) -> str:
+    def worded(self, checked: _Checked) -> str:
+        mismatches, likely = checked
         explanation, words = likely.explanation, likely.explanation.words
         if mismatches:
             tenths = 1000 * (self.elements - mismatches) // self.elements  # rounded down, so never to 100%
