@@ -9,6 +9,7 @@ from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
 from fmtcli.api.edge import speaks_python, warn
 from fmtcli.errors import FmtError, some_of
 from fmtcli.files.opening import Access
+from fmtcli.folding import fold_names
 from fmtcli.jobs import inspection, showing
 from fmtcli.jobs.inspection import InspectResult
 from fmtcli.jobs.names import NameFilter
@@ -41,7 +42,22 @@ def inspect_file(
     ignore_record: bool = False,
     threads: int | None = None,
 ) -> InspectResult:
-    """What `fmtcli inspect` does. With `check_padding`, the verdict is the result's `padding_is_zero`."""
+    """List the tensors in a file, as `fmtcli inspect` does.
+
+    >>> import numpy as np
+    >>> np.savez("model.npz", w=np.float32([[0, 2, 4], [6, 8, np.nan]]), bias=np.zeros(2, np.float16))
+    >>> [(tensor.name, tensor.dtype, tensor.shape) for tensor in inspect_file("model.npz").tensors]
+    [('w', 'float32', (2, 3)), ('bias', 'float16', (2,))]
+
+    Only the headers are read, unless you give `stats` or `check_padding`. `stats` measures the logical elements:
+
+    >>> (w,) = inspect_file("model.npz", tensor="w", stats=True).tensors
+    >>> w.min, w.max, w.mean, w.zeros, w.not_finite
+    (0.0, 8.0, 4.0, 1, 1)
+
+    With `check_padding`, the result's `padding_is_zero` says whether all padding is zero. Each keyword is an option of
+    the command, and `src` is `--from`. Bad input raises `FmtError`.
+    """
     options = Options.parse(
         src=src,
         origin=origin,
@@ -82,9 +98,21 @@ def load(
     input_container: str | None = None,
     ignore_record: bool = False,
 ) -> NDArray[Any]:
-    """A tensor's logical values as a new array, whatever its layout. `tensor` chooses it in a file of many.
+    """Read one tensor into a new array, in logical order and without padding, whatever its layout.
 
-    The axes are in the order of its origin. The keywords are those of `inspect_file`.
+    >>> import numpy as np
+    >>> from fmtcli import convert_file
+    >>> np.savez("model.npz", w=np.int8([[1, 2, 3], [4, 5, 6]]), bias=np.int8([7, 8]))
+    >>> _ = convert_file("model.npz", "packed.npz", src="ND", dst="NZ", tensor="w")
+    >>> load("packed.npz", "w").tolist()
+    [[1, 2, 3], [4, 5, 6]]
+
+    `tensor` is needed only if the file holds many tensors. The axes are in the order of the tensor's origin. For a file
+    that has no record, the keywords say what it holds, as in `inspect_file`:
+
+    >>> np.load("packed.npz")["w"].tofile("w.bin")
+    >>> load("w.bin", dtype="int8", src="NZ", origin_shape=(2, 3)).tolist()
+    [[1, 2, 3], [4, 5, 6]]
     """
     options = Options.parse(
         src=src,
@@ -104,7 +132,8 @@ def load(
     names, access, log = NameFilter.of(tensor, None), Access(input_container, ignore_record), Log()
     with showing.chosen_tensors(os.fsdecode(path), options, names, access, log) as chosen:
         if len(chosen) > 1:
-            raise FmtError(f"'{tensor}' matches {some_of([each.tensor.name for each in chosen])}; name one of them")
+            matched = some_of(fold_names(each.tensor.name for each in chosen))
+            raise FmtError(f"'{tensor}' matches {len(chosen):,} tensors ({matched}); name one of them")
         array = showing.whole(chosen[0])
     warn(log.warnings.lines(with_names=False))
     return array

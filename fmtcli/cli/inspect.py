@@ -38,7 +38,13 @@ def _row(tensor: "TensorInfo") -> tuple[str, ...]:
 
 def _statistics(tensor: "TensorInfo") -> tuple[str, ...]:
     figures = (tensor.min, tensor.max, tensor.mean, tensor.zeros, tensor.not_finite)
-    return tuple("" if each is None else f"{each:.6g}" if isinstance(each, float) else str(each) for each in figures)
+    return tuple(map(_figure, figures))
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
@@ -51,17 +57,17 @@ def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
 
 @click.command("inspect", cls=Command)
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
-@options.flag("--check-padding", help="Read the data, and exit 1 where padding is not zero.")
-@options.flag("--stats", help="Read the data, and add its range, mean, zeros and NaN or infinities.")
+@options.flag("--check-padding", help="Check that all padding is zero. If it is not, the exit status is 1.")
+@options.flag("--stats", help="Also print min, max and mean, and count the zeros and the NaNs or infinities.")
 @options.stored
 @options.tensor
 @options.reading
 @options.printing
 def command(as_json: bool, quiet: bool, **given: Any) -> int:
-    """List the tensors in a file, from its headers.
+    """List the tensors in a file.
 
-    A layout is shown only where a record, a dump's header or --from gives one. On a terminal, a long list has its names
-    folded, as in layers.{0..29}.weight.
+    Only the headers are read, unless you give --stats or --check-padding. A layout is shown only if a record, a header
+    or --from names it. On a terminal, similar tensors in a long list share one row, such as layers.{0..29}.weight.
 
     \b
     Examples:
@@ -81,14 +87,12 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         terminal.result_json(result)
     else:
         terminal.result_table(_table(tensors))
-        terminal.result(
-            *(
-                f"{terminal.printable(each.name)}: padding is not zero in {counted(each.nonzero_padding, 'place')}, "
-                f"the first at offset {each.first_nonzero_offset}"
-                for each in tensors
-                if each.nonzero_padding
-            )
-        )
+        for tensor in tensors:
+            if tensor.nonzero_padding:
+                terminal.result(
+                    f"{terminal.printable(tensor.name)}: padding is not zero in "
+                    f"{counted(tensor.nonzero_padding, 'place')}, the first at offset {tensor.first_nonzero_offset}"
+                )
     if not (quiet or as_json):
         known, total = sum(each.layout is not None for each in tensors), sum(each.bytes for each in tensors)
         padding = sum(each.padding_bytes or 0 for each in tensors)

@@ -43,7 +43,9 @@ def _entry(shown: "Shown") -> dict[str, Any]:
 
 def _described(shown: "Shown") -> str:
     whole = " ".join(filter(None, (shown.dtype.name, shown.letters, show(shown.whole_shape))))
-    return whole if shown.shape == shown.whole_shape else f"{whole}; the index selects {show(shown.shape)}"
+    if shown.shape == shown.whole_shape:
+        return whole
+    return f"{whole}; the index selects " + (f"the shape {show(shown.shape)}" if shown.shape else "one element")
 
 
 @click.command("show", cls=options.NegativeNumbers)
@@ -56,8 +58,9 @@ def _described(shown: "Shown") -> str:
 def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     """Print a tensor's values in logical order, whatever its layout.
 
-    INDEX is written as in NumPy, with numbers, slices, `...` or a list. Long output is shortened, and only what is
-    printed is read. --json is never shortened.
+    INDEX selects a part of the tensor. Write it as in NumPy, with numbers, slices, `...` or one list. If the file holds
+    many tensors, choose one with --tensor. Long output is shortened, except with --json. Only the values that are
+    printed are read.
 
     \b
     Examples:
@@ -72,6 +75,8 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
     with chosen_tensors(given["input"], options.about_tensors(given), names, options.access(given), log) as chosen:
         parts = [part(opened, selection, may_shorten=not as_json) for opened in chosen]
+    if given["threads"] is not None:
+        log.warnings.general.append("--threads is ignored: show reads only a few values, in one thread")
     many = len(parts) > 1
     notes, warnings = log.notes.lines(many), log.warnings.lines(many)
     if as_json:

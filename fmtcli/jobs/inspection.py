@@ -114,6 +114,7 @@ def inspect(
     stats: bool,
     threads: int | None,
 ) -> InspectResult:
+    workers = stream_threads(threads)
     with open_source(path, access) as source:
         log, infos = Log(), []
         for tensor, reading in identified(source, options, names, access, log, check_padding, reads_values=stats):
@@ -123,9 +124,9 @@ def inspect(
                     reading = identify(tensor, Claim())
                 opened = reading and Opened(source, tensor, reading)
                 if opened and check_padding and opened.reading.is_labelled:
-                    info = _with_padding_checked(info, opened, stream_threads(threads))
+                    info = _with_padding_checked(info, opened, workers)
                 if opened and stats and not tensor.unreadable:
-                    info = _with_statistics(info, opened, stream_threads(threads), log.notes)
+                    info = _with_statistics(info, opened, workers, log.notes)
             if tensor.unreadable:
                 log.notes.add(tensor.name, tensor.unreadable)
             infos.append(info)

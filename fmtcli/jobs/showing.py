@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -50,7 +51,7 @@ def chosen_tensors(path: str, options: Options, names: NameFilter, access: Acces
     with open_source(path, access) as source:
         if len(source.tensors) > 1 and not (names.wanted or names.excluded):
             listed = some_of(fold_names(tensor.name for tensor in source.tensors))
-            raise FmtError(f"{source.name} holds {len(source.tensors):,} tensors ({listed}); choose with --tensor")
+            raise FmtError(f"{source.name} holds {len(source.tensors):,} tensors ({listed}); choose one with --tensor")
         chosen = []
         for tensor, reading in identified(source, options, names, access, log, must_succeed=True, reads_values=True):
             with about_tensor(source, tensor):
@@ -70,9 +71,9 @@ def _as_array(opened: Opened, memory: Bytes, keeps_type: bool) -> Array:
     dtype = opened.reading.dtype
     if dtype.kind == "other":
         return memory.view(np.lib.format.descr_to_dtype(ast.literal_eval(dtype.numpy_code or "")))
-    return (
-        memory.view(values.numpy_type(dtype)) if keeps_type and not dtype.is_narrow else values.values_of(memory, dtype)
-    )
+    if keeps_type and not dtype.is_narrow:
+        return memory.view(values.numpy_type(dtype))
+    return values.values_of(memory, dtype)
 
 
 def whole(opened: Opened) -> Array:
@@ -83,6 +84,8 @@ def whole(opened: Opened) -> Array:
 def parse_index(text: str) -> Selection:
     """The brackets may be left out."""
     text = unicodedata.normalize("NFKC", text).strip()  # for the wide commas and colons of a Chinese keyboard
+    if re.match(r"[^\W\d]", text):  # it begins with a letter
+        raise FmtError(f"'{text}' is not an index such as '[0, :4]'; to choose a tensor by its name, give --tensor")
     with about(f"index '{text}'"):
         return Selection.parse(text if text.startswith("[") else f"[{text or '...'}]")
 
@@ -99,9 +102,10 @@ def part(opened: Opened, index: Selection, may_shorten: bool) -> Shown:
         axes = [_ends(size) if is_shortened else range(size) for size in shape]
         count = math.prod(map(len, axes))
         if count > MAX_LISTED:
-            raise FmtError(f"{count:,} elements are past the limit of {MAX_LISTED:,} that are shown; give an index")
+            raise FmtError(f"{count:,} elements are past the limit of {MAX_LISTED:,}; select fewer with an index")
     memory = np.empty((count, dtype.itemsize), np.uint8)
-    for row, at in zip(memory, itertools.product(*axes) if count else ()):
+    indices = itertools.product(*axes) if count else ()  # `product` would list a huge axis beside an empty one
+    for row, at in zip(memory, indices):
         row[:] = element_at(opened.region, packing, source_of(steps, at, whole_shape))
     elements = _as_array(opened, memory.ravel(), keeps_type=False).reshape(list(map(len, axes)))
     return Shown(opened.tensor.name, dtype, packing.letters, whole_shape, shape, elements, is_shortened)

@@ -73,7 +73,7 @@ def test_show_refuses_what_it_cannot_show(cli, packed):
     cli.refuses("show", FILES / "stored.npz", saying="--tensor")
     cli.refuses("show", FILES / "bf16.npy", saying="--dtype")
     np.save("big.npy", np.zeros(300_000, "u1"))
-    cli.refuses("show big.npy --json", saying="give an index")
+    cli.refuses("show big.npy --json", saying="with an index")
 
 
 def test_show_keeps_text_and_nan_harmless(cli):
@@ -117,3 +117,9 @@ def test_a_model_fits_a_terminal_and_a_pipe_gets_every_tensor(cli, monkeypatch):
         lines = cli("inspect m.npz").out.splitlines()
     assert len(lines) == 8 and max(map(len, lines)) <= 80
     assert lines[1].startswith("model.layers.{0..29}.input_layernorm.weight ")
+
+
+def test_show_says_what_it_cannot_use(cli):
+    np.savez("m.npz", w=np.ones(3), bias=np.ones(3))
+    cli.refuses("show m.npz bias", saying="--tensor")
+    assert "warning: --threads is ignored" in cli("show m.npz --tensor bias --threads 2").err
