@@ -4,6 +4,7 @@ import math
 import re
 
 import numpy as np
+import oracle
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -86,6 +87,23 @@ def test_one_formula_converts_straight_to_another(data, drawn):
     packed = by_reshaping(array, word, first)
     result = fmtcli.convert(packed, text_of(first), text_of(second), origin=word, origin_shape=array.shape)
     assert_same(result, by_reshaping(array, word, second))
+
+
+@settings(max_examples=60)
+@given(data=st.data(), drawn=sound_terms(), bits=st.sampled_from([2, 4]), holder=st.sampled_from(["uint8", "int32"]))
+def test_a_formula_takes_elements_narrower_than_a_byte(data, drawn, bits, holder):
+    word, terms = drawn
+    stored_axes = arranged(data.draw, terms)
+    formula = text_of(stored_axes)
+    codes = noise([data.draw(st.integers(1, 24 // len(word))) for _ in word], "u1") % 2**bits
+    expected = oracle.in_words(by_reshaping(codes, word, stored_axes), bits, holder)
+    np.save("plain.npy", oracle.in_words(codes, bits))
+    options = {"dtype": f"uint{bits}", "force": True, "no_sync": True, "verify": True}
+    fmtcli.convert_file("plain.npy", "packed.npy", word, formula, shape=codes.shape, holder=holder, **options)
+    assert_same(np.load("packed.npy"), expected)
+    np.save("bare.npy", expected)
+    fmtcli.convert_file("bare.npy", "back.npy", formula, word, origin_shape=codes.shape, cast="uint8", **options)
+    assert_same(np.load("back.npy"), codes)
 
 
 @settings(max_examples=300)

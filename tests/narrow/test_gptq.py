@@ -43,6 +43,16 @@ def test_a_small_model_with_ragged_tiles(cli):
     assert check_repacking(cli, "m.st") == (2, 6144)
 
 
+def test_the_advice_leads_from_a_first_try_to_the_weights_alone(cli):
+    tensors = SCRIPT["gptq_tensors"](np.random.default_rng(0).normal(size=(16, 64)))
+    np.savez("m.npz", **{f"proj.{name}": tensor for name, tensor in tensors.items()})
+    line = "convert m.npz -f -o nz.npz --from GPTQ --origin KN --dtype uint4b8 --to NZ"
+    cli.refuses(line, saying="--origin-shape whole to keep any padding, which gives 64,16")
+    assert "--exclude '*qzeros'" in cli(f"{line} --origin-shape whole").err
+    assert "warning" not in cli(f"{line} --origin-shape whole --exclude '*qzeros'").err
+    assert_same(np.load("nz.npz")["proj.qzeros"], tensors["qzeros"])
+
+
 @pytest.mark.models
 def test_smollm2(cli):
     from huggingface_hub import hf_hub_download

@@ -164,6 +164,14 @@ def test_empty_tensors_and_scalars(cli, shape, extension):
     assert fmtcli.convert(values, "ND", cast="int4").tobytes() == (b"" if shape else b"\x0d")
 
 
+@pytest.mark.parametrize("origin_shape", ["2,4,5,3", "2,3,4,5"])
+def test_origin_shape_gives_short_rows_in_the_order_of_either_plain_side(cli, origin_shape):
+    codes = noise((2, 4, 5, 3), "u1") % 16
+    np.save("x.npy", oracle.in_words(codes, 4))
+    cli(f"convert x.npy --from NHWC --to NCHW --dtype uint4 --origin-shape {origin_shape} -o y.npy")
+    assert_same(np.load("y.npy"), oracle.in_words(codes.transpose(0, 3, 1, 2), 4))
+
+
 def test_refusals(cli):
     np.save("floats.npy", VALUES.astype("f4"))
     np.save("nameless.npy", VALUES.view("V1"))

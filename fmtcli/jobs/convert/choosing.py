@@ -139,6 +139,11 @@ def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Ite
     is_rearranged = any(not isinstance(move, Depthwise) for move in options.moves)
     if not (options.dst or is_rearranged):
         return
+    if options.src and options.src.layout.name == "GPTQ":
+        zero_points = [tensor.name for tensor in taken if tensor.name.endswith("qzeros") and not tensor.record]
+        if zero_points:
+            cause = "GPTQ's zero points are not in the layout of its weights"
+            yield f"{some_of(zero_points, 3)}: {cause}, so the result is wrong; leave them out with --exclude '*qzeros'"
     roles: dict[Role | None, list[str]] = {}
     for tensor in taken:
         roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)

@@ -73,7 +73,11 @@ def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
     if words.record:
         return replace(full, record=for_elements(words.record, full))
     # --shape may count the elements or the words. What does not settle the shape is checked against it later.
-    for stating in (claim, claim._replace(shape=None)):
+    statings = [claim, claim._replace(shape=None)]
+    if claim.src and claim.src.layout.is_plain and claim.origin is None:
+        # --origin-shape may be in the order of either side. The words' leading axes tell which.
+        statings += [claim._replace(origin=order) for order in (claim.src.layout, claim.destination)]
+    for stating in statings:
         with suppress(FmtError):
             stated = replace(full, shape=_read(replace(full, headerless=True), dtype, stating).packing.shape)
             if stated.held.shape == words.shape:

@@ -54,7 +54,7 @@ def read_plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, 
     if stated and shape not in stated:
         raise Misfit(
             f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; "
-            "a plain tensor needs no --origin-shape, so leave the option out"
+            "check --origin-shape, or leave the option out"
         )
     check_plain_rank(layout, shape, given.reshape_type, claim.destination)
     return Reading(dtype, Record.of(unpacked(layout, shape, given.reshape_type), given), claim.src is not None)
@@ -72,8 +72,7 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
     if claim.is_whole or (only_permutes and claim.origin_shape is None):
         origin_shape = whole_shape(known, stored)
     elif claim.origin_shape is None:
-        what = "is padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
-        raise FmtError(f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape")
+        raise _lacks_origin_shape(known, stored)
     else:
         origin_shape = claim.origin_shape
     fit = fit_stored_shape(known, origin_shape, stored)
@@ -98,6 +97,17 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
         assumes_ungrouped="groups" in layout.parameters and given.groups is None,
         merged_shape=None if tensor.headerless or stored == packing.shape else stored,
     )
+
+
+def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
+    layout = known.layout
+    what = "is padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
+    said = f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape"
+    try:
+        whole = whole_shape(known, stored)
+    except FmtError:
+        return FmtError(said)
+    return FmtError(f"{said} with the sizes, or --origin-shape whole to keep any padding, which gives {show(whole)}")
 
 
 def _misfit(stored: Shape, packing: Packing) -> Misfit:
