@@ -64,7 +64,9 @@ def _stated_directory(file: File) -> tuple[int, int]:
 def _lzma_stream(stored: IO[bytes], size: int) -> IO[bytes]:
     settings, window = _LZMA_HEADER.unpack(stored.read(_LZMA_HEADER.size))
     if min(window, size) > MAX_LZMA_WINDOW_BYTES:
-        raise FmtError(f"its LZMA dictionary is past the limit of {MAX_LZMA_WINDOW_BYTES:,} bytes; unzip it first")
+        raise FmtError(
+            f"its LZMA dictionary is past the limit of {MAX_LZMA_WINDOW_BYTES:,} bytes; unzip the archive first"
+        )
     widths = {"lc": settings % 9, "lp": settings // 9 % 5, "pb": settings // 45}
     only_filter = {"id": lzma.FILTER_LZMA1, "dict_size": min(window, MAX_LZMA_WINDOW_BYTES), **widths}
     return lzma.LZMAFile(stored, format=lzma.FORMAT_RAW, filters=[only_filter])
@@ -130,14 +132,16 @@ class Archive:
     def open(self, member: zipfile.ZipInfo) -> IO[bytes]:
         """A member's content. zipfile inflates bzip2 and LZMA without bound, so that a kilobyte can fill memory."""
         if member.flag_bits & _ENCRYPTED:
-            raise FmtError(f"its member {member.filename} is encrypted; unzip it first")
+            raise FmtError(f"its member {member.filename} is encrypted; unzip the archive first")
         if member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             return self.zip.open(member)
         if member.compress_type == zipfile.ZIP_BZIP2:
             return bz2.BZ2File(self._as_stored(member).stream())
         if member.compress_type == zipfile.ZIP_LZMA:
             return _lzma_stream(self._as_stored(member).stream(), member.file_size)
-        raise FmtError(f"its member {member.filename} has zip's compression {member.compress_type}; unzip it first")
+        raise FmtError(
+            f"its member {member.filename} has zip's compression {member.compress_type}; unzip the archive first"
+        )
 
     def _read_through(self, member: zipfile.ZipInfo, spool: File | None) -> None:
         done = checksum = 0

@@ -126,7 +126,7 @@ def test_the_advice_for_exported_programs_and_distributed_checkpoints_works(cli)
         os.remove("weights.pt")
 
 
-@pytest.mark.parametrize(("name", "saying"), [("in.pt", "zip archive"), ("0.distcp", "distributed")])
+@pytest.mark.parametrize(("name", "saying"), [("in.pt", "several zip archives"), ("0.distcp", "distributed")])
 def test_archives_in_a_row_are_not_taken_for_the_last(cli, name, saying):
     Path(name).write_bytes((MODELS / "views.pt").read_bytes() + (MODELS / "lone.pt").read_bytes())
     cli.refuses("inspect", name, saying=saying)
