@@ -131,7 +131,7 @@ def test_both_forms_of_bfloat16(cli):
 def test_data_in_other_files_is_never_read_or_written(cli):
     for name in ("indirect.h5", "other.h5", "raw_f32_2x3x4x5.bin"):
         shutil.copy(FILES / name, name)
-    cli.refuses(TO_5HD, "indirect.h5", saying="lives in another file")
+    cli.refuses(TO_5HD, "indirect.h5", saying="is in another file")
     with h5py.File("indirect.h5", "r+") as file:
         pointers = list(file)
         file["own"] = A

@@ -45,10 +45,11 @@ def _verify_file(
         raise _failed(file, error) from None
     skipped: dict[str, list[str]] = {}
     with closing(result):
-        found = {tensor.name: tensor for tensor in result.tensors}
+        # HDF5 lists a dataset under the first of its names, which after a renaming may be another.
+        found = {name: tensor for tensor in result.tensors for name in (tensor.name, *tensor.aliases)}
         for item in (item for item in items if item.inputs):
             wanted = item.output
-            stored = result.tensors[0] if len(found) == 1 else found.get(wanted.name)
+            stored = result.tensors[0] if len(result.tensors) == 1 else found.get(wanted.name)
             try:
                 skip = _verify_tensor(writer, item, result, _header(stored, wanted, has_records))
             except VerificationError as error:

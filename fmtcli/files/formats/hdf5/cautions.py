@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from h5py import h5a, h5d, h5o
 
 from fmtcli.errors import some_of
+from fmtcli.files.formats.hdf5.arranging import Arrangement
 from fmtcli.files.formats.hdf5.library import Id, decode, encode
-from fmtcli.files.formats.hdf5.reading import Hdf5Source
+from fmtcli.files.formats.hdf5.links import linked_names
+from fmtcli.files.formats.hdf5.reading import has_own_attributes
 from fmtcli.files.formats.hdf5.tree import ROOT
 from fmtcli.files.formats.hdf5.types import has_named_values
 from fmtcli.tensors.tensor import Tensor
@@ -33,26 +35,54 @@ def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool
         if is_legacy_keras and after.needs_dtype_name:
             yield f"Keras cannot load {after.dtype.name} from a legacy .h5 file; cast a .weights.h5 file instead"
     if dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
-        yield "a virtual dataset reads as zeros unless its sources are found from the output's folder, unconverted"
+        yield "a virtual dataset reads as zeros unless HDF5 finds its unconverted source files from the output's folder"
 
 
-def cautions(original: Hdf5Source, tensors: list[Tensor], output_name: str) -> list[str]:
-    """`tensors` are those that keep their place in the original's tree."""
+def _of_tensors(arrangement: Arrangement) -> Iterator[tuple[str, str]]:
+    original = arrangement.original
     root, before = h5o.open(original.handle, ROOT), {tensor.name: tensor.held for tensor in original.tensors}
     is_legacy_keras = any(h5a.exists(root, name) for name in (b"layer_names", b"model_config", b"keras_version"))
-    names = defaultdict(list)
-    for tensor in tensors:
-        if tensor.unreadable or tensor.axes_before is not None or tensor.dtype != before[tensor.name].dtype:
-            for caution in _of_tensor(
-                h5o.open(root, encode(tensor.name)), before[tensor.name], tensor, is_legacy_keras
-            ):
-                names[caution].append(tensor.name)
-    gone = before.keys() - {tensor.name for tensor in tensors}
-    for name, first in original.other_names().items() if gone else ():
-        if first in gone:
-            names["the tensor that this link led to is gone, or has another name"].append(name)
+    for _, old_path, tensor in arrangement.entries:
+        if tensor is None:
+            continue
+        old = before[decode(old_path)]
+        if tensor.unreadable or tensor.axes_before is not None or tensor.dtype != old.dtype:
+            for caution in _of_tensor(h5o.open(root, old_path), old, tensor, is_legacy_keras):
+                yield tensor.name, caution
+        if is_legacy_keras and tensor.name != old.name:
+            yield tensor.name, "the attribute weight_names still lists the old name, so Keras cannot load the file"
+        if any(has_own_attributes(h5o.open(root, encode(name))) for name in tensor.made_from[1:]):
+            yield tensor.name, "a joined tensor keeps only the attributes of its first part"
+
+
+def _of_links(arrangement: Arrangement, output_name: str) -> Iterator[tuple[str, str]]:
+    original = arrangement.original
+    new_names = {decode(old): decode(new) for old, new in arrangement.new_paths.items()}
+    changed = {tensor.name for tensor in original.tensors if new_names.get(tensor.name) != tensor.name}
+    if changed:
+        kept = set(new_names.values())
+        leads_to = linked_names((entry.link for entry in arrangement.entries), kept)
+        for name, first in original.other_names().items():
+            if first not in changed or name == new_names.get(first):
+                continue
+            if first in new_names and leads_to.get(name) == new_names[first]:
+                yield name, "this is a second name of a renamed tensor, and it is not renamed"
+            else:
+                yield name, "this link no longer leads to its tensor, which was renamed, split, joined or left out"
     if len({os.path.dirname(os.path.realpath(name)) for name in (original.name, output_name)}) > 1:
         for link in original.links:
             if link.kind == "external" and not os.path.isabs(link.target[0]):
-                names["the file that this link names is now sought from the output's folder"].append(decode(link.path))
+                yield decode(link.path), "HDF5 will now look in the output's folder for the file that this link names"
+
+
+def cautions(arrangement: Arrangement, output_name: str) -> list[str]:
+    names = defaultdict(list)
+    for name, caution in (*_of_tensors(arrangement), *_of_links(arrangement, output_name)):
+        names[caution].append(name)
     return [f"{some_of(found, 3)}: {caution}" for caution, found in names.items()]
+
+
+def emptied_groups(arrangement: Arrangement) -> list[str]:
+    """A note, if there are any."""
+    names = list(map(decode, arrangement.empty_groups))
+    return [f"groups that are now empty stay for their attributes or links: {some_of(names, 3)}"] if names else []

@@ -32,11 +32,11 @@ def missing_filter(creation: Id) -> str | None:
             try:
                 import hdf5plugin  # noqa: F401  # importing it registers its filters
             except ImportError:
-                mend = "`pip install hdf5plugin` adds the usual ones"
+                advice = "`pip install hdf5plugin` adds the usual ones"
             else:
-                mend = "put its plugin on HDF5_PLUGIN_PATH"
+                advice = "put its plugin on HDF5_PLUGIN_PATH"
             if not h5z.filter_avail(code):
-                return f"it is compressed with HDF5 filter {code} ({decode(name)[:40]}), which is missing; {mend}"
+                return f"it is compressed with HDF5 filter {code} ({decode(name)[:40]}), which is missing; {advice}"
     return None
 
 
@@ -71,7 +71,7 @@ def refit(old: Id, creation: Id, tensor: Tensor) -> tuple[Shape | None, list[str
     largest_before = old.get_space().get_simple_extent_dims(True)
     axes = tensor.axes_before or ()
     if any(largest_before[axis] != old.shape[axis] for axis in range(old.rank) if axis not in axes):
-        lost.append("the room to grow along an axis that is now split")
+        lost.append("its ability to grow along an axis that the conversion changes")
     largest = (
         max(size, cell) if axis is None else largest_before[axis] for axis, size, cell in zip(axes, tensor.shape, chunk)
     )

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from h5py import h5a, h5d, h5o, h5s, h5t
+from h5py import h5a, h5d, h5g, h5o, h5s, h5t
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
@@ -29,6 +29,7 @@ class Hdf5Source(Source):
     handle: Id = None
     user_block: bytes = b""
     links: list[Link] = field(default_factory=list)
+    groups: set[bytes] = field(default_factory=set)
     offsets: dict[str, int] = field(default_factory=dict)  # of the datasets that lie whole in one place
     big_endian: set[str] = field(default_factory=set)
 
@@ -36,11 +37,16 @@ class Hdf5Source(Source):
         return linked_names(self.links, {tensor.name for tensor in self.tensors})
 
 
+def has_own_attributes(found: Id) -> bool:
+    """Beside those that only describe the tensor, which every output states in its own way."""
+    return bool(set(attribute_names(found)) - {RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE})
+
+
 def _why_unreadable(creation: Id, itemsize: int) -> str | None:
     # A missing source reads as zeros with no error, and the user has not named that file.
     if creation.get_layout() == h5d.VIRTUAL or creation.get_external_count():
         kind = "external storage" if creation.get_external_count() else "a virtual dataset"
-        return f"its data lives in another file ({kind}), which fmtcli does not follow; convert that file"
+        return f"its data is in another file ({kind}), which fmtcli does not follow; convert that file"
     if creation.get_layout() != h5d.CHUNKED:
         return None
     if (size := itemsize * math.prod(creation.get_chunk())) > MAX_CHUNK_BYTES:
@@ -78,9 +84,11 @@ def _list(source: Hdf5Source, file: File) -> None:
         if found is None:
             links.append(name)
             continue
-        if set(attribute_names(found)) - {RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE}:
+        if has_own_attributes(found):
             with_attributes.append(name)
-        if isinstance(found, h5t.TypeID) or (isinstance(found, h5d.DatasetID) and found.shape is None):
+        if isinstance(found, h5g.GroupID):
+            source.groups.add(link.path)
+        elif isinstance(found, h5t.TypeID) or (isinstance(found, h5d.DatasetID) and found.shape is None):
             shapeless.append(name)
         elif isinstance(found, h5d.DatasetID):
             with about(f"tensor '{name}'"):

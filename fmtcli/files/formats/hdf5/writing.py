@@ -13,6 +13,7 @@ from fmtcli.errors import FmtError, counted
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
+from fmtcli.files.formats.hdf5.arranging import Arrangement, Entry
 from fmtcli.files.formats.hdf5.attributes import (
     attribute_names,
     copy_attribute,
@@ -20,7 +21,7 @@ from fmtcli.files.formats.hdf5.attributes import (
     make_room,
     set_text,
 )
-from fmtcli.files.formats.hdf5.cautions import cautions
+from fmtcli.files.formats.hdf5.cautions import cautions, emptied_groups
 from fmtcli.files.formats.hdf5.copying import copy_dataset
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, encode, failures
 from fmtcli.files.formats.hdf5.reading import RECORD_ATTRIBUTE, Hdf5Source, read
@@ -30,31 +31,35 @@ from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 from fmtcli.tensors.tensor import Tensor
 
-_ODD_REFERENCES = "it holds references of a kind that fmtcli cannot point anew"
-
-
-def _keeps_its_place(tensor: Tensor, original: Source) -> bool:
-    """Whether the tensor takes the place of one dataset in the original's tree. Else it is a new dataset."""
-    return isinstance(original, Hdf5Source) and tensor.made_from == (tensor.name,)
+_ODD_REFERENCES = "it holds references of a kind that fmtcli cannot copy to another file"
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     names = {tensor.name for tensor in tensors}
+    old = original if isinstance(original, Hdf5Source) else None
+    arrangement = Arrangement(old, tensors) if old else None
     for tensor in tensors:
-        if _keeps_its_place(tensor, original):
-            assert isinstance(original, Hdf5Source)
-            if tensor.unreadable and has_odd_references(h5o.open(original.handle, encode(tensor.name)).get_type()):
+        if old and tensor.unreadable:
+            if has_odd_references(h5o.open(old.handle, encode(tensor.made_from[0])).get_type()):
                 yield Unfit(tensor, _ODD_REFERENCES)
-            continue
-        parts = tensor.name.split("/")
-        if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
-            yield Unfit(tensor, "HDF5 would change this name")
-        elif len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
-            yield Unfit(tensor, f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes")
-        elif any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
-            yield Unfit(tensor, "in HDF5 its name would make a group of another tensor")
-        elif not _has_type(tensor):
+        elif not (old and tensor.dtype.kind == "other") and not _has_type(tensor):
             yield Unfit(tensor, f"HDF5 has no {tensor.dtype.name}")
+        if old and tensor.name in tensor.made_from:
+            continue
+        if cause := _name_fault(tensor, names) or (arrangement and arrangement.clash(tensor.name)):
+            is_renamed = tensor.made_from and tensor.name not in tensor.made_from
+            yield Unfit(tensor, cause, "give it another name in the rule" if is_renamed else None)
+
+
+def _name_fault(tensor: Tensor, names: set[str]) -> str | None:
+    parts = tensor.name.split("/")
+    if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
+        return "HDF5 would change this name"
+    if len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
+        return f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes"
+    if any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
+        return "in HDF5 its name would make a group of another tensor"
+    return None
 
 
 def _has_type(tensor: Tensor) -> bool:
@@ -122,37 +127,35 @@ def _describe(dataset: Id, tensor: Tensor) -> None:
 
 
 class _Rebuilder:
-    """Copies a file's tree with some of its tensors replaced or left out."""
+    """Copies a file's tree with some of its tensors replaced, renamed or left out."""
 
-    def __init__(self, writer: _Writer, original: Hdf5Source, tensors: list[Tensor]) -> None:
+    def __init__(self, writer: _Writer, original: Hdf5Source) -> None:
         self.writer, self.original = writer, original
         self.old, self.new = original.handle, writer.handle
         self.new_root = h5o.open(self.new, ROOT)
         self.before = {encode(tensor.name): tensor.held for tensor in original.tensors}
-        self.after = {encode(tensor.name): tensor for tensor in tensors}
 
-    def run(self) -> None:
-        dropped = self.before.keys() - self.after.keys()
-        paths = {h5o.get_info(self.old, ROOT).addr: ROOT}
-        for link in self.original.links:
-            if link.kind != "custom" and (link.target if link.kind == "hard" else link.path) not in dropped:
-                self._copy_link(link)
-                if link.kind == "object":
-                    paths[link.target] = link.path
-        rearranged = {path for path, tensor in self.after.items() if tensor.axes_before is not None}
+    def run(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._copy_link(entry)
+        root = Entry(Link(ROOT, "object", h5o.get_info(self.old, ROOT).addr, h5t.CSET_ASCII), ROOT)
+        objects = [root, *(entry for entry in entries if entry.link.kind == "object")]
+        paths = {link.target: link.path for link, _, _ in objects if link.target is not None}
+        rearranged = {link.path for link, _, tensor in objects if tensor and tensor.axes_before is not None}
         references = References(self.old, self.new, paths, rearranged)
         # A reference needs its object to exist, and attaching a scale needs the scale's own attributes.
-        for path in paths.values():
-            self._copy_attributes(path, references)
-        for path in paths.values():
-            self._copy_pointers(path, references)
+        for entry in objects:
+            self._copy_attributes(entry, references)
+        for entry in objects:
+            self._copy_pointers(entry, references)
         if references.lost:
             self.writer.warnings.append(
                 f"{counted(references.lost, 'reference')} to changed or absent data became null"
             )
 
-    def _copy_link(self, link: Link) -> None:
+    def _copy_link(self, entry: Entry) -> None:
         interrupts.check()
+        link, old_path, tensor = entry
         links, creation = self.new_root.links, _link_creation(link.charset)
         if link.kind == "hard":
             links.create_hard(link.path, self.new_root, link.target, creation)
@@ -160,25 +163,23 @@ class _Rebuilder:
             links.create_soft(link.path, link.target, creation)
         elif link.kind == "external":
             links.create_external(link.path, *link.target, creation)
-        elif isinstance(old := h5o.open(self.old, link.path), h5g.GroupID):
+        elif isinstance(old := h5o.open(self.old, old_path), h5g.GroupID):
             h5g.create(self.new, link.path, creation, _like_group(old, h5p.create(h5p.GROUP_CREATE)))
         elif isinstance(old, h5t.TypeID):
             old.copy().commit(self.new, link.path, creation)
-        elif link.path in self.after and self._is_rewritten(link.path):
-            self._rewrite(link, old)
+        elif tensor and self._is_rewritten(self.before[old_path], tensor):
+            self._rewrite(old, self.before[old_path], tensor, link.charset)
         else:
             copy_dataset(old, self.new, link.path, creation)
 
-    def _is_rewritten(self, path: bytes) -> bool:
+    def _is_rewritten(self, before: Tensor, after: Tensor) -> bool:
         """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
-        before, after = self.before[path], self.after[path]
         return after.axes_before is not None or after.dtype != before.dtype or before.name in self.original.offsets
 
-    def _rewrite(self, link: Link, old: Id) -> None:
-        tensor = self.after[link.path]
+    def _rewrite(self, old: Id, before: Tensor, tensor: Tensor, charset: int) -> None:
         if tensor.axes_before is None:
             tensor = replace(tensor, axes_before=tuple(range(old.rank)))
-        keeps_type = tensor.dtype == self.before[link.path].dtype
+        keeps_type = tensor.dtype == before.dtype
         creation = chunks.new_creation()
         make_room(old, creation)
         if (
@@ -192,12 +193,13 @@ class _Rebuilder:
         largest, lost = chunks.refit(old, creation, tensor)
         self.writer.warnings += [f"tensor '{tensor.name}' loses {what}" for what in lost]
         stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
-        big_endian = keeps_type and tensor.name in self.original.big_endian
-        self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), link.charset, big_endian)
+        big_endian = keeps_type and before.name in self.original.big_endian
+        self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), charset, big_endian)
 
-    def _copy_attributes(self, path: bytes, references: References) -> None:
+    def _copy_attributes(self, entry: Entry, references: References) -> None:
         interrupts.check()
-        old, new, tensor = h5o.open(self.old, path), h5o.open(self.new, path), self.after.get(path)
+        link, path, tensor = entry
+        old, new = h5o.open(self.old, path), h5o.open(self.new, link.path)
         skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
         if tensor:
             skipped.append(RECORD_ATTRIBUTE)
@@ -211,13 +213,13 @@ class _Rebuilder:
         if tensor:
             _describe(new, tensor)
 
-    def _copy_pointers(self, path: bytes, references: References) -> None:
-        if tensor := self.after.get(path):
-            old, new = h5o.open(self.old, path), h5o.open(self.new, path)
+    def _copy_pointers(self, entry: Entry, references: References) -> None:
+        if tensor := entry.tensor:
+            old, new = h5o.open(self.old, entry.old_path), h5o.open(self.new, entry.link.path)
             references.rewrite(old, new)
             if not references.attach_scales(old, new, tensor.axes_before):
                 self.writer.warnings.append(
-                    f"tensor '{decode(path)}' loses the scale or label of an axis that is now split"
+                    f"tensor '{tensor.name}' loses the scale or label of an axis that the conversion changes"
                 )
 
 
@@ -235,6 +237,7 @@ def _reopen(file: File) -> None:
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     old = original if isinstance(original, Hdf5Source) else None
+    notes = []
     with failures(f"cannot write {file.name}" + (f" from {original.name}" if old else "")):
         creation = h5p.create(h5p.FILE_CREATE)
         creation.set_obj_track_times(False)
@@ -244,11 +247,12 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
         writer = _Writer(file, create_file(file, creation), fill)
         try:
             if old:
-                in_place = [tensor for tensor in tensors if _keeps_its_place(tensor, old)]
-                _Rebuilder(writer, old, in_place).run()
-                writer.warnings += cautions(old, in_place, file.name)
-            for tensor in tensors:
-                if not _keeps_its_place(tensor, original):
+                arrangement = Arrangement(old, tensors)
+                _Rebuilder(writer, old).run(arrangement.entries)
+                writer.warnings += cautions(arrangement, file.name)
+                notes = emptied_groups(arrangement)
+            else:
+                for tensor in tensors:
                     writer.add(tensor)
         except BaseException:
             with suppress(Exception):  # after a failed write, closing fails too
@@ -259,4 +263,4 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
     file.write(old.user_block if old else b"", 0)
     _reopen(file)
     fill(writer.regions)
-    return Written(warnings=writer.warnings)
+    return Written(warnings=writer.warnings, notes=notes)
