@@ -61,8 +61,8 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
     Elements are compared by their logical position, so the layouts may differ, and padding is ignored. The exit status
     is 1 if there is a difference.
 
-    The comparison is bit for bit. With --atol, --rtol, --max-mismatch or --min-cosine, values are compared instead, and
-    the dtypes may differ. Two values agree if |a - b| <= atol + rtol * |b|.
+    With --atol, --rtol, --max-mismatch or --min-cosine, values are compared, and the dtypes may differ. Otherwise the
+    comparison is bit for bit. Two values agree if |a - b| <= atol + rtol * |b|.
 
     When many elements differ, diff looks for the cause, such as another layout, a factor or a shift, and prints it as a
     hint.

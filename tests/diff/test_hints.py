@@ -202,3 +202,10 @@ def test_a_complex_output_that_was_never_written(cli):
 
 def test_a_wrong_shape_is_put_down_to_the_raw_side(cli):
     assert hint_for(cli, GOLDEN, "--shape 300,200") == "A equals B if read as ND of shape 200,300"
+
+
+def test_a_forgotten_transpose_is_named_though_a_plain_order_fits_too(cli):
+    weight = GOLDEN.ravel()[:4608].reshape(32, 16, 3, 3)  # one tile wide, so its FRACTAL_Z is also HWNC
+    stored = oracle.pack(weight.swapaxes(2, 3), "NCHW", "FRACTAL_Z")
+    hint = hint_for(cli, stored, "--a-layout FZ --b-layout NCHW", weight)
+    assert hint == "A equals B if read as FRACTAL_Z, with the last two axes swapped"

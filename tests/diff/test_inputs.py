@@ -181,7 +181,7 @@ def test_dumps_pair_by_operator_and_are_listed_in_time_order(cli):
         for turn, (operator, damage) in enumerate(runs.items()):
             name = f"{operator.strip()}.{turn + side}.{side}.{start + turn}"
             if operator == "Relu.z":
-                Path(top, "mapping.csv").write_text(f"12345{side},{name}\r\n")
+                Path(top, "mapping.csv").write_text(f'"12345{side}","{name}"\r\n' if side else f"123450,{name}\n")
                 name = f"12345{side}"
             Path(top, name).write_bytes(dump[:76] + b"\x11" * damage[side] + dump[76 + damage[side] :])
     assert list(verdicts(cli("diff a b --json", status=1)).values()) == [True, False, False, True]

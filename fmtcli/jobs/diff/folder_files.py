@@ -1,5 +1,6 @@
 """Lists the files of a folder, and pairs them with those of another: by name, or by operator for dumps."""
 
+import csv
 import itertools
 import os
 import re
@@ -35,7 +36,10 @@ def _long_names(folder: str, names: list[str]) -> dict[str, str]:
     path = os.path.join(folder, _LONG_NAMES)
     with system_errors(f"read {path}"), open(path, "rb") as stream:
         lines = read_typed(stream, errors="replace").splitlines()
-    return {short.strip(): long.strip() for short, _, long in (line.partition(",") for line in lines)}
+    try:
+        return {row[0].strip(): row[1].strip() for row in csv.reader(lines) if len(row) > 1}
+    except csv.Error as error:
+        raise FmtError(f"cannot read {path}: {error}") from None
 
 
 def _without_extension(name: str) -> str:

@@ -105,13 +105,29 @@ def _fitting(layout: Layout, origin: Layout, shape: Shape, believed: Believed, e
                     yield packing
 
 
+def _swap_of_last_axes(rank: int) -> Transpose:
+    return Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _only_swapped(believed: Believed, elements: int) -> Iterator[Candidate]:
+    """The packing is as it was said to be, but a transpose before it was forgotten."""
+    if believed.layout.is_plain or believed.layout in FRACTAL_ORDERS or len(believed.shape) < 3:
+        return  # a swapped matrix is often another layout of matrices, whose name says more
+    swap = _swap_of_last_axes(len(believed.shape))
+    with suppress(FmtError):
+        packing = bind(believed.layout, believed.origin, swap.shape_after(believed.shape), believed.parameters)
+        packing.require_placement()
+        if math.prod(packing.shape) == elements:
+            yield Candidate(packing, (swap,), _words(packing, believed) + _SWAPPED)
+
+
 def _packed_candidates(believed: Believed, elements: int) -> Iterator[Candidate]:
     """Nearest to what was believed first, so that a hint changes as little as it can."""
     shape, said = believed.shape, believed.layout
     kin = FRACTAL_ORDERS if said in FRACTAL_ORDERS else ()
     layouts = [each for each in dict.fromkeys((said, *kin, *_TRIED)) if not each.is_plain]
     others = [origin for origin in PLAIN if origin.fits_rank(len(shape)) and origin != believed.origin]
-    swap = Transpose((*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
+    swap = _swap_of_last_axes(len(shape))
     views: list[tuple[Layout, Steps]] = [(believed.origin, ())]
     if len(shape) > 1:
         views.append((believed.origin, (swap,)))
@@ -127,7 +143,8 @@ def _packed_candidates(believed: Believed, elements: int) -> Iterator[Candidate]
 
 
 def _candidates(believed: Believed, elements: int) -> Iterator[Candidate]:
-    """Plain orders come first, as a packing whose tile spans a whole axis is only one of them in disguise."""
+    """Plain orders come before other packings, as one whose tile spans a whole axis is a plain order in disguise."""
+    yield from _only_swapped(believed, elements)
     if elements == math.prod(believed.shape):
         yield from _plain_candidates(believed)
     if elements >= math.prod(believed.shape):
