@@ -6,7 +6,7 @@ The names in `__all__` are public, and everything else is private. Each is impor
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from fmtcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fmtcli.api.arrays import convert

@@ -9,9 +9,10 @@ from typing import NoReturn
 
 import click
 
-from fmtcli import __version__, interrupts, live_warnings
+from fmtcli import interrupts, live_warnings
 from fmtcli.cli import terminal
 from fmtcli.errors import FmtError, VerificationError, suggestion
+from fmtcli.version import __version__
 
 COMMANDS = ("convert", "shape", "locate", "layouts", "inspect", "show", "diff", "conv")
 ERROR = 2
@@ -100,7 +101,7 @@ def run(arguments: list[str], owns_process: bool = False) -> int:
     except Exception as error:
         if os.environ.get("FMTCLI_TRACEBACK"):
             raise
-        terminal.error(f"internal error, {type(error).__name__}: {error}; FMTCLI_TRACEBACK=1 shows where")
+        terminal.error(f"internal error, {type(error).__name__}: {error}; set FMTCLI_TRACEBACK=1 to see where")
     return ERROR
 
 

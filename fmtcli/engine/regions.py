@@ -92,7 +92,7 @@ class File:
                 run = view[start : start + length]
                 while (got := os.preadv(descriptor, (run,), offset)) < len(run):
                     if not got:
-                        raise FmtError(f"{self.name} shrank while it was read; try again once nothing writes to it")
+                        raise FmtError(f"{self.name} got shorter while it was read; wait until nothing writes to it")
                     run, offset = run[got:], offset + got
 
     def write_runs(self, view: memoryview, offsets: list[int], length: int) -> None:

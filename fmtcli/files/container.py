@@ -54,7 +54,7 @@ class Source:
     def check_unchanged(self) -> None:
         for path, before in self.stamps.items():
             if not os.path.exists(path) or stamp(os.stat(path)) != before:
-                raise FmtError(f"{path} changed while it was read; try again once nothing writes to it")
+                raise FmtError(f"{path} changed while it was read; try again when no program writes to it")
 
 
 def check_count(count: int) -> None:

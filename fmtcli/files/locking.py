@@ -31,7 +31,7 @@ def _take(path: str) -> int:
         finally:
             os.close(descriptor)
         time.sleep(_PAUSE_SECONDS)
-    raise FmtError(f"another run has held {path} for {_PATIENCE_SECONDS} s; let it finish, or remove that file")
+    raise FmtError(f"another run has held {path} for {_PATIENCE_SECONDS} s; wait for that run, or remove that file")
 
 
 @contextmanager

@@ -45,12 +45,14 @@ class Output:
                 raise FmtError("binary data is not written to a terminal; redirect stdout, or name a file with -o")
         else:
             for path in inputs:
-                self._refuse_input(path)
+                self.refuse_input(path)
+                if not self.is_folder:
+                    self.refuse_input(os.path.realpath(path) + SUFFIX)
             self._check_target()
         with system_errors(f"write {self.name}"):
             check_room(self.name, size, os.statvfs(self._parent))
 
-    def _refuse_input(self, path: str) -> None:
+    def refuse_input(self, path: str) -> None:
         if not (os.path.exists(self._target) and os.path.exists(path)):
             return
         names = link_chain(path) if self.is_folder else [path]
@@ -58,14 +60,16 @@ class Output:
         for name, place in zip(names, places):
             if os.path.samefile(place, self._target):
                 how = "is the input" if name == path else f"holds the input {path}"
-                raise FmtError(f"the output {self.path} {how}, which is never changed; name another with -o")
+                raise FmtError(f"the output {self.path} {how}, which is never changed; name another output with -o")
 
     def _check_target(self) -> None:
+        if os.path.islink(self._target):  # though all links were followed
+            raise FmtError(f"{self.path} is a symbolic link that leads back to itself; name another output with -o")
         if not os.path.exists(self._target):
             return
         if os.path.isdir(self._target) != self.is_folder:
             raise FmtError(
-                f"{self.path} exists and is {'not ' if self.is_folder else ''}a folder; name another with -o"
+                f"{self.path} exists and is {'not ' if self.is_folder else ''}a folder; name another output with -o"
             )
         if not self.replace and (not self.is_folder or self._files_there()):
             raise FmtError(f"{self.path} exists; give --force to replace it")

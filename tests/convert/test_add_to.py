@@ -63,3 +63,21 @@ def test_add_to_leaves_the_other_tensors_alone(cli):
     with np.load("back.npz") as back:
         assert_same(back["w"], 2 * A)
         assert_same(back["bias"], A[0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("layout", "takes_names"),
+    [("NZ", False), ("ZZ", False), ("5HD", True), ("FZ", True), ("NHWC", True), ("NCHW", True)],
+)
+def test_origins_of_one_shape_are_summed_only_where_the_layout_goes_by_name(cli, layout, takes_names):
+    cube = counting((3, 3, 3, 3))
+    np.save("nchw.npy", cube)
+    np.save("nhwc.npy", cube.transpose(0, 2, 3, 1))
+    cli(f"convert nchw.npy --from NCHW --to {layout} -o sum.npy")
+    second = f"convert nhwc.npy --from NHWC --to {layout} -o sum.npy --add-to"
+    if takes_names:
+        cli(second)
+        cli("convert sum.npy --to origin -o total.npy")
+        assert_same(np.load("total.npy"), 2 * cube)
+    else:
+        cli.refuses(second, saying=["NCHW", "NHWC", "cannot be added"])

@@ -140,7 +140,7 @@ def test_runs_are_read_until_the_file_ends():
     file, memory = File.open("x.bin"), np.zeros(9, np.uint8)
     file.read_runs(memory, [50, 0, 97], 3)
     assert memory.tolist() == [50, 51, 52, 0, 1, 2, 97, 98, 99]
-    with pytest.raises(fmtcli.FmtError, match="shrank"):
+    with pytest.raises(fmtcli.FmtError, match="got shorter"):
         file.read_runs(memory, [50, 98, 0], 3)
 
 

@@ -157,3 +157,17 @@ def test_reads_that_come_back_short(cli, monkeypatch, output):
         patch.setattr(os, "preadv", lambda descriptor, runs, at: preadv(descriptor, [runs[0][:999]], at))
         cli("convert w.npy --verify -o", output, *TO_NZ)
     assert "stale" not in cli("diff w.npy", output).err
+
+
+def test_the_rules_and_the_sidecar_of_the_input_are_inputs_too(cli):
+    np.save("w.npy", MATRIX)
+    Path("rules.toml").write_text('[[rule]]\nmatch = "*"\nperm = "1,0"\n')
+    cli("convert w.npy --rules rules.toml -o t.npy")
+    for output in ("rules.toml", "t.npy.fmtcli.json"):
+        cli.refuses("convert t.npy --rules rules.toml --container npy --force -o", output, saying="is the input")
+
+
+def test_an_output_that_is_a_loop_of_links(cli):
+    np.save("w.npy", MATRIX)
+    os.symlink("loop.npy", "loop.npy")
+    cli.refuses("convert w.npy -o loop.npy", saying="leads back to itself")

@@ -196,3 +196,34 @@ def test_a_parent_that_ignores_its_children():
     with h5py.File("in.h5", "w") as file:
         file["w"] = A
     assert process("inspect", "in.h5", preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN)).returncode == 0
+
+
+def test_comments_are_kept_and_the_loss_of_a_tag_is_named(cli):
+    with h5py.File("in.h5", "w") as file:
+        file["g/w"], file["days"] = A, np.zeros(2, h5py.opaque_dtype(np.dtype("M8[D]")))
+        for path in (b"/", b"g", b"g/w"):
+            file["/"].id.set_comment(path, b"about " + path)
+    cli("convert in.h5 --tensor g/w --perm 1,0,2,3 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert [file["/"].id.get_comment(path) for path in (b"/", b"g", b"g/w")] == [
+            b"about /",
+            b"about g",
+            b"about g/w",
+        ]
+    assert "what opaque types mean ('days')" in cli("convert in.h5 -o out.npz").err
+
+
+@pytest.mark.skipif(not hasattr(h5d.DatasetID, "chunk_iter"), reason="this HDF5 cannot list a dataset's chunks")
+def test_datasets_that_are_larger_than_the_disk_but_nearly_unwritten(cli):
+    far = 2**45
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+        for name, dtype, value in [
+            ("n", "f4", 7),
+            ("s", h5py.string_dtype(), "x"),
+            ("r", h5py.ref_dtype, file["w"].ref),
+        ]:
+            file.create_dataset(name, (far + 1,), dtype, chunks=(64,))[far] = value
+    cli("convert in.h5 --tensor w --perm 1,0,2,3 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert (file["n"][far], file["s"][far], file[file["r"][far]].name) == (7, b"x", "/w")

@@ -86,8 +86,8 @@ def _tensor(name: str, entry: Message, fields: _Fields, notes: list[str]) -> Ten
     size, shape, number = entry.number(fields.size), _shape(entry.message(_SHAPE)), entry.number(_DATA_TYPE)
     dtype = _untyped(size, shape) if number == _UNDEFINED else SCHEMA_DTYPES.get(number)
     if dtype is None or shape is None:
-        cause = "its shape has an unknown size" if shape is None else f"its data type {number} names no numbers"
-        notes.append(f"'{name}' is read as plain bytes, as {cause}")
+        cause = "its shape has an unknown size" if shape is None else f"its data type {number} is not a type of numbers"
+        notes.append(f"'{name}' is read as plain bytes, because {cause}")
         return Tensor(name, opaque(1), (size,))
     tensor = Tensor(name, dtype, shape)
     if dtype.is_narrow and tensor.nbytes < size == stored_bytes(shape, dtype, UINT8):  # each odd row begins a byte
@@ -138,7 +138,7 @@ def read(file: File) -> Source:
     for kind, field in (("buffer", _BUFFERS), ("workspace", _WORKSPACES)):
         if sizes := [entry.number(_SPARE_SIZE) for entry in header.messages(field)]:
             notes.append(
-                f"the dump also holds {counted(len(sizes), kind)} of {sum(sizes):,} bytes, not read as tensors"
+                f"the dump also holds {counted(len(sizes), kind)} of {sum(sizes):,} bytes, which fmtcli does not read"
             )
             end += sum(sizes)
     check_size(file.size, end)

@@ -19,7 +19,7 @@ from fmtcli.tensors.tensor import Tensor
 
 MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
-_OBJECTS = "it holds Python objects, which fmtcli never unpickles; save a numeric array"
+_OBJECTS = "it holds Python objects, which fmtcli never unpickles; save an array of numbers instead"
 # The types of ml_dtypes that NumPy saves but cannot load. `f1` does not say which 8-bit float it is.
 _UNKNOWN_TO_NUMPY = {"f1": opaque(1), "c4": DTYPES["complex32"]}
 
@@ -64,7 +64,7 @@ def read_header(read: Callable[[int], bytes], name: str) -> Header:
         raise FmtError(f"its .npy header of {length:,} bytes is past the limit of {MAX_NPY_HEADER_BYTES:,}")
     text = read(length)
     if len(text) < length or not text:
-        raise FmtError("truncated inside its .npy header; copy the file again")
+        raise FmtError("it is truncated inside its .npy header; copy the file again")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

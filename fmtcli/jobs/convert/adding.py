@@ -14,9 +14,20 @@ from fmtcli.tensors.tensor import Tensor
 
 
 def _identity(packing: Packing) -> tuple[object, ...]:
-    """What decides where elements lie. The order in which the origin was written does not."""
+    """The layout with its sizes. Where it takes axes by name, the order in which the origin had them does not count."""
     sizes = packing.sizes if packing.names and not packing.is_unpacked else packing.origin_shape
-    return packing.layout, replace(packing.parameters, reshape_type=None), sizes
+    parameters = replace(packing.parameters, reshape_type=None)
+    return packing.layout, parameters, packing.shape if packing.layout.is_plain else sizes
+
+
+def _have_axes_alike(first: Packing, second: Packing) -> bool:
+    """A layout such as FRACTAL_NZ takes axes by position, so NHWC and NCHW differ in it even where sizes agree."""
+    ours, theirs = (dict(zip(packing.axes, packing.letters or "")) for packing in (first, second))
+    return all(ours[axis] == theirs[axis] for axis in ours.keys() & theirs.keys())
+
+
+def _can_be_summed(first: Packing, second: Packing) -> bool:
+    return _identity(first) == _identity(second) and _have_axes_alike(first, second)
 
 
 def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
@@ -37,7 +48,7 @@ def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
     if target is None and new.own_record:
         target = new.own_record.packing
     record = there.own_record
-    if record and target and _identity(record.packing) != _identity(target):
+    if record and target and not _can_be_summed(record.packing, target):
         raise FmtError(f"it is {record.packing.described()}, so {target.described()} cannot be added to it")
     if there.dtype != new.dtype:
         notes.add(new.name, f"the output's bytes are taken to be {new.dtype.name}")
@@ -63,11 +74,11 @@ def adding_to(existing: Source, plan: Plan, notes: Remarks) -> Plan:
     if existing.container != plan.container:
         raise FmtError(f"{plan.output} holds {existing.container.name}, not {plan.container.name}; give --container")
     if existing.lost:
-        raise FmtError(f"rewriting {plan.output} would lose {existing.lost[0]}")
+        raise FmtError(f"--add-to rewrites {plan.output}, which would lose {existing.lost[0]}; add to a converted copy")
     items = [item for item in plan.items if item.conversion] or plan.items
     if len(items) < len(plan.items):
         left = [item.output.name for item in plan.items if not item.conversion]
-        notes.general.append(f"not converted, so not added: {some_of(left, 3)}")
+        notes.general.append(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
     there = {tensor.name for tensor in existing.tensors}
     added = {item.output.name: item for item in items}
     # The tensor of a .npy or raw file has no name of its own to match.

@@ -9,7 +9,7 @@ from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
-from fmtcli import __version__, live_warnings
+from fmtcli import live_warnings
 from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
@@ -21,6 +21,7 @@ from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.verify import write_checked
 from fmtcli.jobs.convert.writing import Advance, Writer
+from fmtcli.version import __version__
 
 _Result = TypeVar("_Result")
 _PATIENCE_SECONDS = 15  # for the scheduler to answer
@@ -61,7 +62,7 @@ def _finished(client: Any, futures: set[Any], scheduler: str) -> Iterator[Any]:
         if done or client.nthreads():
             patience, last_seen, has_warned = _NEXT_WORKER_SECONDS, time.monotonic(), False
         elif (alone := time.monotonic() - last_seen) > patience:
-            raise FmtError(f"the Dask cluster at {scheduler} has had no worker for {patience} s; start one")
+            raise FmtError(f"the Dask cluster at {scheduler} has had no worker for {patience} s; start a worker")
         elif alone > _SILENT_SECONDS and not has_warned:
             live_warnings.warn(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
             has_warned = True

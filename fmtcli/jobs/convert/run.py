@@ -65,7 +65,9 @@ def _prepared(
     try:
         if checks_output:
             check_earlier_checkpoint(plan, log.warnings)
-            output.check(source.stamps, plan.nbytes)
+            output.check(source.stamps, _least_bytes(plan))
+            if isinstance(request.rules, str) and not output.is_folder:
+                output.refuse_input(request.rules)
             refuse_leftover_weights(plan)
     except FmtError as error:
         if not request.dry_run:
@@ -74,6 +76,13 @@ def _prepared(
     if request.strict:
         log.refuse_warnings(with_names=len(source.tensors) > 1)
     return plan, output, log
+
+
+def _least_bytes(plan: Plan) -> int:
+    """A dataset that HDF5 copies as it is stored may be compressed, or mostly unwritten."""
+    if plan.container.copies_unread_data and plan.container == plan.source.container:
+        return sum(item.output.nbytes for item in plan.items if item.conversion)
+    return plan.nbytes
 
 
 def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]:

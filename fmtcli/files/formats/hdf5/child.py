@@ -78,4 +78,4 @@ def read_in_child(file: File) -> None:
         raise
     if status:
         fate = "never finishes reading" if os.WTERMSIG(status) == signal.SIGPROF else "crashes on"
-        raise FmtError(f"{DAMAGED}: the HDF5 library {fate} it; copy the file again")
+        raise FmtError(f"{DAMAGED}: the HDF5 library {fate} this file; copy the file again")

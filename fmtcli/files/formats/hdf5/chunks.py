@@ -1,7 +1,7 @@
 """Chunked datasets. They cannot be read or written by position, so their data passes through a spool."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from h5py import h5d, h5p, h5s, h5z
@@ -32,7 +32,7 @@ def missing_filter(creation: Id) -> str | None:
             try:
                 import hdf5plugin  # noqa: F401  # importing it registers its filters
             except ImportError:
-                advice = "`pip install hdf5plugin` adds the usual ones"
+                advice = "`pip install hdf5plugin` adds the common filters"
             else:
                 advice = "put its plugin on HDF5_PLUGIN_PATH"
             if not h5z.filter_avail(code):
@@ -78,19 +78,41 @@ def refit(old: Id, creation: Id, tensor: Tensor) -> tuple[Shape | None, list[str
     return tuple(largest), lost
 
 
-def _slabs(dataset: Id, itemsize: int) -> Iterator[tuple[Box, Bytes, tuple[Id, Id]]]:
-    """Boxes of whole chunks, so that none is inflated twice, each with memory and the spaces that select it."""
+def _boxes(dataset: Id, itemsize: int) -> Iterable[Box]:
+    """Of whole chunks, so that none is inflated twice."""
     creation, shape = dataset.get_create_plist(), dataset.shape
     cell = _grown((1,) * len(shape), shape, _SLAB_BYTES // itemsize)
     if creation.get_layout() == h5d.CHUNKED:
         chunk = creation.get_chunk()
         cell = _grown(chunk, shape, min(_SLAB_BYTES // itemsize, _MOST_CHUNKS_IN_SLAB * math.prod(chunk)))
-    for box in grid(Box.whole(shape), cell):
-        interrupts.check()
-        in_file = dataset.get_space()
-        if shape:
-            in_file.select_hyperslab(box.start, box.shape)
-        yield box, np.zeros(box.size * itemsize, np.uint8), (h5s.create_simple(box.shape), in_file)
+    return grid(Box.whole(shape), cell)
+
+
+def written_boxes(dataset: Id) -> Iterable[Box]:
+    """A chunked dataset may be far larger than the chunks that were ever written."""
+    if not dataset.get_storage_size():
+        return ()
+    creation = dataset.get_create_plist()
+    if creation.get_layout() != h5d.CHUNKED or not hasattr(dataset, "chunk_iter"):
+        return _boxes(dataset, dataset.get_type().get_size())
+    cell, shape = creation.get_chunk(), dataset.shape
+    starts: list[Shape] = []
+    dataset.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset))
+    return (Box(start, tuple(min(size, end - at) for size, end, at in zip(cell, shape, start))) for start in starts)
+
+
+def spaces_of(dataset: Id, box: Box) -> tuple[Id, Id]:
+    """What selects a box in memory, and in the dataset."""
+    interrupts.check()
+    in_file = dataset.get_space()
+    if box.shape:
+        in_file.select_hyperslab(box.start, box.shape)
+    return h5s.create_simple(box.shape), in_file
+
+
+def _slabs(dataset: Id, itemsize: int) -> Iterator[tuple[Box, Bytes, tuple[Id, Id]]]:
+    for box in _boxes(dataset, itemsize):
+        yield box, np.zeros(box.size * itemsize, np.uint8), spaces_of(dataset, box)
 
 
 def unload(dataset: Id, spool: Region) -> None:
@@ -110,7 +132,8 @@ def load(dataset: Id, spool: Region) -> None:
 def copy_elements(old: Id, new: Id) -> None:
     """In their own type nothing is converted. A part of variable length is a pointer, which the write frees."""
     stored = old.get_type().copy()
-    for _, memory, spaces in _slabs(old, stored.get_size()):
+    for box in written_boxes(old):
+        memory, spaces = np.zeros(box.size * stored.get_size(), np.uint8), spaces_of(old, box)
         old.read(*spaces, memory, mtype=stored)
         new.write(*spaces, memory, mtype=stored)
 

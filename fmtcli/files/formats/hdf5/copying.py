@@ -15,7 +15,10 @@ from fmtcli.files.formats.hdf5.library import Id, decode
 
 def _copy_by_library(old: Id, new_file: Id, path: bytes, link_creation: Id) -> None:
     if h5i.get_file_id(old).get_create_plist().get_sizes() != new_file.get_create_plist().get_sizes():
-        raise FmtError(f"'{decode(path)}' cannot be copied from a file with short addresses; leave it out with --drop")
+        raise FmtError(
+            f"'{decode(path)}' cannot be copied from an HDF5 file whose addresses are shorter than 8 bytes; "
+            "leave it out with --drop"
+        )
     how = h5p.create(h5p.OBJECT_COPY)
     how.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)
     h5o.copy(old, b".", new_file, path, how, link_creation)

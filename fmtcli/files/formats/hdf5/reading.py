@@ -16,7 +16,7 @@ from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
 from fmtcli.files.formats.hdf5.links import linked_names
 from fmtcli.files.formats.hdf5.tree import ROOT, Link, walk
-from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of, has_named_values
+from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of, has_named_values, has_tag
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
@@ -75,7 +75,7 @@ def _list(source: Hdf5Source, file: File) -> None:
     root = h5o.open(source.handle, ROOT)
     with_attributes = ["/"] if h5a.get_num_attrs(root) else []
     aliases: dict[str, list[str]] = {}
-    links, shapeless, enumerations = [], [], []
+    links, shapeless, enumerations, tagged = [], [], [], []
     for link, found in walk(source.handle):
         name = decode(link.path)
         source.links.append(link)
@@ -95,6 +95,8 @@ def _list(source: Hdf5Source, file: File) -> None:
                 _add_dataset(source, file, name, found)
             if has_named_values(found.get_type()):
                 enumerations.append(name)
+            if has_tag(found.get_type()):
+                tagged.append(name)
     tensors = [
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
@@ -104,6 +106,7 @@ def _list(source: Hdf5Source, file: File) -> None:
         ("links", links),
         ("named types and datasets with no shape", shapeless),
         ("the names of enumerations' values", enumerations),
+        ("the tags that say what opaque types mean", tagged),
     ):
         if names:
             source.extras.append(f"{what} ({some_of(names, 3)})")

@@ -4,8 +4,9 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5ds, h5o, h5r, h5s, h5t
+from h5py import h5a, h5ds, h5o, h5r, h5t
 
+from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.attributes import set_text, text_attribute, values_of
 from fmtcli.files.formats.hdf5.library import Id, decode
 
@@ -46,12 +47,15 @@ class References:
                 self.remap(values[index])
 
     def rewrite(self, old: Id, new: Id) -> None:
-        """The library's copy of a dataset leaves its references null."""
-        if old.shape is not None and old.get_type().detect_class(h5t.REFERENCE):
-            values, in_memory = np.zeros(old.shape, old.dtype), h5t.py_create(old.dtype)
-            old.read(h5s.ALL, h5s.ALL, values, mtype=in_memory)
+        """The copy of a dataset leaves its references null."""
+        if not old.get_type().detect_class(h5t.REFERENCE):
+            return
+        in_memory = h5t.py_create(old.dtype)
+        for box in chunks.written_boxes(old):
+            values, spaces = np.zeros(box.shape, old.dtype), chunks.spaces_of(old, box)
+            old.read(*spaces, values, mtype=in_memory)
             self.remap(values)
-            new.write(h5s.ALL, h5s.ALL, values, mtype=in_memory)
+            new.write(*spaces, values, mtype=in_memory)
 
     def attach_scales(self, old: Id, new: Id, axes_before: tuple[int | None, ...] | None) -> bool:
         """Move scales and labels to where their axes went. False if one of those axes is gone."""

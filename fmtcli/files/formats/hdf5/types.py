@@ -13,7 +13,7 @@ from fmtcli.files.formats.hdf5.library import Id
 DTYPE_ATTRIBUTE = b"dtype"  # where Keras names the type of opaque data
 _BFLOAT16_FIELDS = (15, 7, 8, 0, 7)  # the places and widths of sign, exponent and mantissa
 _BOOL = h5t.py_create(np.dtype(bool), logical=True)
-_UNMOVABLE = "its elements are of variable length, references, or of a type that NumPy lacks"
+_UNMOVABLE = "its elements are text or lists of variable length, references, or a type that NumPy lacks"
 
 
 class Elements(NamedTuple):
@@ -38,6 +38,11 @@ def _is_exact(stored: Id) -> bool:
 def has_named_values(stored: Id) -> bool:
     """Whether it holds an enumeration, other than the one that h5py writes for bool."""
     return any(part.get_class() == h5t.ENUM and not part.equal(_BOOL) for part in parts_of(stored))
+
+
+def has_tag(stored: Id) -> bool:
+    """By such a tag h5py marks NumPy's dates, for example."""
+    return any(part.get_class() == h5t.OPAQUE and part.get_tag() for part in parts_of(stored))
 
 
 def elements_of(dataset: Id) -> Elements:

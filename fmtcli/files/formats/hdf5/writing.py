@@ -58,7 +58,7 @@ def _name_fault(tensor: Tensor, names: set[str]) -> str | None:
     if len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
         return f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes"
     if any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
-        return "in HDF5 its name would make a group of another tensor"
+        return "in HDF5 its name needs a group that has the name of another tensor"
     return None
 
 
@@ -132,7 +132,7 @@ class _Rebuilder:
     def __init__(self, writer: _Writer, original: Hdf5Source) -> None:
         self.writer, self.original = writer, original
         self.old, self.new = original.handle, writer.handle
-        self.new_root = h5o.open(self.new, ROOT)
+        self.old_root, self.new_root = h5o.open(self.old, ROOT), h5o.open(self.new, ROOT)
         self.before = {encode(tensor.name): tensor.held for tensor in original.tensors}
 
     def run(self, entries: list[Entry]) -> None:
@@ -150,7 +150,7 @@ class _Rebuilder:
             self._copy_pointers(entry, references)
         if references.lost:
             self.writer.warnings.append(
-                f"{counted(references.lost, 'reference')} to changed or absent data became null"
+                f"{counted(references.lost, 'reference')} became null, because the data there was changed or left out"
             )
 
     def _copy_link(self, entry: Entry) -> None:
@@ -210,6 +210,8 @@ class _Rebuilder:
         for name in attribute_names(old):
             if name not in skipped and not copy_attribute(old, new, name, references.remap):
                 self.writer.warnings.append(f"'{decode(path)}' loses the attribute '{decode(name)}': {_ODD_REFERENCES}")
+        if comment := self.old_root.get_comment(path):
+            self.new_root.set_comment(link.path, comment)
         if tensor:
             _describe(new, tensor)
 
