@@ -80,6 +80,9 @@ class Cutter:
         if first.box == box:
             yield first
             return
+        if self._needed_bytes(first) < self.budget // 64:
+            # It is so small only because it lies across a jump in the source, which the rest of the box need not have.
+            first = self._halved(self._window(box), box)
         cells = list(grid(box, first.box.shape))
         if self.sink and self.sink.run_count(first.box) > 1:
             # A header shifts each run past the end of its pages, and Linux would give that overhang a small page. If
@@ -100,6 +103,9 @@ class Cutter:
     def _read_bytes(self, window: Window) -> int:
         return max((box.size * region.working_bytes for region, box in self._reads(window)), default=0)
 
+    def _needed_bytes(self, window: Window) -> int:
+        return max(window.box.size * self.itemsize, self._read_bytes(window))
+
     def _can_cut(self, box: Box) -> bool:
         return any(map(int.__gt__, box.shape, self.grain))
 
@@ -118,8 +124,7 @@ class Cutter:
         return [(region, part.box) for (region, _), part in zip(self.feeds, window.parts) if part.box]
 
     def _fits(self, window: Window) -> bool:
-        needed = max(window.box.size * self.itemsize, self._read_bytes(window))
-        return needed <= self.budget or not self._can_cut(window.box)
+        return self._needed_bytes(window) <= self.budget or not self._can_cut(window.box)
 
     def _cost(self, window: Window, whole: Box) -> float:
         """Of covering `whole` with windows like this one."""

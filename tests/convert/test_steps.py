@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from unittest.mock import patch
 
 import einops
 import numpy as np
@@ -13,6 +14,7 @@ from support import assert_same, counting, noise, vectors
 
 import fmtcli
 from fmtcli.engine import gathering, stream
+from fmtcli.engine.regions import Region
 
 
 @pytest.mark.parametrize("line", vectors("steps"), ids=lambda line: f"{line['kind']}-{line['shape']}")
@@ -245,3 +247,13 @@ def test_a_long_permutation_of_4_bit_elements_is_undone(cli):
 def test_a_pattern_whose_names_contradict_the_layout_gets_a_warning(cli, left, warns):
     outcome = cli("shape --origin NCHW 1,2,3,4 --step", f"{left} -> {left[::-1]}")
     assert outcome.out == "4,3,2,1\n" and ("another order than NCHW" in outcome.err) == warns
+
+
+def test_one_jump_in_a_list_does_not_make_every_window_small(monkeypatch):
+    monkeypatch.setattr(stream, "WINDOW_BYTES", 2**14)
+    array, positions = noise((20_000, 8)), [19_999, *range(19_999)]
+    np.save("x.npy", array)
+    with patch.object(Region, "write", autospec=True, side_effect=Region.write) as write:
+        fmtcli.convert_file("x.npy", "y.npy", steps=f"[{positions}]")
+    assert_same(np.load("y.npy"), array[positions])
+    assert array.nbytes // 2**14 < write.call_count < 200
