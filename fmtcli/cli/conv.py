@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options
+from fmtcli.cli.command import NegativeNumbers
 
 _ROLES = ("input", "weight")
 
@@ -19,7 +20,7 @@ def _operand(role: str) -> options.Decorator:
     )
 
 
-@click.command("conv", cls=options.NegativeNumbers)
+@click.command("conv", cls=NegativeNumbers)
 @click.argument("input", type=click.Path(readable=False, allow_dash=True))
 @click.argument("weight", type=click.Path(readable=False))
 @click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The file for the result.")

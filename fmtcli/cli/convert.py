@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary
-from fmtcli.cli.headings import Command
+from fmtcli.cli.command import Command
 from fmtcli.errors import FmtError
 
 
@@ -45,9 +45,9 @@ from fmtcli.errors import FmtError
 def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Convert the tensors in a file to another layout.
 
-    INPUT is a .npy, .npz, HDF5, safetensors, PyTorch, ONNX, .keras, .om, ATB, dump or raw file. It may also be a
-    folder, or `-` for stdin. In a file of many tensors, the tensors whose rank fits --from are converted, and the
-    others are copied. The path of the output is printed on stdout.
+    INPUT is a file of tensors, such as .npy, HDF5, safetensors, .pt, .onnx, .om, an operator dump or raw bytes. It may
+    also be a folder, or `-` for stdin. In a file of many tensors, the tensors whose rank fits --from are converted,
+    and the others are copied. The path of the output is printed on stdout.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.headings import Command
+from fmtcli.cli.command import Command
 from fmtcli.errors import FmtError
 
 if TYPE_CHECKING:

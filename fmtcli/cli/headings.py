@@ -31,12 +31,11 @@ def _place(option: click.Parameter) -> tuple[int, str]:
     return len(_PLACES), _COMMON
 
 
-class Command(click.Command):
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
-        for option in sorted(self.get_params(ctx), key=_place):
-            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
-                rows[_place(option)[1]].append(row)
-        for heading in filter(rows.get, rows):
-            with formatter.section(heading):
-                formatter.write_dl(rows[heading])
+def write_options(parameters: list[click.Parameter], ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    rows: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
+    for option in sorted(parameters, key=_place):
+        if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+            rows[_place(option)[1]].append(row)
+    for heading in filter(rows.get, rows):
+        with formatter.section(heading):
+            formatter.write_dl(rows[heading])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal, wording
-from fmtcli.cli.headings import Command
+from fmtcli.cli.command import Command
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show

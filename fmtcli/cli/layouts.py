@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
-from fmtcli.cli.headings import Command
+from fmtcli.cli.command import Command
 from fmtcli.cli.picture import PADDING, draw, example_for, example_packing, is_legible
 from fmtcli.index.sizes import show
 from fmtcli.layouts import describing as formulas

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
+from fmtcli.cli.command import NegativeNumbers
 from fmtcli.index.sizes import show
 from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.inference import infer
@@ -16,7 +17,7 @@ def offset(text: str) -> int:
     return int(text, 16 if text.strip().lower().startswith("0x") else 10)
 
 
-@click.command("locate", cls=options.NegativeNumbers)
+@click.command("locate", cls=NegativeNumbers)
 @click.argument("dims")
 @click.option("--index", metavar="I", help="Find the element with this logical index, such as 3,17,0,0.")
 @click.option(

@@ -1,13 +1,11 @@
 """Options that several commands share. Values stay text here: the parsers that check them also serve Python."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from fmtcli import text
-from fmtcli.cli.headings import Command
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.transforms import TRANSFORMS, Transform
@@ -16,14 +14,6 @@ if TYPE_CHECKING:
     from fmtcli.files.opening import Access
 
 Decorator = Callable[[Any], Any]
-
-
-class NegativeNumbers(Command):
-    """Lets `-1,3,224,224` be an argument. A leading space hides it from click, and the parsers ignore that space."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_numbers = re.compile(r"-[\d.][^a-df-wyzA-DF-WYZ]*").fullmatch
-        return super().parse_args(ctx, [" " + each if is_numbers(each) else each for each in args])
 
 
 def completing(*words: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary, terminal
+from fmtcli.cli.command import NegativeNumbers
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
 from fmtcli.tensors.dims import parse_shape
@@ -43,7 +44,7 @@ def _shapes(dims: tuple[str, ...]) -> list[Shape]:
     ]
 
 
-@click.command("shape", cls=options.NegativeNumbers)
+@click.command("shape", cls=NegativeNumbers)
 @click.argument("dims", nargs=-1, required=True)
 @options.inferring
 @options.flag("--explain", help="Also print the formula, the causes of padding, the alignment and the axis maps.")

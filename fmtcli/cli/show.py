@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
+from fmtcli.cli.command import NegativeNumbers
 from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def _described(shown: "Shown") -> str:
     return f"{whole}; the index selects " + (f"the shape {show(shown.shape)}" if shown.shape else "one element")
 
 
-@click.command("show", cls=options.NegativeNumbers)
+@click.command("show", cls=NegativeNumbers)
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
 @click.argument("index", required=False, default="")
 @options.stored

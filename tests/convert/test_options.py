@@ -176,3 +176,11 @@ def test_the_advice_to_cast_works_for_arrays():
         fmtcli.convert(array, "ND", "NZ", dtype="bf16")
     expected = oracle.pack(array.astype(ml_dtypes.bfloat16), "ND", "FRACTAL_NZ")
     assert_same(fmtcli.convert(array, "ND", "NZ", cast="bf16"), expected)
+
+
+def test_an_option_that_is_given_twice_gets_a_warning(cli):
+    np.save("x.npy", np.zeros((2, 3, 4)))
+    line = "convert x.npy --perm 1,0,2 --perm 0,2,1 -q -q --step [:] --step [:]"
+    assert cli(f"{line} -o y.npy").err == "warning: --perm is given 2 times, and only the last value is used\n"
+    assert np.load("y.npy").shape == (2, 4, 3)
+    cli.refuses(f"{line} -o z.npy --strict", saying="--perm is given 2 times")
