@@ -130,7 +130,7 @@ class Container(Frozen):
     reader: ReadingModule
     writer: WritingModule | None = None
     converts_to: Container | None = None  # the default output of a container that is only read
-    holds_one_tensor: bool = False  # which is named after its file
+    holds_one_tensor: bool = False  # which its reader names after the file
     is_folder: bool = False  # the reader and the writer are then those of the files in it
     is_headerless: bool = False  # so any file can be read as this
     has_signature: bool = True  # else a file that only its name puts here is given to the reader, to say what is wrong
