@@ -1,5 +1,6 @@
 """The `fmtcli` command: finds the subcommand, and turns every way of ending into an exit status."""
 
+import errno
 import gc
 import io
 import os
@@ -79,6 +80,12 @@ def cli(ctx: click.Context) -> None:
         terminal.result(ctx.get_help())
 
 
+def _described(error: OSError) -> str:
+    if error.errno == errno.EBADF:
+        return "this command needs stdin or stdout, which is closed"
+    return error.strerror if error.strerror and not error.filename else str(error)
+
+
 def run(arguments: list[str], owns_process: bool = False) -> int:
     """Run one command line, and return its exit status. Commands find `owns_process` as their context's object."""
     interrupts.settle(False)
@@ -97,7 +104,7 @@ def run(arguments: list[str], owns_process: bool = False) -> int:
     except MemoryError:
         terminal.error("out of memory")
     except OSError as error:
-        terminal.error(error.strerror if error.strerror and not error.filename else str(error))
+        terminal.error(_described(error))
     except Exception as error:
         if os.environ.get("FMTCLI_TRACEBACK"):
             raise

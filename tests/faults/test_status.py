@@ -71,7 +71,8 @@ def test_a_signal_ends_a_blocked_report_with_status_0():
     ("line", "redirection", "words"),
     [
         ("inspect -", "<&-", "cannot read stdin"),
-        ("shape --origin ND --dst NZ -", "<&-", "Bad file descriptor"),
+        ("shape --origin ND --dst NZ -", "<&-", "stdin or stdout, which is closed"),
+        ("--help", ">&-", "stdin or stdout, which is closed"),
         ("inspect one.npy", ">&-", "cannot write to stdout"),
         ("convert one.npy -o -", ">&-", "cannot write stdout"),
         ("--version", ">&-", "cannot write to stdout"),

@@ -144,5 +144,7 @@ def test_a_short_tensor_does_not_condemn_its_dump(cli):
     write_tensors((4, (1, 4, 4, 3), bytes(24)), (2, (2, 2), counting((2, 2)).tobytes()))
     assert "payload has 24 bytes" in cli("inspect dump --stats").err
     cli.refuses("convert dump -o t.npz", saying=["'input0'", "payload has 24 bytes", "--drop"])
+    cli.refuses("convert dump --to origin -o t.npz", saying=["'input0'", "payload has 24 bytes", "--drop"])
+    cli("convert dump --to origin -o t.npz --drop input0")
     cli("convert dump --tensor input1 -o t.npy")
     assert_same(np.load("t.npy"), counting((2, 2)))

@@ -227,3 +227,9 @@ def test_datasets_that_are_larger_than_the_disk_but_nearly_unwritten(cli):
     cli("convert in.h5 --tensor w --perm 1,0,2,3 -o out.h5")
     with h5py.File("out.h5") as file:
         assert (file["n"][far], file["s"][far], file[file["r"][far]].name) == (7, b"x", "/w")
+
+
+def test_a_cast_says_that_the_fill_value_is_lost(cli):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("w", data=A, fillvalue=-1)
+    assert "'w': the fill value is lost" in cli("convert in.h5 --cast f16 -o out.h5").err

@@ -86,8 +86,9 @@ def _tensor(name: str, entry: Message, fields: _Fields, notes: list[str]) -> Ten
     size, shape, number = entry.number(fields.size), _shape(entry.message(_SHAPE)), entry.number(_DATA_TYPE)
     dtype = _untyped(size, shape) if number == _UNDEFINED else SCHEMA_DTYPES.get(number)
     if dtype is None or shape is None:
-        cause = "its shape has an unknown size" if shape is None else f"its data type {number} is not a type of numbers"
-        notes.append(f"'{name}' is read as plain bytes, because {cause}")
+        cause = "its shape has an unknown size" if shape is None else f"its data type {number} names no type of number"
+        advice = "write it to a .bin file, and read that file with --dtype and --shape"
+        notes.append(f"'{name}' is read as plain bytes, because {cause}; to get numbers, {advice}")
         return Tensor(name, opaque(1), (size,))
     tensor = Tensor(name, dtype, shape)
     if dtype.is_narrow and tensor.nbytes < size == stored_bytes(shape, dtype, UINT8):  # each odd row begins a byte

@@ -122,6 +122,8 @@ class _Planner:
     def _believed(self, tensor: Tensor) -> Tensor:
         if self.request.access.ignore_record:
             tensor = tensor.without_record()
+        if tensor.unreadable and len(self.source.tensors) > 1:
+            raise FmtError(f"{tensor.unreadable}; to convert the other tensors, leave it out with --drop")
         tensor.require_readable()
         return tensor
 

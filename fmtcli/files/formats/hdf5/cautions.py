@@ -15,9 +15,11 @@ from fmtcli.files.formats.hdf5.tree import ROOT
 from fmtcli.files.formats.hdf5.types import has_named_values
 from fmtcli.tensors.tensor import Tensor
 
-# Attributes by which netCDF, MATLAB, xarray, NeXus and HDF5's images describe a dataset.
+# Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
 _ABOUT_AXES = ("_Netcdf4Coordinates", "_Netcdf4Dimid", "_ARRAY_DIMENSIONS", "axes", "INTERLACE_MODE")
+_ABOUT_AXES += ("EXTDIM", "Python.Shape")
 _ABOUT_TYPE = ("MATLAB_class", "MATLAB_int_decode", "_FillValue", "missing_value", "valid_range", "_Unsigned")
+_ABOUT_TYPE += ("Python.numpy.UnderlyingType",)
 
 
 def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool) -> Iterator[str]:
@@ -32,6 +34,8 @@ def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool
         yield from stale(_ABOUT_TYPE, "type")
         if has_named_values(dataset.get_type()):
             yield "the names of the enumeration's values are lost"
+        if dataset.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
+            yield "the fill value is lost, because it has the old type"
         if is_legacy_keras and after.needs_dtype_name:
             yield f"Keras cannot load {after.dtype.name} from a legacy .h5 file; cast a .weights.h5 file instead"
     if dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
