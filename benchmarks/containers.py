@@ -1,67 +1,52 @@
-"""Converts one model from safetensors, PyTorch's zip and ONNX with external data. Needs torch and onnx.
+"""One model from safetensors, PyTorch's zip and ONNX with external data. Needs torch and onnx."""
 
-python benchmarks/containers.py FOLDER [GIGABYTES]
-
-Prints the median time of each, in runs that take turns, and its peak memory. The folder needs four times the size free.
-"""
-
-import multiprocessing
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
+import shutil
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+from on_disk import FMTCLI, TO_NZ, call, check, clear, clear_and_warm, noise, nz, peak_of
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from timing import in_turn, markdown
+
 SHAPE = (4096, 12288)  # of float16, so 0.1 GB
-NAMES = ("model.safetensors", "model.pt", "model.onnx")
-ROUNDS = 3
+FOLDER, OUTPUT = Path("model"), "out.safetensors"
 
 
-def write_models(folder, count):
-    import onnx
+def save_pytorch(weights, path):
     import torch
-    from safetensors.torch import save_file
 
-    first = torch.randn(SHAPE).half()
-    weights = {f"layers.{number}.weight": first + number for number in range(count)}
-    save_file(weights, folder / "model.safetensors")
-    torch.save(weights, folder / "model.pt")
+    torch.save({name: torch.from_numpy(weight) for name, weight in weights.items()}, path)
+
+
+def save_onnx(weights, path):
+    import onnx
+
     model = onnx.helper.make_model(onnx.helper.make_graph([], "graph", [], []))
-    for name in list(weights):
-        model.graph.initializer.append(onnx.numpy_helper.from_array(weights.pop(name).numpy(), name))
-    onnx.save(model, folder / "model.onnx", save_as_external_data=True, location="model.onnx_data")
+    for name, weight in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
+    onnx.save(model, path, save_as_external_data=True)
 
 
-def convert(path):
-    """Seconds on the clock, seconds of processor time, and peak memory in MiB."""
-    output = path.with_name("out.safetensors")
-    command = [sys.executable, "-m", "fmtcli", "convert", path, "--from", "ND", "--to", "NZ", "--no-sync", "-o", output]
-    for part in path.parent.glob(path.name + "*"):  # into the page cache
-        subprocess.run(["cat", part], stdout=subprocess.DEVNULL, check=True)
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - start
-    assert status == 0, command
-    output.unlink()
-    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+SAVERS = {".safetensors": save_file, ".pt": save_pytorch, ".onnx": save_onnx}
 
 
-def main(parent, gigabytes="5"):
-    with tempfile.TemporaryDirectory(dir=parent) as name:
-        folder = Path(name)
-        # In another process, since a child's peak memory starts from its parent's.
-        writer = multiprocessing.Process(target=write_models, args=(folder, round(10 * float(gigabytes))))
-        writer.start()
-        writer.join()
-        rounds = [[convert(folder / model) for model in NAMES] for _ in range(ROUNDS)]
-    print("| Input | Seconds | Processor seconds | Peak memory, MiB |\n|---|---|---|---|")
-    for model, runs in zip(NAMES, zip(*rounds)):
-        clock, processor, memory = zip(*runs)
-        print(f"| {model} | {statistics.median(clock):.1f} | {statistics.median(processor):.1f} | {max(memory):.0f} |")
+def measure(suffix, count, rounds):
+    """One model at a time, since the page cache would not hold all three."""
+    FOLDER.mkdir()
+    path, weight = FOLDER / f"model{suffix}", noise(SHAPE)
+    SAVERS[suffix]({f"layers.{number}.weight": np.copy(weight) for number in range(count)}, path)
+    command = (FMTCLI, "convert", path, *TO_NZ, "-o", OUTPUT, "-q", "--no-sync")
+    _, peak = peak_of(*command)
+    with safe_open(OUTPUT, "np") as file:
+        check(file.get_tensor(f"layers.{count - 1}.weight"), nz(weight))
+    seconds = in_turn({suffix: partial(call, *command)}, rounds, clear_and_warm)[suffix]
+    clear()
+    shutil.rmtree(FOLDER)
+    return [f"{count / 10:g} GB `{suffix}`", f"{seconds:.1f}", f"{peak:.0f}"]
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def run(rounds, with_huge):
+    rows = [measure(suffix, 50 if with_huge else 10, rounds) for suffix in SAVERS]
+    return markdown(["Input", "Seconds", "Peak MiB"], rows)

@@ -7,30 +7,41 @@ import tempfile
 from pathlib import Path
 
 import chart
+import containers
+import headlines
 import in_memory
 import on_disk
 import sub_byte
+import with_steps
 import with_values
 
 from fmtcli.engine import native
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
-PARTS = ("memory", "files", "values", "nibbles", "small")
+ROOT = Path(__file__).resolve().parent.parent
+PAGE = ROOT / "docs" / "performance.md"
 
 
-def measure(part, arguments):
-    if part == "files":
-        return on_disk.run_large(arguments.rounds or 5, not arguments.skip_huge)
-    if part == "values":
-        return with_values.run(arguments.rounds or 5)
-    if part == "nibbles":
-        return sub_byte.run(arguments.rounds or 5)
-    if part == "small":
-        return on_disk.run_small(arguments.rounds or 15)
+def in_memory_with_chart(arguments):
     text, main = in_memory.run(arguments.rounds or 11)
     if arguments.update_docs:
-        chart.draw(main, DOCS / "performance.svg")
+        chart.draw(main, PAGE.with_suffix(".svg"))
     return text
+
+
+PARTS = {
+    "memory": in_memory_with_chart,
+    "files": lambda arguments: on_disk.run_large(arguments.rounds or 5, not arguments.skip_huge),
+    "values": lambda arguments: with_values.run(arguments.rounds or 5),
+    "steps": lambda arguments: with_steps.run(arguments.rounds or 5),
+    "nibbles": lambda arguments: sub_byte.run(arguments.rounds or 5),
+    "models": lambda arguments: containers.run(arguments.rounds or 2, not arguments.skip_huge),
+    "small": lambda arguments: on_disk.run_small(arguments.rounds or 7),
+}
+
+
+def rewrite(page, part, text):
+    before, after = re.split(f"(?s)<!-- {part} -->.*?<!-- end -->", page.read_text("utf-8"))
+    page.write_text(f"{before}<!-- {part} -->\n{text}\n<!-- end -->{after}", "utf-8")
 
 
 def main():
@@ -38,10 +49,10 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
     parser.add_argument("--rounds", type=int, help="timed runs of each contender")
     parser.add_argument(
-        "--skip-huge", action="store_true", help="leave out the 10 GiB tensor, which needs 21 GiB of disk"
+        "--skip-huge", action="store_true", help="use no file over 1 GiB; a full run needs 21 GiB of disk"
     )
     parser.add_argument(
-        "--update-docs", action="store_true", help="rewrite the tables and chart of docs/performance.md"
+        "--update-docs", action="store_true", help="rewrite docs/performance.md and the README's figures"
     )
     arguments = parser.parse_args()
     if not set(arguments.parts) <= set(PARTS):
@@ -51,12 +62,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for part in arguments.parts or PARTS:
-            text = measure(part, arguments)
+            text = PARTS[part](arguments)
             print(text, end="\n\n", flush=True)
             if arguments.update_docs:
-                page = DOCS / "performance.md"
-                before, after = re.split(f"(?s)<!-- {part} -->.*?<!-- end -->", page.read_text())
-                page.write_text(f"{before}<!-- {part} -->\n{text}\n<!-- end -->{after}")
+                rewrite(PAGE, part, text)
+    if arguments.update_docs:
+        rewrite(ROOT / "README.md", "speed", headlines.text(PAGE.read_text("utf-8")))
 
 
 if __name__ == "__main__":
