@@ -54,7 +54,7 @@ def test_an_output_that_is_the_input(job):
     os.symlink(job[1], link)
     before = snapshot()
     for output in (job[1], link):
-        assert_refused(process(*job, "-o", output), "is the input")
+        assert_refused(process("convert", job[1], "-o", output, *TO_NZ, "--force"), "is the input")
     assert snapshot() == before
 
 

@@ -65,6 +65,7 @@ def test_c0_by_dtype_and_chip(cli, options, shape, size):
     ("dtype", "on_950", "on_910b"),
     [("float8_e4m3fn", 32, 16), ("hifloat8", 32, 16), ("float4_e2m1", 64, 16), ("int32", 8, 16), ("int8", 32, 32)],
 )
+@pytest.mark.filterwarnings("ignore:C0 is 16")
 def test_ascend950_has_c0s_of_its_own(dtype, on_950, on_910b):
     for soc, c0 in (("Ascend950PR", on_950), ("Ascend910B3", on_910b)):
         assert fmtcli.infer_shape((16, 64), "ND", "NZ", dtype=dtype, soc=soc) == (64 // c0, 1, 16, c0)
