@@ -1,10 +1,10 @@
 """The `fmtcli` command: finds the subcommand, and turns every way of ending into an exit status."""
 
 import errno
-import gc
 import io
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
@@ -119,15 +119,6 @@ def _occupy_closed_streams() -> None:
             setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode))
 
 
-def _is_flushed() -> bool:
-    try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-    except OSError:
-        return False
-    return True
-
-
 def main() -> NoReturn:
     _occupy_closed_streams()
     for stream in (sys.stdout, sys.stderr):
@@ -139,9 +130,10 @@ def main() -> NoReturn:
         interrupts.ignore()
     except interrupts.Interrupted as stop:
         status = 128 + stop.signal_number
-    if status >= ERROR or not _is_flushed():
-        # All is cleaned up and flushed. On the usual way out, Python would complain of a closed pipe, and some
-        # versions of the HDF5 library would crash on a file that they could not close.
-        os._exit(status)
-    gc.freeze()  # nor is a last collection of any use
-    sys.exit(status)
+    if status < ERROR:
+        with suppress(OSError):  # the status is settled
+            sys.stdout.flush()
+            sys.stderr.flush()
+    # All is cleaned up. The usual way out would take a twentieth of a short command's time, Python would complain of a
+    # closed pipe, and some versions of the HDF5 library would crash on a file that they could not close.
+    os._exit(status)
