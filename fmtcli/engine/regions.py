@@ -223,6 +223,8 @@ class Region(Frozen):
         return math.prod(box.shape[axis] for axis in self._runs(box)[1])
 
     def _offsets(self, box: Box) -> tuple[list[int], int]:
+        if box.shape == self.shape:  # as for each of a file's many small tensors
+            return [self.offset], box.size * self.itemsize
         length, repeating = self._runs(box)
         offsets = [self.offset + dot(box.start, self.strides)]
         for axis in reversed(repeating):
@@ -246,6 +248,8 @@ class Region(Frozen):
         """Read a box, little-endian, in the file's order. The view takes indices of the whole region."""
         self.file.read_runs(memory, *self._offsets(box))
         self._swap(memory)
+        if box.shape == self.shape:
+            return View(memory, 0, self.strides)
         strides, extent = [0] * len(self.shape), self.itemsize
         for axis in self.order:
             strides[axis] = extent

@@ -48,7 +48,7 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
 
 
 def _fits_source(rank: int, src: Spec, options: Options) -> bool:
-    present = options.parameters.over(src.parameters).reshape_type or src.layout.logical_axes
+    present = options.parameters.reshape_type or src.parameters.reshape_type or src.layout.logical_axes
     layout, destination = src.layout, options.dst.layout if options.dst else None
     if layout.is_plain and layout.typed_as and destination is None:  # so that the planner says why it is no layout
         return True
