@@ -37,7 +37,7 @@ class NarrowRegion(Region, kw_only=True):
         return 8 * self.words.itemsize // self.bits
 
     @property
-    def _is_dense(self) -> bool:
+    def is_dense(self) -> bool:
         return math.prod(self.words.shape) * self._per_word == math.prod(self.shape)
 
     @cached_property
@@ -51,12 +51,12 @@ class NarrowRegion(Region, kw_only=True):
         return lead
 
     @cached_property
-    def _lines(self) -> Region:
+    def lines(self) -> Region:
         """The words, with an axis for each leading axis and one for the tail."""
         line = math.prod(self.shape[self._lead :])
         return self.words.refined((*self.shape[: self._lead], ceil_div(line, self._per_word)))
 
-    def _words_of(self, box: Box) -> tuple[Box, int]:
+    def words_of(self, box: Box) -> tuple[Box, int]:
         """The words that cover a box, and how many elements come before it in each of their lines."""
         lead, strides = self._lead, self.strides[self._lead :]
         first = dot(box.start[lead:], strides)
@@ -73,13 +73,13 @@ class NarrowRegion(Region, kw_only=True):
         return replace(self, shape=fine_shape, strides=c_strides(fine_shape))
 
     def flattened(self) -> Region | None:
-        words = self.words.flattened() if self._is_dense or len(self.words.shape) == 1 else None
+        words = self.words.flattened() if self.is_dense or len(self.words.shape) == 1 else None
         return words and NarrowRegion.over(words, (math.prod(self.shape),), self.bits)
 
     def as_bytes(self) -> Region | None:
         """With each byte as one element, if the last axis fills its bytes and they lie in order."""
         count = 8 // self.bits
-        if not (self._is_dense and self.words.is_c_order) or self.words.swap > 1 or self.shape[-1] % count:
+        if not (self.is_dense and self.words.is_c_order) or self.words.swap > 1 or self.shape[-1] % count:
             return None
         return Region.dense(self.file, self.offset, (*self.shape[:-1], self.shape[-1] // count), 1)
 
@@ -95,7 +95,7 @@ class NarrowRegion(Region, kw_only=True):
         return (*(1,) * lead, self._per_word // math.gcd(self._per_word, self.strides[lead]), *self.shape[lead + 1 :])
 
     def run_count(self, box: Box) -> int:
-        return self._lines.run_count(self._words_of(box)[0])
+        return self.lines.run_count(self.words_of(box)[0])
 
     def widened(self, box: Box, gap: int) -> Box:
         """Also over all that lies between its elements in a line, as that is read in any case."""
@@ -106,10 +106,10 @@ class NarrowRegion(Region, kw_only=True):
         return Box(tuple(start), tuple(shape))
 
     def read(self, box: Box, memory: Bytes) -> View:
-        words, skipped = self._words_of(box)
+        words, skipped = self.words_of(box)
         packed = thread_buffer("words", words.size * self.words.itemsize)
-        in_file = self._lines.read(words, packed).strides
-        if not self._lines.is_c_order:
+        in_file = self.lines.read(words, packed).strides
+        if not self.lines.is_c_order:
             packed = np.ndarray(words.shape, f"u{self.words.itemsize}", packed, 0, in_file).ravel().view(np.uint8)
         if words.size * self._per_word == box.size:
             spread(packed, memory, self.bits)
@@ -121,7 +121,7 @@ class NarrowRegion(Region, kw_only=True):
 
     def write(self, box: Box, memory: Bytes) -> None:
         """The box must be cut along the `grain`, so that it shares no word with another."""
-        words, skipped = self._words_of(box)
+        words, skipped = self.words_of(box)
         assert not skipped
         codes = memory
         if words.size * self._per_word != box.size:
@@ -129,7 +129,7 @@ class NarrowRegion(Region, kw_only=True):
             codes.fill(0)
             self._within(codes, words, 0, box)[...] = memory.reshape(box.shape)
         gather(codes, packed := thread_buffer("words", words.size * self.words.itemsize), self.bits)
-        self._lines.write(words, packed)
+        self.lines.write(words, packed)
 
 
 def bytes_of(words: Array) -> Bytes:

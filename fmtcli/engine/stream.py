@@ -27,6 +27,11 @@ def stream_threads(wanted: int | None) -> int:
     return min(thread_count(wanted), MOST_THREADS)
 
 
+def window_budget(count: int) -> int:
+    """The most bytes for each of `count` windows that are in memory at once."""
+    return min(WINDOW_BYTES, ALL_WINDOWS_BYTES // count)
+
+
 def spare_buffer(size: int) -> Bytes:
     """Where this thread reads a window's source. That is over when the consumer runs, which may then use it too."""
     return thread_buffer("source", size)
@@ -53,7 +58,7 @@ def _load_part(region: Region, mapping: IndexMap, read: Box, box: Box, memory: B
         copy()
 
 
-def _pass_on(feeds: Sequence[Feed], joined: int, window: Window, consume: Consumer) -> None:
+def pass_on(feeds: Sequence[Feed], joined: int, window: Window, consume: Consumer) -> None:
     groups = [slice(joined), *(slice(number, number + 1) for number in range(joined, len(feeds)))]
     loaded = [
         _load(feeds[each], window.parts[each], window.box, f"feed {number}") for number, each in enumerate(groups)
@@ -75,9 +80,9 @@ def window_tasks(
     first `joined` feeds are parts of one tensor, and reach the consumer as one.
     """
     itemsize = max(working_bytes, *(region.working_bytes for region, _ in feeds))
-    budget = min(WINDOW_BYTES, ALL_WINDOWS_BYTES // (threads * (len(feeds) - joined + 1)))
+    budget = window_budget(threads * (len(feeds) - joined + 1))
     for window in Cutter(feeds, sink, itemsize, budget).windows():
-        yield partial(_pass_on, feeds, joined, window, consume)
+        yield partial(pass_on, feeds, joined, window, consume)
 
 
 def load(*parts: Feed) -> Bytes:

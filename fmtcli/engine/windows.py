@@ -61,8 +61,8 @@ class Cutter:
         self.feeds, self.sink, self.itemsize, self.budget = feeds, sink, itemsize, budget
         self.grain = sink.grain if sink else (1,) * len(feeds[0].mapping.target_shape)
 
-    def windows(self) -> Iterator[Window]:
-        whole = Box.whole(self.feeds[0].mapping.target_shape)
+    def windows(self, within: Box | None = None) -> Iterator[Window]:
+        whole = within or Box.whole(self.feeds[0].mapping.target_shape)
         if whole.size == 0:
             return
         window = self._fitted(self._window(whole), whole)

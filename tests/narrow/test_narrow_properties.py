@@ -12,7 +12,7 @@ from strategies import MOVABLE, cases
 from support import assert_same, noise
 
 import fmtcli
-from fmtcli.engine import narrow, stream, windows
+from fmtcli.engine import batches, narrow, stream, windows
 
 TYPES = st.sampled_from([("uint4", 4), ("uint2", 2)])
 HOLDERS = st.sampled_from(["uint8", "int8", "int32"])
@@ -93,3 +93,27 @@ def test_plain_to_nz_and_back_moves_whole_bytes(columns):
         fmtcli.convert_file("nz.npy", "back.npy", dst="origin")
     assert_same(np.load("nz.npy"), packed)
     assert_same(np.load("back.npy"), plain)
+
+
+@settings(max_examples=40)
+@given(
+    rows=st.sampled_from([16, 48, 80]),
+    columns=st.sampled_from([32, 48, 112]),
+    skipped=st.integers(0, 9),
+    types=st.tuples(TYPES, TYPES),
+    holders=st.tuples(HOLDERS, HOLDERS),
+    how=st.sampled_from(["<C", "<F", ">C", ">F"]),
+    layout=st.sampled_from(["ND", "FRACTAL_NZ"]),
+)
+def test_batches_of_windows(rows, columns, skipped, types, holders, how, layout):
+    (before, bits_before), (after, bits_after) = types
+    codes = noise((rows, columns), "u1") % 2 ** min(bits_before, bits_after)
+    save_as("in.npy", oracle.in_words(codes, bits_before, holders[0]), how)
+    expected = codes[:, skipped:].T
+    if layout != "ND":
+        expected = oracle.pack(expected, "ND", layout, c0=256 // bits_after)
+    options = {"dtype": before, "cast": after, "holder": holders[1], "steps": [f"[:, {skipped}:]", "m k -> k m"]}
+    with windows_of(200), patch.object(batches, "_move", wraps=batches._move) as move:
+        fmtcli.convert_file("in.npy", "out.npy", "ND", layout, **options, **QUICKLY)
+    assert move.called
+    assert_same(np.load("out.npy"), oracle.in_words(expected, bits_after, holders[1]))

@@ -10,6 +10,7 @@ import numpy as np
 from fmtcli import interrupts
 from fmtcli.engine import values
 from fmtcli.engine.arrays import Array
+from fmtcli.engine.batches import Put, batch_tasks
 from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.regions import File, Region
@@ -106,11 +107,7 @@ class Writer(Frozen):
                 if not tensor.nbytes:
                     continue
                 item = planned[tensor.name]
-                feeds, sink = self._ends(item, held)
-                makes_temporaries = _adds(item) or _may_round(item) or _spares_padding(item)
-                working_bytes = values.WORKING_BYTES if makes_temporaries else sink.working_bytes
-                joined = max(1, len(item.inputs))
-                for task in window_tasks(feeds, partial(put, item, sink), self.threads, sink, working_bytes, joined):
+                for task in self._tasks(item, held, partial(put, item)):
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
                         task()
                     else:
@@ -125,6 +122,14 @@ class Writer(Frozen):
             if count:
                 written.rounded[name] += count
         return written
+
+    def _tasks(self, item: Item, held: Region, put: Put) -> Iterator[Task]:
+        feeds, sink = self._ends(item, held)
+        if batches := batch_tasks(feeds, sink, put, self.threads):
+            return batches
+        makes_temporaries = _adds(item) or _may_round(item) or _spares_padding(item)
+        working_bytes = values.WORKING_BYTES if makes_temporaries else sink.working_bytes
+        return window_tasks(feeds, partial(put, sink), self.threads, sink, working_bytes, max(1, len(item.inputs)))
 
     def _ends(self, item: Item, held: Region) -> tuple[list[Feed], Region]:
         """What to read and where to write. 4-bit and 2-bit elements are widened only if their bytes must change."""

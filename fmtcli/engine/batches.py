@@ -1,0 +1,79 @@
+"""Moves single 4-bit or 2-bit elements with system calls as large as those of a job that moves bytes.
+
+A window of widened elements covers few bytes of the files. So a batch of windows is read and written while it is still
+packed, and each of its windows is widened from memory.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fmtcli.engine import stream, windows
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes, View, thread_buffer
+from fmtcli.engine.narrow import NarrowRegion
+from fmtcli.engine.regions import Region
+from fmtcli.engine.threads import Task
+from fmtcli.engine.windows import Cutter, Feed, Window
+from fmtcli.index.mapping import Box
+from fmtcli.index.sizes import Shape, c_strides, dot
+
+Put = Callable[[Region, Box, list[Bytes]], object]  # writes one window to the region that it is given
+
+
+class _InMemory(Region, kw_only=True):
+    """Stands for a region, of which one box is in memory."""
+
+    start: Shape
+    array: Array
+
+    @classmethod
+    def of(cls, region: Region, box: Box, memory: Bytes, strides: Shape) -> "_InMemory":
+        array: Array = np.ndarray(box.shape, f"u{region.itemsize}", memory, 0, strides)
+        in_c_order = c_strides(region.shape, region.itemsize)
+        return cls(region.file, 0, region.shape, region.itemsize, in_c_order, start=box.start, array=array)
+
+    def _part(self, box: Box) -> Array:
+        start = tuple(at - first for at, first in zip(box.start, self.start))
+        return self.array[Box(start, box.shape).slices]
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        memory.view(self.array.dtype).reshape(box.shape)[...] = self._part(box)
+        strides = c_strides(box.shape, self.itemsize)
+        return View(memory, -dot(box.start, strides), strides)
+
+    def write(self, box: Box, memory: Bytes) -> None:
+        self._part(box)[...] = memory.view(self.array.dtype).reshape(box.shape)
+
+
+def _fetched(region: NarrowRegion, box: Box) -> NarrowRegion:
+    words, _ = region.words_of(box)
+    memory = thread_buffer("batch source", words.size * region.words.itemsize)
+    strides = region.lines.read(words, memory).strides
+    return replace(region, words=_InMemory.of(region.lines, words, memory, strides))
+
+
+def _move(source: NarrowRegion, sink: NarrowRegion, batch: Window, put: Put) -> None:
+    ((mapping, read),) = batch.parts
+    feeds = [Feed(_fetched(source, read) if read else source, mapping)]
+    words, _ = sink.words_of(batch.box)
+    memory = thread_buffer("batch target", words.size * sink.words.itemsize)
+    held = replace(sink, words=_InMemory.of(sink.lines, words, memory, c_strides(words.shape, sink.words.itemsize)))
+    for window in Cutter(feeds, held, 1, windows.CACHED_BYTES).windows(batch.box):
+        stream.pass_on(feeds, 1, window, partial(put, held))
+    sink.lines.write(words, memory)
+
+
+def batch_tasks(feeds: Sequence[Feed], sink: Region, put: Put, threads: int) -> Iterator[Task] | None:
+    """A task for each batch, if the job has one input, narrow elements in full words, and more than one window."""
+    source, budget = feeds[0].region, stream.window_budget(threads)
+    if len(feeds) > 1 or not isinstance(source, NarrowRegion) or not isinstance(sink, NarrowRegion):
+        return None
+    if not (source.is_dense and sink.is_dense) or math.prod(sink.shape) * sink.working_bytes <= budget:
+        return None
+    shrinking = sink.working_bytes * 8 // max(source.bits, sink.bits)  # from the widened elements to the packed ones
+    batches = Cutter(feeds, sink, sink.working_bytes, budget * shrinking).windows()
+    return (partial(_move, source, sink, batch, put) for batch in batches)
