@@ -223,7 +223,7 @@ class Permutation(Transform, Frozen):
 class Depthwise(Transform, Frozen):
     option = "depthwise"
     metavar = "torch|keras"
-    help = "The input is a depthwise kernel: [N,1,H,W] for torch, [H,W,C,M] for keras."
+    help = "The input is a depthwise kernel: [N,1,H,W] in N groups for torch, [H,W,C,M] for keras."
     orders: ClassVar = {"torch": {4: "NCHW", 5: "NCDHW"}, "keras": {4: "HWCN", 5: "DHWCN"}}
 
     style: str
@@ -260,7 +260,10 @@ class Depthwise(Transform, Frozen):
             raise FmtError("--depthwise takes the groups from the number of channels, which must be known")
         groups = max(1, channels)
         if tensor.parameters.groups not in (None, groups):
-            raise FmtError(f"--depthwise gives it {groups} groups, not {tensor.parameters.groups}; leave one out")
+            raise FmtError(
+                f"--depthwise gives it {groups} groups, not {tensor.parameters.groups}; "
+                "for a PyTorch kernel with a channel multiplier, give --from and --groups without --depthwise"
+            )
         return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
 
 

@@ -295,3 +295,15 @@ def test_a_checkpoint_beside_a_folder_of_files(cli, folders):
     assert "a is a checkpoint and b is not" in cli("diff a b").err
     cli("diff a b/model.npz")
     cli.refuses("diff b mistyped", saying="mistyped")
+
+
+@pytest.mark.parametrize("channels", [16, 20])
+def test_raw_bytes_beside_a_packed_golden_get_advice_that_works(cli, channels):
+    golden, output = np.random.default_rng(0).normal(size=(2, 1, channels, 3, 3)).astype(np.float16)
+    output[:, : channels // 2] = golden[:, : channels // 2]
+    np.save("golden.npy", golden)
+    cli("convert golden.npy --from NCHW --to NC1HWC0 --c0 8 -o golden.bin")
+    oracle.pack(output, "NCHW", "NC1HWC0", c0=8).tofile("output.bin")
+    assert "if it is packed as B is, give --a-layout NC1HWC0:c0=8\n" in cli("diff output.bin golden.bin", status=1).err
+    report = cli("diff output.bin golden.bin --a-layout NC1HWC0:c0=8 --json", status=1).json
+    assert report["tensors"][0]["mismatches"] == golden.size // 2

@@ -120,8 +120,20 @@ def test_the_manuals_commands_run(cli):
     np.save("p.npy", noise((6, 4), "u1"))
     Path("gptq").mkdir()
     save_file({"a.qweight": oracle.quantised("GPTQ", VALUES[:16] + 8)}, "gptq/model.safetensors")
-    for line in "".join(re.findall("(?s)```sh\n(.*?)```", page)).replace("\\\n", "").splitlines():
-        output = cli(line.removeprefix("fmtcli ")).out.strip()
+    np.save("awq.npy", oracle.quantised("AWQ", VALUES[:16, :32] + 8))
+    lines = "".join(re.findall("(?s)```sh\n(.*?)```", page)).replace("\\\n", "").splitlines()
+    *_, from_gptq, awq_codes, from_awq = (cli(line.removeprefix("fmtcli ")).out.strip() for line in lines)
     expected = oracle.in_words(oracle.pack(VALUES[:16], "ND", "FRACTAL_NZ", c0=64), 4, "int32")
-    assert_same(load_file(f"{output}/model.safetensors")["a.qweight"], expected)
+    assert_same(load_file(f"{from_gptq}/model.safetensors")["a.qweight"], expected)
+    assert_same(np.load(awq_codes), VALUES[:16, :32] + 8)
+    assert_same(
+        np.load(from_awq), oracle.in_words(oracle.pack(VALUES[:16, :32], "ND", "FRACTAL_NZ", c0=64), 4, "int32")
+    )
     exec(*re.findall("(?s)```python\n(.*?)```", page), {})
+
+
+@pytest.mark.parametrize(("dtype", "warns"), [("int4", True), ("uint4", False), ("uint4b8", False)])
+def test_awq_codes_that_are_read_as_signed_get_a_warning(cli, dtype, warns):
+    np.save("awq.npy", oracle.quantised("AWQ", noise((8, 16), "u1") % 16))
+    said = cli(f"convert awq.npy --from AWQ --origin-shape whole --dtype {dtype} --cast int8 --to KN").err
+    assert ("warning: AWQ checkpoints hold codes from 0 to 15" in said) == warns

@@ -1,7 +1,8 @@
 """Judges one pair of tensors: reads both, compares them, and asks for the cause of a difference."""
 
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit
 from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.layouts.packing import unpacked
+from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
@@ -111,7 +113,10 @@ class Judge:
             for side in (a, b):
                 with about_tensor(side.source, side.tensor):
                     side.dtype.require_values("a tolerance")
-        return self._judged(name, a, b, is_alone)
+        found = self._judged(name, a, b, is_alone)
+        if not (found.equal or found.hint):
+            self.log.warnings.add(name, *_taken_for_plain(a, b), *_taken_for_plain(b, a))
+        return found
 
     def _bytes_alone(self, name: str, a: Side, b: Side) -> TensorDiff:
         """Elements of 6 bits or 1 bit are never rearranged, so the bytes that hold them are compared."""
@@ -176,6 +181,18 @@ def _differs_in_scale(found: TensorDiff) -> bool:
     if found.cosine is None or found.relative_l2 is None:
         return False
     return found.relative_l2 > math.sqrt(2 - 2 * found.cosine) + _NOTABLE_FACTOR
+
+
+def _taken_for_plain(side: Side, other: Side) -> Iterator[str]:
+    """A kernel's output is usually packed as its golden is, but a layout is never guessed."""
+    if not (side.tensor.headerless and side.says_nothing and other.is_packed and other.reading):
+        return
+    if side.tensor.nbytes != side.dtype.nbytes(math.prod(other.packing.shape)):
+        return
+    layout, tiles = other.packing.layout, other.packing.parameters.only(*TILE_PARAMETERS).given()
+    settings = "".join(f":{name}={size}" for name, size in tiles.items() if name in layout.parameters)
+    advice = f"--{side.label.lower()}-layout {shlex.quote(layout.name + settings)}"
+    yield f"{side.label} is read as a plain tensor; if it is packed as {other.label} is, give {advice}"
 
 
 def _data_in_padding(side: Side) -> str:

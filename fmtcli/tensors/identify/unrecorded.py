@@ -93,15 +93,24 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
         is_labelled=True,
         c0_source=tiling.c0_source,
         notes=notes,
-        warnings=tiling.warnings + overruled + other_c0_warnings(known, fit, stored),
+        warnings=tiling.warnings + overruled + other_c0_warnings(known, fit, stored) + _sign_warnings(layout, dtype),
         assumes_ungrouped="groups" in layout.parameters and given.groups is None,
         merged_shape=None if tensor.headerless or stored == packing.shape else stored,
     )
 
 
+def _sign_warnings(layout: Layout, dtype: DType) -> tuple[str, ...]:
+    if layout.holder is None or dtype.name != "int4":
+        return ()
+    return (
+        f"{layout.name} checkpoints hold codes from 0 to 15, and int4 reads those from 8 as negative; "
+        "give --dtype uint4 for the codes, or --dtype uint4b8 for the codes minus 8",
+    )
+
+
 def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
     layout = known.layout
-    what = "is padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
+    what = "may be padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
     said = f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape"
     try:
         whole = whole_shape(known, stored)
