@@ -141,3 +141,15 @@ def test_whole_contradicts_a_record_of_a_padded_tensor(cli):
     np.save("x.npy", MATRICES)
     cli("convert x.npy --from ND --to NZ -o nz.npy")
     cli.refuses("convert nz.npy --to ND --origin-shape whole", saying="contradicts its record")
+
+
+@pytest.mark.parametrize(
+    ("layout", "c0", "shape", "stored"),
+    [("NC1HWC0", 8, (1, 16, 2, 2), (1, 2, 2, 16)), ("NC1HWC2", 16, (1, 32, 1, 2), (1, 2, 1, 32))],
+)
+def test_a_merged_last_axis_is_not_taken_for_c0_where_the_real_c0_is_no_default(layout, c0, shape, stored):
+    array = counting(shape, "f4")
+    merged = oracle.pack(array, "NCHW", "NC1HWC0", c0=c0).reshape(stored)
+    with pytest.raises(FmtError, match=f"{layout}:c0={c0}"):
+        fmtcli.convert(merged, layout, "NCHW", origin_shape=shape)
+    assert_same(fmtcli.convert(merged, f"{layout}:c0={c0}", "NCHW", origin_shape=shape), array)

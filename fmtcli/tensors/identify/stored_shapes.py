@@ -19,6 +19,7 @@ from fmtcli.layouts.tiling import Tiling, choose_tiles
 from fmtcli.limits import MAX_TILE
 
 _OTHER_C0_OF_4_BYTES = 8  # Ascend950 and aclnn use it, where the default is 16
+_COMMON_TILES = (64, 32, 16, 8, 4)
 
 
 class Fit(NamedTuple):
@@ -94,19 +95,23 @@ def _merged_fit(known: Unpacking, origin_shape: Shape, stored: Shape) -> Fit | N
     ((name, size),) = shown.given().items()
     if usual_fits and getattr(known.given, name):
         return usual
-    if usual is None or math.prod(usual.packing.shape) != math.prod(stored):
-        return by_last_axis
     # Some frameworks keep packed bytes under the logical shape, whose last axis is no tile either.
-    is_doubtful = usual_fits or is_merged_from(stored, origin_shape)
-    if not is_doubtful or same_offsets(usual.packing, by_last_axis.packing):
-        return by_last_axis
-    if not usual_fits:
-        return None
-    default = getattr(usual.packing.parameters, name)
-    raise FmtError(
-        f"its shape {show(stored)} fits {name.upper()} = {default} with the last axes merged, and "
-        f"{name.upper()} = {size} too; say which is right, as in {known.layout.name}:{name}={default}"
-    )
+    has_usual_size = usual is not None and math.prod(usual.packing.shape) == math.prod(stored)
+    if usual and has_usual_size and not usual_fits and is_merged_from(stored, origin_shape):
+        return by_last_axis if same_offsets(usual.packing, by_last_axis.packing) else None
+    others = (known.fit_if_any(origin_shape, Parameters.parse({name: other})) for other in _COMMON_TILES)
+    for rival in (usual, *others):
+        if (
+            rival
+            and is_merged_from(stored, rival.packing.shape)
+            and not same_offsets(rival.packing, by_last_axis.packing)
+        ):
+            merged = getattr(rival.packing.parameters, name)
+            raise FmtError(
+                f"its shape {show(stored)} fits {name.upper()} = {merged} with the last axes merged, and "
+                f"{name.upper()} = {size} too; say which is right, as in {known.layout.name}:{name}={merged}"
+            )
+    return by_last_axis
 
 
 def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple[str, ...]:
