@@ -26,7 +26,7 @@ from fmtcli.limits import MAX_RECORDED_STEPS
 from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Label, Record, Tensor
-from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Logical, Rearrangement
+from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
 
 
 class Conversion(Frozen, eq=False):
@@ -185,6 +185,13 @@ def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:
     steps = simplified(steps, record.origin_shape)
     if steps and record.history.steps[-len(steps) :] == steps:
         yield "its record ends with the same steps, so they are now applied twice; was it converted already?"
+    origin, layout = conversion.logical.origin, conversion.target.layout
+    is_undone_by_names = origin.names_axes and layout.names_axes and layout != origin
+    if is_undone_by_names and options.transform(Permutation) and not options.transform(Depthwise):
+        yield (
+            f"--perm does not change the result, because the names move with the axes and {layout.name} takes the axes "
+            "by name; to give the axes other names, write another layout for the input"
+        )
     groups = conversion.target.parameters.groups or 1
     is_carried = not (options.dst and options.dst.parameters.groups) and not options.parameters.groups
     if groups > 1 and is_carried and (options.first or options.transform(Rearrangement)):

@@ -201,8 +201,11 @@ class Permutation(Transform, Frozen):
         origin, rank = tensor.origin, len(tensor.shape)
         axes = self.axes or tuple(reversed(range(rank)))
         if self._moves_channels_of_one_image(rank, origin):
-            label = ND if origin == ND else plain_layout("".join(origin.name[axis] for axis in axes))
             note = f"--perm {show(axes)} is applied to a rank-3 tensor as 0,2,1, as in MindSpore"
+            label = ND if origin == ND else plain_layout("".join(origin.name[axis] for axis in axes))
+            needs_names = destination.names_axes and label not in (ND, destination)
+            if needs_names and tensor.parameters.reshape_type:
+                return Permutation((0, 2, 1)).apply(tensor.moved((), origin, note), destination)
             return tensor.moved((Transpose((0, 2, 1)),), label, note).with_present_axes(None)
         if len(axes) != rank:
             raise FmtError(f"--perm {show(axes)} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}")
@@ -283,7 +286,9 @@ class Cast(Transform, Frozen):
         if tensor.dtype.kind == "opaque":
             return "a named type; give --dtype"
         kinds = {tensor.dtype.kind, self.dtype.kind}
-        return None if len(kinds) == 1 or kinds == {"int", "uint"} else "the same kind of type as --cast"
+        if len(kinds) == 1 or kinds == {"int", "uint"}:
+            return None
+        return "the same kind of type as --cast; to cast between floats and integers, add --from, such as --from ND"
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         old, new = tensor.dtype, self.dtype

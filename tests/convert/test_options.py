@@ -184,3 +184,27 @@ def test_an_option_that_is_given_twice_gets_a_warning(cli):
     assert cli(f"{line} -o y.npy").err == "warning: --perm is given 2 times, and only the last value is used\n"
     assert np.load("y.npy").shape == (2, 4, 3)
     cli.refuses(f"{line} -o z.npy --strict", saying="--perm is given 2 times")
+
+
+@pytest.mark.parametrize(
+    ("layouts", "warns"),
+    [("MK --to k/4,m,k%4", True), ("MK --to KM", False), ("ND --to k/4,m,k%4", False), ("ND --to NZ", False)],
+)
+def test_a_permutation_that_the_names_of_the_axes_undo_gets_a_warning(cli, layouts, warns):
+    np.save("square.npy", counting((8, 8)))
+    said = cli(f"convert square.npy --from {layouts} --perm 1,0 -o with.npy").err
+    assert ("--perm does not change the result" in said) == warns
+    if warns:
+        cli(f"convert square.npy --from {layouts} -o without.npy")
+        assert_same(np.load("with.npy"), np.load("without.npy"))
+
+
+def test_the_advice_for_a_cast_from_floats_to_integers_works(cli):
+    np.savez("two.npz", a=counting((2, 3)), b=counting((3, 2)))
+    cli.refuses("convert two.npz --cast int8 -o out.npz", saying="--from ND")
+    cli("convert two.npz --cast int8 -o out.npz --from ND")
+    assert_same(np.load("out.npz")["b"], counting((3, 2), "i1"))
+
+
+def test_mindspores_permutation_of_rank_3_keeps_the_reshape_type(cli):
+    assert cli("shape --origin NCHW --dst NHWC --reshape-type CHW --perm 0,3,1,2 2,3,4").out == "1,3,4,2\n"

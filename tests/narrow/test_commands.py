@@ -137,3 +137,17 @@ def test_awq_codes_that_are_read_as_signed_get_a_warning(cli, dtype, warns):
     np.save("awq.npy", oracle.quantised("AWQ", noise((8, 16), "u1") % 16))
     said = cli(f"convert awq.npy --from AWQ --origin-shape whole --dtype {dtype} --cast int8 --to KN").err
     assert ("warning: AWQ checkpoints hold codes from 0 to 15" in said) == warns
+
+
+def test_holders_that_are_taken_for_elements_get_advice_that_works(cli):
+    np.save("gptq.npy", oracle.quantised("GPTQ", VALUES[:16] + 8))
+    repack = "--from GPTQ --origin KN --origin-shape whole --dtype uint4b8 --cast int4 --to NZ"
+    cli(f"convert gptq.npy {repack} -o repacked.npy")
+    for options in ("", "--atol 0"):
+        said = " ".join(cli(f"diff gptq.npy repacked.npy {options}", status=1).out.split())
+        assert "give --a-dtype and --a-layout" in said
+    cli("diff gptq.npy repacked.npy --a-dtype uint4b8 --a-layout GPTQ --atol 0")
+    cli("convert repacked.npy --no-record -o words.npy")
+    unpack = "convert words.npy --from NZ --to ND --origin-shape 16,33"
+    cli.refuses(unpack, saying="as in --dtype int4")
+    cli(unpack, "--dtype", "int4")

@@ -39,6 +39,7 @@ def answer(function, *arguments, **keywords):
 @pytest.mark.filterwarnings("ignore:.*is ignored")
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC", "HWCN", "ND", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ", None])
 @pytest.mark.parametrize("present", ["C", "NC", "CH", "HW", "CHW", "NCW", "NCHW"])
+@pytest.mark.filterwarnings("ignore:perm does not change")
 def test_they_agree_on_permutations_and_short_ranks(layout, present):
     shape = (2, 3, 4, 5)[: len(present)]
     numbered = np.arange(1, np.prod(shape) + 1, dtype="u2").reshape(shape)

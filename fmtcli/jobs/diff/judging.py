@@ -25,6 +25,7 @@ from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
@@ -114,7 +115,8 @@ class Judge:
                 with about_tensor(side.source, side.tensor):
                     side.dtype.require_values("a tolerance")
         found = self._judged(name, a, b, is_alone)
-        if not (found.equal or found.hint):
+        is_far_off = found.mismatches is None or 2 * found.mismatches > (found.elements or 0)
+        if is_far_off and not (found.equal or found.hint):
             self.log.warnings.add(name, *_taken_for_plain(a, b), *_taken_for_plain(b, a))
         return found
 
@@ -135,7 +137,7 @@ class Judge:
                 hint = self.diagnosis.of_dtypes(name, a, b, b.view(ways[0].steps))
             else:
                 hint = self.diagnosis.of_shapes(name, a, b)
-            return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b))
+            return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b, shapes_fit=bool(ways)))
         if not ways:
             hint = self.diagnosis.of_shapes(name, a, b)
             # Among many, tensors with one cause should share a line of the report, so their sizes are left out.
@@ -185,7 +187,7 @@ def _differs_in_scale(found: TensorDiff) -> bool:
 
 def _taken_for_plain(side: Side, other: Side) -> Iterator[str]:
     """A kernel's output is usually packed as its golden is, but a layout is never guessed."""
-    if not (side.tensor.headerless and side.says_nothing and other.is_packed and other.reading):
+    if not (side.tensor.headerless and side.says_nothing and other.tensor.record and other.is_packed and other.reading):
         return
     if side.tensor.nbytes != side.dtype.nbytes(math.prod(other.packing.shape)):
         return
@@ -204,8 +206,21 @@ def _data_in_padding(side: Side) -> str:
     return "its padding is not zero, and padding is not compared; if it holds data, check --origin-shape and --c0"
 
 
-def _dtypes_differ(a: Side, b: Side) -> str:
+def _holder_advice(a: Side, b: Side) -> str:
+    """For shapes that differ, if one side has narrow elements and the other has integers that could hold some."""
+    for side, other in ((a, b), (b, a)):
+        if can_hold(side.dtype, other.dtype) and not side.tensor.own_record:
+            return (
+                f"; if the integers of {side.label} hold {other.dtype.bits}-bit elements, "
+                f"give {side.dtype_flag} and --{side.label.lower()}-layout"
+            )
+    return ""
+
+
+def _dtypes_differ(a: Side, b: Side, shapes_fit: bool) -> str:
     reason = f"A is {a.dtype.name} and B is {b.dtype.name}"
+    if not shapes_fit:
+        return f"{reason}, and their shapes differ too{_holder_advice(a, b)}"
     if a.dtype.has_values and b.dtype.has_values:
         reason += f"; compare them with {suited(a.dtype, b.dtype).flags}"
     return reason
@@ -220,4 +235,4 @@ def _shapes_differ(a: Side, b: Side, with_sizes: bool) -> str:
         summary, sizes = "A does not fit its layout", a.misfit
     else:
         summary, sizes = "the shapes differ", f"A is {logical_shape(a)} and B is {logical_shape(b)}"
-    return f"{summary}: {sizes}" if with_sizes else summary
+    return (f"{summary}: {sizes}" if with_sizes else summary) + _holder_advice(a, b)

@@ -1,6 +1,8 @@
 """Reads a tensor that has no record, in the layout that the user names."""
 
-from fmtcli.dtypes import DType
+import math
+
+from fmtcli.dtypes import DTYPES, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.binding import require_partner, takes_leading_axes, wrong_rank
@@ -9,6 +11,7 @@ from fmtcli.layouts.letters import as_nchw, name_same_axes
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.identify.reading import Claim, Misfit, Reading
 from fmtcli.tensors.identify.stored_shapes import (
     Unpacking,
@@ -80,7 +83,7 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
     notes = tiling.notes + packing.notes
     if stored is not None and stored != packing.shape:
         if stored == origin_shape or not is_merged_from(stored, packing.shape):
-            raise _misfit(stored, packing)
+            raise _misfit(stored, packing, dtype)
         notes += (f"its shape {show(stored)} is read as {show(packing.shape)}, which has the same elements in order",)
     overruled = tuple(
         f"its stored shape shows {name.upper()} = {size}, which is used in place of {getattr(given, name)}"
@@ -119,9 +122,12 @@ def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
     return FmtError(f"{said} with the sizes, or --origin-shape whole to keep any padding, which gives {show(whole)}")
 
 
-def _misfit(stored: Shape, packing: Packing) -> Misfit:
+def _misfit(stored: Shape, packing: Packing, dtype: DType) -> Misfit:
     said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
     if len(stored) > 1 and is_merged_from(stored, packing.origin_shape) and not packing.padding:
         return Misfit(f"{said}; it is more likely plain, so check the layout; if it is packed, save it as a 1-D array")
     groups = " and --groups" if "groups" in packing.layout.parameters else ""
-    return Misfit(f"{said}; check --origin-shape, the axis order that it is written in (--origin){groups}")
+    advice = f"check --origin-shape, the axis order that it is written in (--origin){groups}"
+    if can_hold(dtype, DTYPES["int4"]) and math.prod(stored) < math.prod(packing.origin_shape):
+        advice += "; if its integers hold 4-bit or 2-bit elements, name their type, as in --dtype int4"
+    return Misfit(f"{said}; {advice}")

@@ -16,10 +16,24 @@ from fmtcli.files.formats.hdf5.types import has_named_values
 from fmtcli.tensors.tensor import Tensor
 
 # Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
-_ABOUT_AXES = ("_Netcdf4Coordinates", "_Netcdf4Dimid", "_ARRAY_DIMENSIONS", "axes", "INTERLACE_MODE")
-_ABOUT_AXES += ("EXTDIM", "Python.Shape")
-_ABOUT_TYPE = ("MATLAB_class", "MATLAB_int_decode", "_FillValue", "missing_value", "valid_range", "_Unsigned")
-_ABOUT_TYPE += ("Python.numpy.UnderlyingType",)
+_ABOUT_AXES = (
+    "_Netcdf4Coordinates",
+    "_Netcdf4Dimid",
+    "_ARRAY_DIMENSIONS",
+    "axes",
+    "INTERLACE_MODE",
+    "EXTDIM",
+    "Python.Shape",
+)
+_ABOUT_TYPE = (
+    "MATLAB_class",
+    "MATLAB_int_decode",
+    "_FillValue",
+    "missing_value",
+    "valid_range",
+    "_Unsigned",
+    "Python.numpy.UnderlyingType",
+)
 
 
 def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool) -> Iterator[str]:
