@@ -83,17 +83,9 @@ def compare(name, path, options, is_right, rounds):
     }
     times = in_turn({key: partial(call, *command) for key, command in commands.items()}, rounds, clear_and_warm)
     clear()
-    ratios = (f"{times[ours] / times[theirs]:.2f}" for ours, theirs in (("quick", "cp"), ("synced", "dd")))
     per_gib = times["quick"] / (os.path.getsize(path) / 2**30)
-    return [
-        name,
-        f"{times['cp']:.2f}",
-        next(ratios),
-        f"{times['dd']:.2f}",
-        next(ratios),
-        f"{per_gib:.2f}",
-        f"{peak:.0f}",
-    ]
+    figures = (times["cp"], times["quick"] / times["cp"], times["dd"], times["synced"] / times["dd"], per_gib)
+    return [name, *(f"{figure:.2f}" for figure in figures), f"{peak:.0f}"]
 
 
 def large_files(rounds, with_huge):

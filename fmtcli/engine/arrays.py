@@ -25,16 +25,11 @@ SHARES_PER_THREAD = 8  # several, so that one slow core does not hold up the oth
 def _plans(mapping: IndexMap, itemsize: int, source: Shape, target: Shape) -> list[tuple[CopyPlan, int, int]]:
     """For each block under these strides, the kernel's plan and the offset on each side."""
     rank = len(mapping.source_shape)
-    return [
-        (
-            plan_copy(
-                tuple(Axis(count, dot(step, source), dot(step[rank:], target)) for count, step in loops), itemsize
-            ),
-            dot(origin, source),
-            dot(origin[rank:], target),
-        )
-        for origin, loops in mapping.blocks
-    ]
+    plans = []
+    for origin, loops in mapping.blocks:
+        axes = tuple(Axis(count, dot(step[:rank], source), dot(step[rank:], target)) for count, step in loops)
+        plans.append((plan_copy(axes, itemsize), dot(origin[:rank], source), dot(origin[rank:], target)))
+    return plans
 
 
 def copies(mapping: IndexMap, itemsize: int, source: View, target: View, shares: int = 1) -> Iterator[Task]:

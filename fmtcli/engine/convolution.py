@@ -39,11 +39,9 @@ class Layer(NamedTuple):
         out = self.out_shape(sizes, kernel)
         for position in np.ndindex(*kernel):
             interrupts.check()
-            starts = map(int.__mul__, position, self.dilation)
-            yield (
-                position,
-                tuple(slice(at, at + (n - 1) * step + 1, step) for at, n, step in zip(starts, out, self.stride)),
-            )
+            starts = (at * dilation for at, dilation in zip(position, self.dilation))
+            part = tuple(slice(at, at + (n - 1) * step + 1, step) for at, n, step in zip(starts, out, self.stride))
+            yield position, part
 
 
 def largest_sum(a: Array, b: Array, terms: int) -> int:
@@ -132,7 +130,6 @@ def volume(mode: str, a: Array, b: Array, sparsity: Shape) -> Array:
     if mode == "inverse":
         return _correlate(np.pad(a, [(size - 1, size - 1) for size in b.shape]), b, sparsity)
     result = np.zeros([size - reach + 1 for size, reach in zip(a.shape, b.shape)], a.dtype)
-    result[tuple(slice(None, None, step) for step in sparsity)] = _correlate(
-        np.flip(a), np.flip(b), (1, 1, 1), sparsity
-    )
+    kept = tuple(slice(None, None, step) for step in sparsity)
+    result[kept] = _correlate(np.flip(a), np.flip(b), (1, 1, 1), sparsity)
     return result

@@ -12,7 +12,7 @@ from fmtcli.engine.regions import Region
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
 from fmtcli.index.mapping import Box, IndexMap, identity
-from fmtcli.index.sizes import c_strides, dot
+from fmtcli.index.sizes import c_strides, dot, unravel
 from fmtcli.layouts.connecting import connect
 from fmtcli.layouts.packing import Packing
 
@@ -113,8 +113,8 @@ def nonzero_padding(region: Region, packing: Packing, threads: int) -> tuple[int
     def compare(box: Box, loaded: list[Bytes]) -> None:
         dirty = differing(loaded[0], loaded[1], itemsize)
         if dirty.any():
-            first = map(int, np.unravel_index(dirty.argmax(), box.shape))
-            found.append((int(np.count_nonzero(dirty)), dot(map(int.__add__, box.start, first), c_strides(shape))))
+            first = (start + at for start, at in zip(box.start, unravel(int(dirty.argmax()), box.shape)))
+            found.append((int(np.count_nonzero(dirty)), dot(first, c_strides(shape))))
 
     run_tasks(window_tasks([elements, Feed(elements.region, identity(shape))], compare, threads), threads)
     return sum(count for count, _ in found), min((first for _, first in found), default=None)

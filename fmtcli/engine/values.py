@@ -70,28 +70,33 @@ def cast(values: Array, target: DType) -> Bytes:
         return codes.encode(values, target)
     if target.kind == "complex":  # part by part, or a NaN in one would hide an overflow of the other
         return cast(values.view(values.real.dtype), _part_of(target))
-    to_type = numpy_type(target)
     with np.errstate(all="ignore"):
-        if target.is_integer:
-            is_float = values.dtype.kind == "f"
-            whole = np.rint(values.astype(np.float64)) if is_float else values
-            limits = np.iinfo(to_type)
-            if (
-                np.isfinite(whole).all()
-                and limits.min <= int(whole.min(initial=0)) <= int(whole.max(initial=0)) <= limits.max
-            ):
-                return whole.astype(to_type).view(np.uint8)
-            lost = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
-            lost[whole.argmax()] |= not lost.any()
-        else:
-            rounds_twice = not target.numpy_code and not np.can_cast(values.dtype, np.float32)
-            result = (_round_to_odd(values) if rounds_twice else values).astype(to_type)
-            if np.isfinite(result).all():
-                return result.view(np.uint8)
-            lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
-            if not lost.any():
-                return result.view(np.uint8)
-    raise FmtError(f"the value {values[lost.argmax()]} would overflow {target.name}; choose a type that holds it")
+        result = _to_integers(values, target) if target.is_integer else _to_floats(values, target)
+    return result.view(np.uint8)
+
+
+def _to_integers(values: Array, target: DType) -> Array:
+    whole: Array = np.rint(values.astype(np.float64)) if values.dtype.kind == "f" else values
+    limits = np.iinfo(numpy_type(target))
+    if np.isfinite(whole).all() and limits.min <= int(whole.min(initial=0)) <= int(whole.max(initial=0)) <= limits.max:
+        return whole.astype(numpy_type(target))
+    lost = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
+    # As floats, 64-bit integers just past the limit can compare as if they were within it.
+    raise _overflow(values[lost.argmax() if lost.any() else whole.argmax()], target)
+
+
+def _to_floats(values: Array, target: DType) -> Array:
+    rounds_twice = not target.numpy_code and not np.can_cast(values.dtype, np.float32)
+    result: Array = (_round_to_odd(values) if rounds_twice else values).astype(numpy_type(target))
+    if not np.isfinite(result).all():
+        lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
+        if lost.any():
+            raise _overflow(values[lost.argmax()], target)
+    return result
+
+
+def _overflow(value: object, target: DType) -> FmtError:
+    return FmtError(f"the value {value} would overflow {target.name}; choose a type that holds it")
 
 
 def cast_bytes(memory: Bytes, source: DType, target: DType, allocate: Callable[[int], Bytes] = new_bytes) -> Bytes:

@@ -107,7 +107,7 @@ class Cutter:
         return max(window.box.size * self.itemsize, self._read_bytes(window))
 
     def _can_cut(self, box: Box) -> bool:
-        return any(map(int.__gt__, box.shape, self.grain))
+        return any(size > least for size, least in zip(box.shape, self.grain))
 
     def _halved(self, window: Window, whole: Box) -> Window:
         return min(map(self._window, _halves(window.box, self.grain)), key=lambda half: self._cost(half, whole))
