@@ -97,11 +97,6 @@ def load(*parts: Feed) -> Bytes:
     return whole.reshape(-1)
 
 
-def load_box(source: Feed, box: Box) -> Bytes:
-    """One box of a feed's target, in memory."""
-    return load(Feed(source.region, source.mapping.cropped(box)))
-
-
 def nonzero_padding(region: Region, packing: Packing, threads: int) -> tuple[int, int | None]:
     """How many places of padding are not zero, and the offset of the first."""
     elements = feed(region, connect(packing, (), packing))  # mapped onto itself, it loads with clean padding

@@ -83,12 +83,6 @@ class IndexMap(Frozen, eq=False):
                 blocks = clip(blocks, len(self.source_shape) + axis, start, start + extent)
         return self if blocks is self.blocks else IndexMap(self.source_shape, self.target_shape, blocks)
 
-    def cropped(self, box: Box) -> IndexMap:
-        """With one box of the target as the whole target."""
-        corner = (0,) * len(self.source_shape) + box.start
-        moved = (Block(tuple(map(int.__sub__, origin, corner)), loops) for origin, loops in self.within(box).blocks)
-        return IndexMap(self.source_shape, box.shape, tuple(moved))
-
     @cached_property
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""

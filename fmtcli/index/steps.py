@@ -156,11 +156,6 @@ def move(steps: Steps, index: Index, shape: Shape) -> Index:
     return index
 
 
-def moved_index(steps: Steps, index: Shape, shape: Shape) -> Shape:
-    """`move` for one element."""
-    return cast(Shape, tuple(move(steps, index, shape)))
-
-
 def source_of(steps: Steps, index: Index, shape: Shape) -> Index:
     """Where an element of the result was in the tensor of `shape`. Raises `LeftOut` if it is another tensor's."""
     if not steps:
