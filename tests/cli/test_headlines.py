@@ -1,5 +1,6 @@
-"""The README repeats the figures of docs/performance.md."""
+"""The README repeats some figures of the manual."""
 
+import re
 import runpy
 
 from support import ROOT
@@ -9,3 +10,8 @@ def test_the_readme_has_the_current_figures():
     headlines = runpy.run_path(ROOT / "benchmarks" / "headlines.py")["text"]
     page, readme = ((ROOT / name).read_text("utf-8") for name in ("docs/performance.md", "README.md"))
     assert f"<!-- speed -->\n{headlines(page)}\n<!-- end -->" in readme
+
+
+def test_the_readme_repeats_the_evidence_of_the_page_on_layouts():
+    page, readme = ((ROOT / name).read_text("utf-8") for name in ("docs/layouts.md", "README.md"))
+    assert re.search(r"(\d+) packed weights", readme)[1] == re.search(r"(\d+) weights, of which", page)[1]
