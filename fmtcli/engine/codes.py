@@ -75,7 +75,7 @@ def _e2m1_codes(values: Array, dtype: DType) -> Bytes:
 
 
 def _e8m0_codes(values: Array, dtype: DType) -> Bytes:
-    """A tie goes up, as in ml_dtypes: the significand 1.5 rounds to the even 2."""
+    """A tie goes up, as in newer releases of ml_dtypes: the significand 1.5 rounds to the even 2."""
     fraction, exponent = np.frexp(values)
     codes = np.maximum(exponent - (fraction < 0.75) + _E8M0_BIAS, 0)
     is_nan = np.isnan(values)

@@ -43,7 +43,10 @@ def test_e8m0():
     assert values[:255].tolist() == [2.0 ** (code - 127) for code in range(255)] and np.isnan(values[255])
     assert_same(fmtcli.convert(values, "ND", cast="e8m0"), scales)
     positive = HALVES[1:0x7C00].astype(np.float32)
-    assert_same(fmtcli.convert(positive, "ND", cast="e8m0"), positive.astype(scales.dtype))
+    # The nearest power, and the larger one at a tie. Releases of ml_dtypes differ there, so it is no oracle.
+    halfway = (values[:254] + values[1:255]) / 2
+    nearest = scales[np.searchsorted(halfway, positive, side="right")]
+    assert_same(fmtcli.convert(positive, "ND", cast="e8m0"), nearest)
 
 
 def test_halves_round_to_even_with_a_warning():
