@@ -4,6 +4,7 @@ The HDF5 library crashes or loops for ever on about one damaged file in two hund
 strings. If that happens to the child, the file is refused with a message.
 """
 
+import faulthandler
 import os
 import resource
 import signal
@@ -50,6 +51,7 @@ def _touch(found: Id, scratch: Id) -> None:
 
 def _touch_everything(file: File) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    faulthandler.disable()  # a crash here is expected, and the parent words it
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     _allow_time()
