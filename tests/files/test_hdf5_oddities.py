@@ -2,6 +2,7 @@
 
 import os
 import signal
+import struct
 from pathlib import Path
 
 import h5py
@@ -233,3 +234,20 @@ def test_a_cast_says_that_the_fill_value_is_lost(cli):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("w", data=A, fillvalue=-1)
     assert "'w': the fill value is lost" in cli("convert in.h5 --cast f16 -o out.h5").err
+
+
+def test_a_chunked_dataset_as_hdf5_1_4_wrote_it(cli):
+    values = np.arange(50, dtype="i4").reshape(10, 5)
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("old", data=values, chunks=(2, 5), maxshape=(None, None))
+        file["w"] = A
+    # The layout message is rewritten in version 1, which takes 8 more bytes from the empty message that follows it.
+    content, chunk = Path("in.h5").read_bytes(), struct.pack("<3I", 2, 5, 4)
+    at = content.index(chunk) - 19
+    kind, size, version, address, next_kind, spare = struct.unpack_from("<HH4xB2xQ13xHH", content, at)
+    assert (kind, size, version, next_kind) == (8, 24, 3, 0)
+    messages = struct.pack("<HH4xBBB5xQ12s4xHH4x", kind, 32, 1, 3, 2, address, chunk, 0, spare - 8)
+    Path("in.h5").write_bytes(content[:at] + messages + content[at + len(messages) :])
+    cli("convert in.h5 --tensor w --perm 1,0,2,3 -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert_same(file["old"][...], values)
