@@ -15,11 +15,11 @@ from fmtcli.engine import stream, windows
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.narrow import NarrowRegion
-from fmtcli.engine.regions import Region
+from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.threads import Task
 from fmtcli.engine.windows import Cutter, Feed, Window
 from fmtcli.index.mapping import Box
-from fmtcli.index.sizes import Shape, c_strides, dot
+from fmtcli.index.sizes import Shape, c_strides
 
 Put = Callable[[Region, Box, list[Bytes]], object]  # writes one window to the region that it is given
 
@@ -42,8 +42,7 @@ class _InMemory(Region, kw_only=True):
 
     def read(self, box: Box, memory: Bytes) -> View:
         memory.view(self.array.dtype).reshape(box.shape)[...] = self._part(box)
-        strides = c_strides(box.shape, self.itemsize)
-        return View(memory, -dot(box.start, strides), strides)
+        return view_of_box(memory, box, self.itemsize)
 
     def write(self, box: Box, memory: Bytes) -> None:
         self._part(box)[...] = memory.view(self.array.dtype).reshape(box.shape)

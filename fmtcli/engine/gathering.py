@@ -8,12 +8,12 @@ import math
 import numpy as np
 
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.kernel import Bytes, View, thread_buffer
-from fmtcli.engine.regions import Region
+from fmtcli.engine.kernel import Bytes, View, element_type, thread_buffer
+from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.windows import READ_CALL_BYTES, Feed, feed
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import c_strides, dot
-from fmtcli.index.steps import Take
+from fmtcli.index.steps import Take, replacing
 
 _SPAN_BYTES = 4 * 1024 * 1024  # read at once, beside the window
 
@@ -35,15 +35,12 @@ class _Gathered(Region, kw_only=True):
 
     def read(self, box: Box, memory: Bytes) -> View:
         axis = self.axis
-        element = np.dtype(f"u{self.itemsize}" if self.itemsize in (1, 2, 4, 8) else f"V{self.itemsize}")
+        element = element_type(self.itemsize)
         wanted = self.positions[box.slices[axis]]
         result = memory.view(element).reshape(box.shape)
         for places in self._neighbours(wanted, box.size // len(wanted) * self.itemsize):
             low, high = int(wanted[places].min()), int(wanted[places].max())
-            span = Box(
-                (*box.start[:axis], low, *box.start[axis + 1 :]),
-                (*box.shape[:axis], high - low + 1, *box.shape[axis + 1 :]),
-            )
+            span = Box(replacing(box.start, axis, low), replacing(box.shape, axis, high - low + 1))
             view = self.stored.read(span, thread_buffer("gathered", span.size * self.itemsize))
             found = np.ndarray(
                 span.shape, element, view.memory, view.offset + dot(span.start, view.strides), view.strides
@@ -52,8 +49,7 @@ class _Gathered(Region, kw_only=True):
                 np.take(found, wanted - low, axis, out=result, mode="clip")  # the default mode would copy `out`
             else:
                 result.swapaxes(0, axis)[places] = found.swapaxes(0, axis)[wanted[places] - low]
-        strides = c_strides(box.shape, self.itemsize)
-        return View(memory, -dot(box.start, strides), strides)
+        return view_of_box(memory, box, self.itemsize)
 
     def _neighbours(self, wanted: Array, slice_bytes: int) -> list[Array]:
         """Places in `wanted`, in groups that one read serves."""
@@ -70,7 +66,7 @@ def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
         return feed(region, mapping)
     shape = mapping.source_shape
     length = math.prod(region.shape) * shape[take.axis] // math.prod(shape)  # of that axis, as it is stored
-    stored = region.refined((*shape[: take.axis], length, *shape[take.axis + 1 :]))
+    stored = region.refined(replacing(shape, take.axis, length))
     strides, positions = c_strides(shape, stored.itemsize), positions_of(take)
     gathered = _Gathered(
         stored.file, 0, shape, stored.itemsize, strides, stored=stored, axis=take.axis, positions=positions

@@ -50,11 +50,16 @@ def plan_copy(axes: tuple[Axis, ...], itemsize: int) -> CopyPlan:
     return CopyPlan(math.prod(loop.turns for loop in loops[:-2]), partial(native.extension.copy, packed, itemsize))
 
 
+def element_type(itemsize: int) -> np.dtype[Any]:
+    """The type as which NumPy moves elements of this size fastest, without changing a bit."""
+    return np.dtype(f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
+
+
 def _plan_for_numpy(axes: list[Axis], itemsize: int) -> CopyPlan:
     if axes and axes[-1][1:] == (itemsize, itemsize) and axes[-1].size * itemsize <= WIDEST_NUMPY_ELEMENT:
         itemsize *= axes.pop().size
     axes = axes or [Axis(1, itemsize, itemsize)]
-    element: np.dtype[Any] = np.dtype(f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
+    element = element_type(itemsize)
     shape, source_strides, target_strides = zip(*axes)
     tiles = list(itertools.product(*map(_cuts, shape, even_tile(axes, itemsize, NUMPY_TILE_BYTES))))
 

@@ -14,7 +14,7 @@ import numpy as np
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.bits import gather, spread
 from fmtcli.engine.kernel import Bytes, View, new_bytes, thread_buffer
-from fmtcli.engine.regions import Region
+from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, ceil_div, dot, round_up
 
@@ -116,8 +116,7 @@ class NarrowRegion(Region, kw_only=True):
         else:
             spread(packed, codes := thread_buffer("codes", words.size * self._per_word), self.bits)
             memory.reshape(box.shape)[...] = self._within(codes, words, skipped, box)
-        strides = c_strides(box.shape)
-        return View(memory, -dot(box.start, strides), strides)
+        return view_of_box(memory, box)
 
     def write(self, box: Box, memory: Bytes) -> None:
         """The box must be cut along the `grain`, so that it shares no word with another."""

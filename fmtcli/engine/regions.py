@@ -163,6 +163,12 @@ def check_room(name: str, needed: int, disk: os.statvfs_result) -> None:
         raise FmtError(f"no space for {name}: it needs {needed:,} bytes, and the disk has {free:,} free")
 
 
+def view_of_box(memory: Bytes, box: Box, itemsize: int = 1) -> View:
+    """Memory that holds one box in C order, as a view that takes indices of the whole array."""
+    strides = c_strides(box.shape, itemsize)
+    return View(memory, -dot(box.start, strides), strides)
+
+
 class Region(Frozen):
     """A dense array in a file, in C or Fortran order."""
 

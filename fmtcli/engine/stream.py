@@ -8,7 +8,7 @@ import numpy as np
 
 from fmtcli.engine.arrays import copies
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
-from fmtcli.engine.regions import Region
+from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
 from fmtcli.index.mapping import Box, IndexMap, identity
@@ -53,8 +53,7 @@ def _load_part(region: Region, mapping: IndexMap, read: Box, box: Box, memory: B
         region.read(box, memory)
         return
     source = region.read(read, spare_buffer(read.size * region.itemsize))
-    strides = c_strides(box.shape, region.itemsize)
-    for copy in copies(mapping, region.itemsize, source, View(memory, -dot(box.start, strides), strides)):
+    for copy in copies(mapping, region.itemsize, source, view_of_box(memory, box, region.itemsize)):
         copy()
 
 
@@ -127,9 +126,9 @@ def occupied(mappings: Sequence[IndexMap], box: Box) -> np.ndarray[tuple[int], n
     parts = [mapping.within(box) for mapping in mappings]
     if sum(part.moved for part in parts) == box.size:
         return None
-    mask, strides = np.zeros(box.size, np.uint8), c_strides(box.shape)
+    mask = np.zeros(box.size, np.uint8)
     for part in parts:
         ones = View(np.ones(1, np.uint8), 0, (0,) * len(part.source_shape))
-        for copy in copies(part, 1, ones, View(mask, -dot(box.start, strides), strides)):
+        for copy in copies(part, 1, ones, view_of_box(mask, box)):
             copy()
     return mask.view(np.bool_)

@@ -21,7 +21,7 @@ _MOST_TRACED_RUNS = 32
 _Entry = TypeVar("_Entry")
 
 
-def _replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Entry, ...]:
+def replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Entry, ...]:
     return (*entries[:axis], entry, *entries[axis + 1 :])
 
 
@@ -91,21 +91,21 @@ class Take(Frozen):
         return [0, *accumulate(map(len, self.runs))]
 
     def shape_after(self, shape: Shape) -> Shape:
-        return _replacing(shape, self.axis, self._starts[-1])
+        return replacing(shape, self.axis, self._starts[-1])
 
     def move(self, index: Index, shape: Shape) -> Index:
         """For one element only."""
         at = cast(int, index[self.axis])
         for start, run in zip(self._starts, self.runs):
             if at in run:
-                return _replacing(index, self.axis, start + run.index(at))
+                return replacing(index, self.axis, start + run.index(at))
         raise LeftOut
 
     def source_of(self, index: Index, shape: Shape) -> Index:
         at = index[self.axis]
         number = bisect_right(self._starts, False, key=lambda start: not at >= start) - 1
         run = self.runs[number]
-        return _replacing(index, self.axis, at * run.step + (run.start - self._starts[number] * run.step))
+        return replacing(index, self.axis, at * run.step + (run.start - self._starts[number] * run.step))
 
     def inverse(self, shape: Shape) -> Step | None:
         if self._starts[-1] != shape[self.axis]:
@@ -124,16 +124,16 @@ class Embed(Frozen):
     total: int
 
     def shape_after(self, shape: Shape) -> Shape:
-        return _replacing(shape, self.axis, self.total)
+        return replacing(shape, self.axis, self.total)
 
     def move(self, index: Index, shape: Shape) -> Index:
-        return _replacing(index, self.axis, index[self.axis] + self.start)
+        return replacing(index, self.axis, index[self.axis] + self.start)
 
     def source_of(self, index: Index, shape: Shape) -> Index:
         at = index[self.axis]
         if at >= self.start + shape[self.axis] or not at >= self.start:
             raise LeftOut
-        return _replacing(index, self.axis, at + -self.start)
+        return replacing(index, self.axis, at + -self.start)
 
     def inverse(self, shape: Shape) -> Step | None:
         return None
