@@ -132,16 +132,17 @@ class Judge:
 
     def _judged(self, name: str, a: Side, b: Side, is_alone: bool) -> TensorDiff:
         ways = [] if a.misfit or b.misfit else alignments(a, b)
-        if not self.criteria.by_value and a.dtype != b.dtype:
-            if ways:
-                hint = self.diagnosis.of_dtypes(name, a, b, b.view(ways[0].steps))
-            else:
-                hint = self.diagnosis.of_shapes(name, a, b)
-            return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b, shapes_fit=bool(ways)))
+        dtypes_clash = not self.criteria.by_value and a.dtype != b.dtype
         if not ways:
             hint = self.diagnosis.of_shapes(name, a, b)
-            # Among many, tensors with one cause should share a line of the report, so their sizes are left out.
-            return TensorDiff(name, False, hint=hint, reason=_shapes_differ(a, b, with_sizes=is_alone or not hint))
+            if dtypes_clash:
+                reason = f"{_both_dtypes(a, b)}, and their shapes differ too"
+            else:  # among many, tensors with one cause should share a line of the report, so their sizes are left out
+                reason = _shapes_differ(a, b, with_sizes=is_alone or not hint)
+            return TensorDiff(name, False, hint=hint, reason=reason + _holder_advice(a, b))
+        if dtypes_clash:
+            hint = self.diagnosis.of_dtypes(name, a, b, b.view(ways[0].steps))
+            return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b))
         return self._compared(name, a, b, ways)
 
     def _compared(self, name: str, a: Side, b: Side, ways: Sequence[Alignment]) -> TensorDiff:
@@ -193,7 +194,7 @@ def _taken_for_plain(side: Side, other: Side) -> Iterator[str]:
         return
     layout, tiles = other.packing.layout, other.packing.parameters.only(*TILE_PARAMETERS).given()
     settings = "".join(f":{name}={size}" for name, size in tiles.items() if name in layout.parameters)
-    advice = f"--{side.label.lower()}-layout {shlex.quote(layout.name + settings)}"
+    advice = f"{side.layout_flag} {shlex.quote(layout.name + settings)}"
     yield f"{side.label} is read as a plain tensor; if it is packed as {other.label} is, give {advice}"
 
 
@@ -212,15 +213,17 @@ def _holder_advice(a: Side, b: Side) -> str:
         if can_hold(side.dtype, other.dtype) and not side.tensor.own_record:
             return (
                 f"; if the integers of {side.label} hold {other.dtype.bits}-bit elements, "
-                f"give {side.dtype_flag} and --{side.label.lower()}-layout"
+                f"give {side.dtype_flag} and {side.layout_flag}"
             )
     return ""
 
 
-def _dtypes_differ(a: Side, b: Side, shapes_fit: bool) -> str:
-    reason = f"A is {a.dtype.name} and B is {b.dtype.name}"
-    if not shapes_fit:
-        return f"{reason}, and their shapes differ too{_holder_advice(a, b)}"
+def _both_dtypes(a: Side, b: Side) -> str:
+    return f"A is {a.dtype.name} and B is {b.dtype.name}"
+
+
+def _dtypes_differ(a: Side, b: Side) -> str:
+    reason = _both_dtypes(a, b)
     if a.dtype.has_values and b.dtype.has_values:
         reason += f"; compare them with {suited(a.dtype, b.dtype).flags}"
     return reason
@@ -235,4 +238,4 @@ def _shapes_differ(a: Side, b: Side, with_sizes: bool) -> str:
         summary, sizes = "A does not fit its layout", a.misfit
     else:
         summary, sizes = "the shapes differ", f"A is {logical_shape(a)} and B is {logical_shape(b)}"
-    return (f"{summary}: {sizes}" if with_sizes else summary) + _holder_advice(a, b)
+    return f"{summary}: {sizes}" if with_sizes else summary

@@ -61,6 +61,10 @@ class Side:
         return f"--{self.label.lower()}-dtype"
 
     @property
+    def layout_flag(self) -> str:
+        return f"--{self.label.lower()}-layout"
+
+    @property
     def has_unknown_dtype(self) -> bool:
         return self.tensor.dtype.kind == "opaque"
 
