@@ -7,9 +7,13 @@ import os
 import resource
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+
+from fmtcli.engine import stream, windows
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -37,6 +41,12 @@ def counting(shape, dtype="float16"):
 def assert_same(found, expected):
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
     assert found.tobytes() == expected.tobytes()
+
+
+@contextmanager
+def windows_of(size):
+    with patch.object(stream, "WINDOW_BYTES", size), patch.object(windows, "CACHED_BYTES", size // 2):
+        yield
 
 
 def process(*arguments, **settings):

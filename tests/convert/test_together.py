@@ -1,17 +1,16 @@
 """Joining, splitting, steps, casts, holders, layouts and containers in one job, against NumPy and the naive oracle."""
 
 import random
-from unittest.mock import patch
 
 import h5py
 import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import assert_same
+from support import assert_same, windows_of
 
 import fmtcli
-from fmtcli.engine import stream, windows
+from fmtcli.engine import stream
 
 BITS = {"uint2": 2, "uint4": 4, "uint8": 8, "uint16": 16, "float32": 32}
 LAYOUTS = ("ND", "FRACTAL_NZ", "FRACTAL_ZZ", "nZ", "zZ", "COL32")
@@ -107,7 +106,7 @@ def test_features_work_together(seed):
     rule, expected = some_rule(parts, draw)
     before, after = some_storage(draw), some_storage(draw)
     window = draw.choice([600, 5000, stream.WINDOW_BYTES])
-    with patch.object(stream, "WINDOW_BYTES", window), patch.object(windows, "CACHED_BYTES", window // 2):
+    with windows_of(window):
         fmtcli.convert_file(plain, first, rules=[{"match": "*", "from": "ND", **before}], no_sync=True)
         fmtcli.convert_file(first, second, rules=[rule | after], verify=True, no_sync=True)
         found = load(second)

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import C0S, MOVABLE, cases
-from support import assert_same, noise
+from support import assert_same, noise, windows_of
 
 import fmtcli
-from fmtcli.engine import arrays, kernel, stream, windows
+from fmtcli.engine import arrays, kernel
 
 DTYPES = st.sampled_from(["u1", "f2", "f4", "f8", "c16", "V3"])
 FOUR_AXES = ["NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_Z_3D_TRANSPOSE", "FRACTAL_Z_WINO", "C1HWNCoC0"]
@@ -64,7 +64,7 @@ def test_files_match_the_oracle_through_tiny_windows(layout, data, window, is_fo
     expected = oracle.pack(array, origin, layout, **parameters)
     quickly = {"force": True, "no_sync": True, "threads": 2}
     window = max(window, expected.nbytes // 60)
-    with patch.object(stream, "WINDOW_BYTES", window), patch.object(windows, "CACHED_BYTES", window // 2):
+    with windows_of(window):
         np.save("in.npy", array.astype(order + "u2", "F" if is_fortran else "C"))
         fmtcli.convert_file("in.npy", "packed.npy", origin, layout, verify=True, **parameters, **quickly)
         assert_same(np.load("packed.npy"), expected)

@@ -1,6 +1,5 @@
 """4-bit and 2-bit elements against the naive oracle, with odd rows and windows that would end inside a byte."""
 
-from contextlib import contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -9,21 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import MOVABLE, cases
-from support import assert_same, noise
+from support import assert_same, noise, windows_of
 
 import fmtcli
-from fmtcli.engine import batches, narrow, stream, windows
+from fmtcli.engine import batches, narrow
 
 TYPES = st.sampled_from([("uint4", 4), ("uint2", 2)])
 HOLDERS = st.sampled_from(["uint8", "int8", "int32"])
 SHAPES = st.lists(st.integers(1, 11), min_size=1, max_size=3).map(tuple)
 QUICKLY = {"force": True, "no_sync": True, "threads": 2}
-
-
-@contextmanager
-def windows_of(size):
-    with patch.object(stream, "WINDOW_BYTES", size), patch.object(windows, "CACHED_BYTES", size // 2):
-        yield
 
 
 def save_as(path, words, how):
