@@ -11,15 +11,14 @@ from fmtcli.version import __version__ as __version__
 if TYPE_CHECKING:
     from fmtcli.api.arrays import convert
     from fmtcli.api.comparing import diff_arrays, diff_files
-    from fmtcli.api.files import convert_file, convert_files
-    from fmtcli.api.looking import inspect_file, load
+    from fmtcli.api.files import convert_file, convert_files, inspect_file, load
     from fmtcli.api.shapes import infer_shape, list_layouts, locate
     from fmtcli.errors import FmtError
     from fmtcli.jobs.convert.report import ConvertResult, TensorResult
     from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
-    from fmtcli.jobs.inspection import InspectResult, TensorInfo
-    from fmtcli.layouts.describing import LayoutInfo
-    from fmtcli.tensors.locating import Location
+    from fmtcli.jobs.inspect import InspectResult, TensorInfo
+    from fmtcli.layouts.descriptions import LayoutInfo
+    from fmtcli.tensors.shapes import Location
 
 __all__ = [
     "ConvertResult",
@@ -46,15 +45,14 @@ __all__ = [
 _NAMES_IN = {
     "api.arrays": "convert",
     "api.comparing": "diff_arrays diff_files",
-    "api.files": "convert_file convert_files",
-    "api.looking": "inspect_file load",
+    "api.files": "convert_file convert_files inspect_file load",
     "api.shapes": "infer_shape list_layouts locate",
     "errors": "FmtError",
     "jobs.convert.report": "ConvertResult TensorResult",
     "jobs.diff.report": "DiffResult Mismatch TensorDiff",
-    "jobs.inspection": "InspectResult TensorInfo",
-    "layouts.describing": "LayoutInfo",
-    "tensors.locating": "Location",
+    "jobs.inspect": "InspectResult TensorInfo",
+    "layouts.descriptions": "LayoutInfo",
+    "tensors.shapes": "Location",
 }
 _HOMES = {name: home for home, names in _NAMES_IN.items() for name in names.split()}
 

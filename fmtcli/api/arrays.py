@@ -1,6 +1,7 @@
-"""Converting arrays in memory."""
+"""Converting arrays in memory. PyTorch is never imported: a caller who has one of its tensors has imported it."""
 
 import math
+import sys
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any
@@ -8,11 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, StepsLike, unless_default
-from fmtcli.api.edge import speaks_python, warn
-from fmtcli.api.pytorch import as_array
+from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, unless_default, warn
 from fmtcli.dtypes import find_dtype
-from fmtcli.engine import values
+from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.gathering import positions_of
 from fmtcli.engine.kernel import Bytes
@@ -25,9 +24,26 @@ from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 from fmtcli.tensors.conversion import Conversion, plan_data
-from fmtcli.tensors.holders import held_shape
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.tensor import Tensor
+from fmtcli.tensors.tensor import Tensor, held_shape
+
+
+def as_array(given: Any) -> NDArray[Any]:
+    """It shares the memory of a tensor on the CPU. bfloat16 and the 8-bit floats become the types of ml_dtypes."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor):
+        return np.asarray(given)
+    name = str(given.dtype).removeprefix("torch.")
+    try:
+        tensor = given.detach().cpu().resolve_conj().resolve_neg()
+        if name == "bfloat16" or name.startswith("float8_"):
+            import ml_dtypes
+
+            bits = tensor.view(torch.int16 if name == "bfloat16" else torch.uint8)
+            return np.asarray(bits.numpy().view(getattr(ml_dtypes, name)))
+        return np.asarray(tensor.numpy())
+    except (TypeError, RuntimeError, AttributeError) as error:
+        raise FmtError(f"this PyTorch tensor of {name} cannot be read as an array: {error}") from None
 
 
 @lru_cache(maxsize=1024, typed=True)  # parsing and planning take longer than moving a small weight
@@ -62,20 +78,22 @@ def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], li
     keeps_zeros = source.has_zero_of_zero_bits and target.has_zero_of_zero_bits
     mask = None if keeps_zeros else occupied([mapping], Box.whole(mapping.target_shape))
     memory = (elements if mask is None else elements[mask]).view(np.uint8)
-    result = values.cast_bytes(memory, source, target).view(np.uint8 if target.is_narrow else values.numpy_type(target))
+    result = arithmetic.cast_bytes(memory, source, target).view(
+        np.uint8 if target.is_narrow else arithmetic.numpy_type(target)
+    )
     if mask is not None:  # padding stays zero bits
         padded = np.zeros(mask.size, result.dtype)
         padded[mask] = result
         result = padded
-    rounded = values.count_rounded(values.values_of(memory, source), target) if target.is_integer else 0
-    return result.reshape(array.shape), [values.rounding_warning(rounded, "the array")] if rounded else []
+    rounded = arithmetic.count_rounded(arithmetic.values_of(memory, source), target) if target.is_integer else 0
+    return result.reshape(array.shape), [arithmetic.rounding_warning(rounded, "the array")] if rounded else []
 
 
 def _in_holders(packed: Bytes, conversion: Conversion) -> NDArray[Any]:
     holder = conversion.holder
     assert holder
     shape = held_shape(conversion.target.shape, conversion.out_dtype, holder)
-    return packed.view(values.numpy_type(holder)).reshape(shape)
+    return packed.view(arithmetic.numpy_type(holder)).reshape(shape)
 
 
 def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> tuple[NDArray[Any], list[str]]:

@@ -6,19 +6,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.arguments import LayoutLike, PathLike, Patterns, ShapeLike
-from fmtcli.api.edge import speaks_python
-from fmtcli.api.pytorch import as_array
+from fmtcli.api.arrays import as_array
+from fmtcli.api.edge import LayoutLike, PathLike, Patterns, ShapeLike, speaks_python
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.memory import source_of_arrays
 from fmtcli.files.opening import Access
-from fmtcli.jobs.diff.criteria import Criteria
 from fmtcli.jobs.diff.report import DiffResult
-from fmtcli.jobs.diff.request import Request, Said, parse_pair, parse_top
+from fmtcli.jobs.diff.request import Criteria, Request, Said, parse_pair, parse_top
 from fmtcli.jobs.diff.run import diff_paths, diff_sources
-from fmtcli.jobs.names import NameFilter
 from fmtcli.tensors.options import Options
+from fmtcli.values.selecting import NameFilter
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
 

@@ -1,13 +1,26 @@
-"""Messages name flags, as the command line has them. Here they come to name keywords, for callers in Python."""
+"""What the public functions share: the types of their arguments, and messages that name keywords."""
 
+import os
 import re
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, SupportsIndex, TypeVar, cast
 
 from fmtcli.errors import FmtError
+
+LayoutLike = str | int  # any spelling: "NCHW", "nz", 29, "FRACTAL_Z:groups=4", "nChw16c", "k/8,m,k%8"
+ShapeLike = Iterable[SupportsIndex | None] | str  # also as typed: "1x3x224x224"
+PathLike = str | os.PathLike[str]
+StepsLike = str | Sequence[str]  # einops patterns and NumPy indices
+Patterns = str | Iterable[str]  # tensors' names, or globs
+
+
+def unless_default(groups: int | None) -> int | None:
+    """Some functions have `groups=1` for a default, which must not contradict a layout such as "FZ:groups=4"."""
+    return None if type(groups) is int and groups == 1 else groups
+
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

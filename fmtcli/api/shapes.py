@@ -1,13 +1,11 @@
 """Shapes, places and layouts."""
 
-from fmtcli.api.arguments import LayoutLike, PathLike, ShapeLike, StepsLike, unless_default
-from fmtcli.api.edge import speaks_python, warn
-from fmtcli.layouts.describing import LayoutInfo, describe
+from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, unless_default, warn
+from fmtcli.layouts.descriptions import LayoutInfo, describe
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.dims import parse_numbers, parse_shape
-from fmtcli.tensors.inference import infer
-from fmtcli.tensors.locating import Location, find
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.shapes import Location, find, infer
 from fmtcli.text import whole_number
 
 

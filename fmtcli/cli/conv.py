@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options
-from fmtcli.cli.command import NegativeNumbers
+from fmtcli.cli.options import NegativeNumbers
 
 _ROLES = ("input", "weight")
 
@@ -50,11 +50,10 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
       fmtcli conv x.NC1HWC0.npy w.FRACTAL_Z.npy -o y.bin --stride 2
       fmtcli conv a.npy b.npy -o r.npy --mode valid --sparsity 2
     """
-    from fmtcli.cli import outcome
-    from fmtcli.jobs.conv.operands import OperandRequest
-    from fmtcli.jobs.conv.run import ConvRequest, convolve
+    from fmtcli.cli import convert_report
+    from fmtcli.jobs.conv import ConvRequest, OperandRequest, convolve
 
-    outcome.refuse_json_beside_data(as_json, given["input"], given["output"])
+    convert_report.refuse_json_beside_data(as_json, given["input"], given["output"])
     data, weight = (
         OperandRequest(
             role,
@@ -70,4 +69,4 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
         name: given[name] for name in ("output", "stride", "padding", "dilation", "sparsity", "container", "force")
     }
     request = ConvRequest(data, weight, mode=given["mode"].lower(), options=options.about_tensors(given), **settings)
-    outcome.show_result(convolve(request), as_json=as_json, quiet=quiet)
+    convert_report.show_result(convolve(request), as_json=as_json, quiet=quiet)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary
-from fmtcli.cli.command import Command
+from fmtcli.cli.options import Command
 from fmtcli.errors import FmtError
 
 
@@ -59,7 +59,7 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
       fmtcli convert x.bin --from NC1HWC0 --to NCHW --dtype fp16 \\
         --origin-shape 1,3,224,224 -o x.npy
     """
-    from fmtcli.cli import outcome
+    from fmtcli.cli import convert_report
     from fmtcli.jobs.convert.request import make_request
     from fmtcli.jobs.convert.run import convert
 
@@ -70,13 +70,13 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
         from fmtcli.jobs.convert.batch import Batch
 
         with summary.progress_bar(wanted=not quiet) as progress:
-            outcome.show_results(Batch(inputs, out_dir, request).run(progress), as_json=as_json, quiet=quiet)
+            convert_report.show_results(Batch(inputs, out_dir, request).run(progress), as_json=as_json, quiet=quiet)
         return
     if len(inputs) > 1:
         raise FmtError(
             f"{len(inputs)} inputs were given; give --out-dir to convert them all, or -o if the last is the output"
         )
-    outcome.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
+    convert_report.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
     with summary.progress_bar(wanted=not quiet) as progress:
         result = convert(request, progress)
-    outcome.show_result(result, as_json=as_json, quiet=quiet)
+    convert_report.show_result(result, as_json=as_json, quiet=quiet)

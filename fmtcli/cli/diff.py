@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.command import Command
+from fmtcli.cli.options import Command
 from fmtcli.errors import FmtError
 
 if TYPE_CHECKING:
@@ -15,9 +15,8 @@ if TYPE_CHECKING:
 
 
 def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
-    from fmtcli.jobs.diff.criteria import Criteria
-    from fmtcli.jobs.diff.request import Request, Said, parse_pair, parse_top
-    from fmtcli.jobs.names import NameFilter
+    from fmtcli.jobs.diff.request import Criteria, Request, Said, parse_pair, parse_top
+    from fmtcli.values.selecting import NameFilter
 
     return Request(
         options.about_tensors(given),
@@ -76,7 +75,7 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff dumps/new dumps/good --min-cosine 0.999
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
-    from fmtcli.cli.diff_csv import csv_rows
+    from fmtcli.cli.diff_report import csv_rows
     from fmtcli.jobs.diff.run import diff_paths
 
     if as_json and as_csv:

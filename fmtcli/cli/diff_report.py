@@ -1,7 +1,10 @@
-"""Words what `diff` found: as lines for 80 columns, and as a map."""
+"""Words what `diff` found: as lines for 80 columns, as a map, and as CSV."""
 
+import csv
+import io
 import math
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -9,9 +12,9 @@ from fmtcli.cli import terminal
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show
-from fmtcli.jobs.diff.criteria import Criteria
-from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
+from fmtcli.jobs.diff.request import Criteria
 from fmtcli.jobs.diff.run import Findings
 
 _WIDTH = 80
@@ -223,3 +226,30 @@ def what_was_compared(result: DiffResult, criteria: Criteria) -> list[tuple[str,
         least = min((each.cosine for each in tensors if each.cosine is not None), default=None)
         rows.append(("at worst", f"error {largest:.6g}, cosine {_cosine(least)}"))
     return rows
+
+
+_COLUMNS = (
+    "name equal mismatches elements not_finite cosine rmse relative_l2 max_abs_error max_rel_error max_abs_index "
+    "first_index mismatch_box paired_with hint reason"
+)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple):  # in brackets, or a spreadsheet would read 1,200 as a number
+        return f"[{', '.join(str(_cell(each)) for each in value)}]"
+    if not isinstance(value, str):
+        return value
+    text = terminal.printable(value) if sys.stdout.isatty() else value
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return "'" + text if is_formula else text
+
+
+def csv_rows(result: DiffResult) -> Iterator[str]:
+    columns = _COLUMNS.split()
+    yield ",".join(columns)
+    for tensor in result.tensors:
+        line = io.StringIO()
+        csv.writer(line).writerow(_cell(getattr(tensor, name)) for name in columns)
+        yield line.getvalue().removesuffix("\r\n")

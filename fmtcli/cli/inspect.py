@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli.cli import options, summary, terminal, wording
-from fmtcli.cli.command import Command
+from fmtcli.cli import options, summary, terminal
+from fmtcli.cli.options import Command
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
-    from fmtcli.jobs.inspection import TensorInfo
+    from fmtcli.jobs.inspect import TensorInfo
 
 _MOST_UNFOLDED = 20
 _HEADING = ("tensor", "dtype", "shape", "held as", "layout", "origin", "C0", "groups", "size", "padding")
@@ -76,8 +76,8 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
       fmtcli inspect w.FRACTAL_Z_3D.npy --check-padding
       fmtcli inspect x.npy --from NZ --origin-shape 100,60 --check-padding
     """
-    from fmtcli.jobs.inspection import inspect
-    from fmtcli.jobs.names import NameFilter
+    from fmtcli.jobs.inspect import inspect
+    from fmtcli.values.selecting import NameFilter
 
     parsed, names = options.about_tensors(given), NameFilter(given["tensor"], given["exclude"])
     access = options.access(given)
@@ -97,7 +97,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         known, total = sum(each.layout is not None for each in tensors), sum(each.bytes for each in tensors)
         padding = sum(each.padding_bytes or 0 for each in tensors)
         rows = [(result.container, f"{counted(len(tensors), 'tensor')}, {known or 'none'} with a known layout")]
-        rows.append(("size", wording.size_and_padding(total, padding or None)))
+        rows.append(("size", summary.size_and_padding(total, padding or None)))
         summary.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return terminal.DIFFERENT if result.padding_is_zero is False else 0

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
-from fmtcli.cli.command import Command
+from fmtcli.cli.options import Command
 from fmtcli.cli.picture import PADDING, draw, example_for, example_packing, is_legible
 from fmtcli.index.sizes import show
-from fmtcli.layouts import describing as formulas
+from fmtcli.layouts import descriptions as formulas
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import are_positions, is_nchw

@@ -5,11 +5,10 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
-from fmtcli.cli.command import NegativeNumbers
+from fmtcli.cli.options import NegativeNumbers
 from fmtcli.index.sizes import show
 from fmtcli.tensors.dims import parse_numbers, parse_shape
-from fmtcli.tensors.inference import infer
-from fmtcli.tensors.locating import find
+from fmtcli.tensors.shapes import find, infer
 
 
 def offset(text: str) -> int:

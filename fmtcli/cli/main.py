@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import click
 
-from fmtcli import interrupts, live_warnings
+from fmtcli import interrupts, log
 from fmtcli.cli import terminal
 from fmtcli.errors import FmtError, VerificationError, suggestion
 from fmtcli.version import __version__
@@ -90,7 +90,7 @@ def run(arguments: list[str], owns_process: bool = False) -> int:
     """Run one command line, and return its exit status. Commands find `owns_process` as their context's object."""
     interrupts.settle(False)
     try:
-        with live_warnings.shown_by(lambda text: terminal.remarks((), [text], quiet=True)):
+        with log.shown_by(lambda text: terminal.remarks((), [text], quiet=True)):
             status: int | None = cli.main(arguments, "fmtcli", standalone_mode=False, obj=owns_process)
         return status or 0
     except click.ClickException as error:

@@ -1,14 +1,78 @@
 """Options that several commands share. Values stay text here: the parsers that check them also serve Python."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli import text
+from fmtcli import log, text
+from fmtcli.errors import FmtError
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.options import OPTIONS, Options
-from fmtcli.tensors.transforms import TRANSFORMS, Transform
+from fmtcli.tensors.steps import TRANSFORMS, Transform
+
+_COMMON = "Common options"  # also takes every option that the table does not name
+_HEADINGS = {
+    _COMMON: "--from --to --output --a-layout --b-layout --atol --rtol --groups --dtype --force",
+    "Describing an input that has no record": (
+        "--origin-shape --origin --shape --a-dtype --b-dtype --input-layout --input-shape --weight-layout "
+        "--weight-shape --input-container --ignore-record"
+    ),
+    "Choosing tensors": "--tensor --exclude --rules --only --drop --pair --input-tensor --weight-tensor",
+    "Steps": " ".join([*(text.flag(transform.option) for transform in TRANSFORMS), "--cast-all"]),
+    "Parameters of layouts": "--c0 --m0 --soc --holder --reshape-type --input-size --hidden-size --state-size",
+    "Checking": "--dry-run --verify --strict",
+    "Writing": "--out-dir --container --add-to --no-record --no-sync",
+    "Running": "--threads --scheduler",
+    "Printing": "--top --map --csv --json --quiet --help",
+}
+_PLACES = [(name, heading) for heading, names in _HEADINGS.items() for name in names.split()]
+
+
+def _place(option: click.Parameter) -> tuple[int, str]:
+    """The position of its first flag in the table, and the heading there."""
+    for position, (name, heading) in enumerate(_PLACES):
+        if name in option.opts:
+            return position, heading
+    return len(_PLACES), _COMMON
+
+
+def write_options(parameters: list[click.Parameter], ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    rows: dict[str, list[tuple[str, str]]] = {heading: [] for heading in _HEADINGS}
+    for option in sorted(parameters, key=_place):
+        if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+            rows[_place(option)[1]].append(row)
+    for heading in filter(rows.get, rows):
+        with formatter.section(heading):
+            formatter.write_dl(rows[heading])
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_options(self.get_params(ctx), ctx, formatter)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, met = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        # click keeps an option's last value in silence, where `--perm A --perm B` looks like two steps.
+        for option, count in Counter(() if ctx.resilient_parsing else met).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                warning = f"{option.opts[0]} is given {count} times, and only the last value is used"
+                if ctx.params.get("strict"):
+                    raise FmtError(f"--strict stops at a warning: {warning}")
+                log.warn(warning)
+        return rest
+
+
+class NegativeNumbers(Command):
+    """Lets `-1,3,224,224` be an argument. A leading space hides it from click, and the parsers ignore that space."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_numbers = re.compile(r"-[\d.][^a-df-wyzA-DF-WYZ]*").fullmatch
+        return super().parse_args(ctx, [" " + each if is_numbers(each) else each for each in args])
+
 
 if TYPE_CHECKING:
     from fmtcli.files.opening import Access

@@ -7,12 +7,61 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.command import NegativeNumbers
+from fmtcli.cli.options import NegativeNumbers
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
+from fmtcli.layouts.descriptions import filled_in, padding_causes
+from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.dims import parse_shape
-from fmtcli.tensors.inference import infer
+from fmtcli.tensors.shapes import ShapeReport, infer, with_named_axes
 from fmtcli.text import read_typed
+
+
+def facts(
+    conversion: Conversion, report: ShapeReport, assumes_dtype: bool, common_only: bool = False
+) -> list[tuple[str, str]]:
+    """`common_only` leaves out what differs from one shape to the next."""
+    rows = [("dtype", report.dtype + (" (assumed; --dtype changes it)" if assumes_dtype else ""))]
+    if report.formula:
+        rows.append(("formula", f"{report.dst} is {report.formula}"))
+    if report.c0:
+        rows.append(("C0", f"{report.c0}, {conversion.c0_source}"))
+    if common_only:
+        return rows
+    packing = conversion.target
+    if (report.groups or 1) > 1:
+        merged_groups, channel_blocks = packing.quantities.get("G"), packing.quantities.get("C1")
+        rows.append(("groups", summary.groups(report.groups, report.enlarge, merged_groups, channel_blocks)))
+    if report.held_shape is not None:
+        rows.append(("held as", f"{show(report.held_shape)} {report.holder}"))
+    if report.bytes is not None:
+        rows.append(("size", summary.size_and_padding(report.bytes, report.padding_bytes or 0)))
+    return [("from", f"{report.origin} {show(report.shape)}"), ("to", f"{report.dst} {show(report.out_shape)}"), *rows]
+
+
+def _axis_map(axes: tuple[Shape, ...]) -> str:
+    return " ".join(f"[{show(each)}]" for each in axes)
+
+
+def lines(conversion: Conversion, report: ShapeReport) -> list[str]:
+    """For --explain."""
+    packing = with_named_axes(conversion)
+    causes = [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(packing)]
+    sections = {
+        "expanded": [show(report.expanded)] if report.expanded != report.shape else [],
+        "formula": filled_in(packing),
+        "padding": causes or ["unknown" if report.padding_bytes is None else "none"],
+        "aligned": ["not a multiple for each axis" if report.aligned is None else show(report.aligned)],
+        "src_to_dst": [_axis_map(report.src_to_dst)],
+        "dst_to_src": [_axis_map(report.dst_to_src)],
+    }
+    rows = [
+        ("", "" if number else label, line)
+        for label, section in sections.items()
+        for number, line in enumerate(section)
+    ]
+    return terminal.columns(rows)
+
 
 # JSON has these keys only where they have a value.
 _OPTIONAL = ("ge_shape", "holder", "held_shape", "formula", "warnings")
@@ -68,17 +117,16 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
         terminal.result(*(show(each.target.shape) for each in conversions))
         terminal.remarks((), (warning for each in conversions for warning in each.warnings), quiet=True)
         return
-    from fmtcli.cli import explanation
-    from fmtcli.tensors.shape_report import report
+    from fmtcli.tensors.shapes import report
 
     reports = [report(conversion, parsed) for conversion in conversions]
     for conversion, each in zip(conversions, reports):
         if as_json:
             terminal.result_json({key: value for key, value in vars(each).items() if key not in _OPTIONAL or value})
         else:
-            terminal.result(show(each.out_shape), *(explanation.lines(conversion, each) if explain else ()))
+            terminal.result(show(each.out_shape), *(lines(conversion, each) if explain else ()))
     if not (quiet or as_json):
         assumes_dtype = parsed.dtype is None
-        summary.facts(explanation.facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
+        summary.facts(facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
     notes = () if as_json else (note for each in reports for note in each.notes)
     terminal.remarks(notes, (warning for each in reports for warning in each.warnings), quiet=quiet)

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.command import NegativeNumbers
+from fmtcli.cli.options import NegativeNumbers
 from fmtcli.index.sizes import show
 
 if TYPE_CHECKING:
-    from fmtcli.jobs.showing import Shown
+    from fmtcli.jobs.show import Shown
 
 
 def _lines(shown: "Shown") -> list[str]:
     import numpy as np
 
-    from fmtcli.jobs.showing import EDGE
+    from fmtcli.jobs.show import EDGE
 
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 80
     threshold = 0 if shown.is_shortened else sys.maxsize
@@ -69,9 +69,9 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
       fmtcli show model.safetensors --tensor lm_head.weight '[-1]'
       fmtcli show out.bin --dtype fp16 --from NZ --origin-shape 200,300
     """
-    from fmtcli.jobs.names import NameFilter
     from fmtcli.jobs.remarks import Log
-    from fmtcli.jobs.showing import chosen_tensors, parse_index, part
+    from fmtcli.jobs.show import chosen_tensors, parse_index, part
+    from fmtcli.values.selecting import NameFilter
 
     selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
     with chosen_tensors(given["input"], options.about_tensors(given), names, options.access(given), log) as chosen:

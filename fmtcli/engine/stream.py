@@ -13,7 +13,7 @@ from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
 from fmtcli.index.mapping import Box, IndexMap, identity
 from fmtcli.index.sizes import c_strides, dot, unravel
-from fmtcli.layouts.connecting import connect
+from fmtcli.layouts.mappings import connect
 from fmtcli.layouts.packing import Packing
 
 WINDOW_BYTES = 32 * 1024 * 1024  # a large transposition still reads and writes 16 KiB or more in each call

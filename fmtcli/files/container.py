@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, some_of
 from fmtcli.frozen import Frozen
 from fmtcli.limits import MAX_TENSORS
 from fmtcli.tensors.tensor import Tensor
@@ -153,3 +153,27 @@ class Container(Frozen):
         if self.writer is None:
             raise FmtError(f"fmtcli reads {self.name} files, but does not write them")
         return self.writer
+
+
+def distinct_names(names: list[str]) -> list[str]:
+    """The first keeps a name, and each later one gets the first free number.
+
+    >>> distinct_names(["w", "w", "w_2", "w"])
+    ['w', 'w_3', 'w_2', 'w_4']
+    """
+    taken, result = set(names), []
+    last_number: Counter[str] = Counter()
+    for name in names:
+        last_number[name] += 1
+        if last_number[name] == 1:
+            result.append(name)
+            continue
+        while f"{name}_{last_number[name]}" in taken:
+            last_number[name] += 1
+        result.append(f"{name}_{last_number[name]}")
+    return result
+
+
+def renaming_notes(before: list[str], after: list[str]) -> list[str]:
+    changed = [new for old, new in zip(before, after) if new != old]
+    return [f"some tensors have the same name, so a number was added: {some_of(changed)}"] if changed else []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.protobuf import BYTES, VARINT, Message, Span, Wire
+from fmtcli.files.encodings.protobuf import BYTES, VARINT, Message, Span, Wire
 
 # Of files that hold weights, whether or not fmtcli reads them.
 WEIGHT_EXTENSIONS = (

@@ -4,10 +4,8 @@ import os
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.files.container import Container
-from fmtcli.files.folders import is_safetensors_index
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS
-from fmtcli.files.hub_cache import snapshot_of
-from fmtcli.files.paths import is_stdout, is_stream, split_extension
+from fmtcli.files.paths import is_safetensors_index, is_stdout, is_stream, snapshot_of, split_extension
 from fmtcli.files.table import CONTAINERS, SAFETENSORS, SHARDED, WRITABLE
 
 

@@ -1,4 +1,4 @@
-"""Opens any input."""
+"""Opens any input. Its content tells its container."""
 
 import os
 import sys
@@ -9,11 +9,29 @@ from typing import NamedTuple
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.files import naming, paths
-from fmtcli.files.container import Container, Source, stamp
-from fmtcli.files.folders import is_index
+from fmtcli.files.container import Container, Source, refuse_lfs_pointer, stamp
+from fmtcli.files.foreign import refuse_foreign
+from fmtcli.files.naming import by_extension
+from fmtcli.files.paths import is_index
 from fmtcli.files.sidecar import Sidecar
-from fmtcli.files.sniff import sniff
 from fmtcli.files.table import CONTAINERS, RAW, SHARDED
+
+
+def sniff(file: File) -> Container:
+    refuse_lfs_pointer(file)
+    for container in CONTAINERS:
+        if container.reader.recognises(file):
+            return container
+    by_name = by_extension(file.name)
+    if not file.size and by_name != RAW:
+        raise FmtError("the file is empty")
+    refuse_foreign(file)
+    if by_name and by_name.is_headerless:
+        return by_name
+    if by_name and by_name.has_signature:
+        raise FmtError(f"it does not begin as {by_name.name} files do; if it is raw data, give --input-container raw")
+    return by_name or RAW
+
 
 _PIPE_PIECE_BYTES = 1024 * 1024
 
@@ -60,10 +78,10 @@ def _open_file(path: str, given: Container | None, access: Access) -> Source:
 
 
 def _open_folder(path: str) -> Source:
-    from fmtcli.files.formats import sharded
+    from fmtcli.files.formats import checkpoint
 
     with about(path):
-        source = sharded.read(path)
+        source = checkpoint.read(path)
     source.container = SHARDED
     return source
 

@@ -2,7 +2,8 @@
 
 from fmtcli.dtypes import E2M1
 from fmtcli.files.container import Container
-from fmtcli.files.formats import atb, dump, hdf5, keras, npy, npz, om, onnx, pytorch, raw, safetensors
+from fmtcli.files.formats import hdf5, keras, npy, npz, onnx, pytorch, raw, safetensors
+from fmtcli.files.formats.ascend import atb, dump, om
 
 NPY = Container("npy", (".npy",), npy, npy, holds_one_tensor=True, has_sidecar=True)
 NPZ = Container("npz", (".npz",), npz, npz, has_sidecar=True)

@@ -9,10 +9,9 @@ from fmtcli.layouts.binding import takes_leading_axes
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.conversion import plan_data
-from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.tensor import Label, Tensor
-from fmtcli.tensors.transforms import Outline, Rearrangement
+from fmtcli.tensors.steps import Outline, Rearrangement
+from fmtcli.tensors.tensor import Label, Tensor, can_hold
 
 
 def misfit(tensor: Tensor, options: Options) -> str | None:

@@ -4,11 +4,11 @@ from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access
 from fmtcli.jobs.fitting import misfit, named_by
-from fmtcli.jobs.names import NameFilter
 from fmtcli.jobs.remarks import Log, Remarks, about_tensor
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.selecting import NameFilter
 
 
 def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Claim:

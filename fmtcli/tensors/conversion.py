@@ -14,9 +14,9 @@ from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
 from fmtcli.layouts.binding import require_partner
-from fmtcli.layouts.connecting import after_gathering
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw, is_nchw, name_same_axes
+from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
@@ -25,8 +25,8 @@ from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups, us
 from fmtcli.limits import MAX_RECORDED_STEPS
 from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
 from fmtcli.tensors.tensor import Label, Record, Tensor
-from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
 
 
 class Conversion(Frozen, eq=False):

@@ -8,8 +8,7 @@ from fmtcli.index.steps import reorder
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import bind, packing_of, unpacked
 from fmtcli.layouts.table import ND, PLAIN
-from fmtcli.tensors.holders import full_shape
-from fmtcli.tensors.tensor import History, Label, Record, Tensor
+from fmtcli.tensors.tensor import History, Label, Record, Tensor, full_shape
 
 
 def complete(tensor: Tensor, label: Label, origin: Layout | None, origin_shape: Shape | None) -> Record:

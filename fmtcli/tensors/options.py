@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.binding import require_partner
-from fmtcli.layouts.chips import Chip, find_chip
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
 from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
+from fmtcli.layouts.tiling import Chip, find_chip
 from fmtcli.tensors.dims import parse_shape
-from fmtcli.tensors.holders import parse_holder
 from fmtcli.tensors.identify import Claim
-from fmtcli.tensors.transforms import TRANSFORMS, Depthwise, Move, Transform
+from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Move, Transform
+from fmtcli.tensors.tensor import parse_holder
 from fmtcli.text import flag
 
 RESTORE = "origin"  # as a destination

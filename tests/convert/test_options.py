@@ -114,12 +114,12 @@ def test_a_rules_key_that_acts_on_nothing_gets_a_warning(cli):
 
 @pytest.mark.parametrize("pattern", ["layer{}.w", "*er{}.w", "layer{}.[vw]"])
 def test_each_tensor_is_tried_against_few_of_many_rules(monkeypatch, pattern):
-    from fmtcli.jobs import names
+    from fmtcli.values import selecting
 
     count, tried = 600, []
     save_file({f"layer{number}.w": counting((1, 2)) for number in range(count)}, "m.safetensors")
-    matches = names.matches
-    monkeypatch.setattr(names, "matches", lambda *given: tried.append(given) or matches(*given))
+    matches = selecting.matches
+    monkeypatch.setattr(selecting, "matches", lambda *given: tried.append(given) or matches(*given))
     rules = [{"match": pattern.format(number), "perm": "1,0"} for number in range(count)]
     result = fmtcli.convert_file("m.safetensors", rules=rules, dry_run=True)
     assert {tensor.out_shape for tensor in result.tensors} == {(2, 1)} and len(tried) < 10 * count

@@ -10,8 +10,8 @@ from support import FILES, counting
 
 from fmtcli.engine import stream
 from fmtcli.engine.regions import Region
-from fmtcli.jobs.convert import restated
-from fmtcli.layouts import connecting
+from fmtcli.jobs.convert import independent
+from fmtcli.layouts import mappings
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.placements import Groups
 
@@ -21,9 +21,9 @@ PACK = "convert w.npy --from NCHW --to FRACTAL_Z --groups 4"
 @pytest.fixture(autouse=True)
 def weight(in_empty_folder):
     np.save("w.npy", counting((24, 5, 2, 3)))
-    connecting.connect.cache_clear()
+    mappings.connect.cache_clear()
     yield
-    connecting.connect.cache_clear()
+    mappings.connect.cache_clear()
 
 
 @pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.h5", "out.safetensors", "out/"])
@@ -44,10 +44,10 @@ def test_a_wrong_formula_that_unpacks_cleanly_is_caught_by_the_convolution(cli, 
     place = Groups.place
     with monkeypatch.context() as patch:
         patch.setattr(Groups, "place", lambda self, at, *rest: place(self, at, *rest) | {"c": at["c"]})  # no diagonal
-        patch.setattr(restated, "offset_of", Packing.offset)
+        patch.setattr(independent, "offset_of", Packing.offset)
         assert "does not convolve" in cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 --verify", status=1).err
         cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 20 -o bad.npy")
-    connecting.connect.cache_clear()
+    mappings.connect.cache_clear()
     assert "540 of 720" in cli("diff w.npy bad.npy", status=1).out
 
 

@@ -10,10 +10,10 @@ import pytest
 from safetensors.numpy import save_file
 from support import noise
 
-from fmtcli.engine import native, values
+from fmtcli.engine import arithmetic, native
 from fmtcli.engine.regions import Region
 from fmtcli.files.formats import safetensors
-from fmtcli.layouts import connecting
+from fmtcli.layouts import mappings
 from fmtcli.layouts.packing import Packing
 
 WEIGHT = np.random.default_rng(0).normal(size=(32, 32, 2, 2)).astype("f4")
@@ -21,9 +21,9 @@ WEIGHT = np.random.default_rng(0).normal(size=(32, 32, 2, 2)).astype("f4")
 
 @pytest.fixture(autouse=True)
 def forget_mappings():
-    connecting.connect.cache_clear()
+    mappings.connect.cache_clear()
     yield
-    connecting.connect.cache_clear()
+    mappings.connect.cache_clear()
 
 
 def save(path, array):
@@ -44,7 +44,7 @@ def assert_caught(cli, line):
 def test_a_cast_that_truncates(cli, monkeypatch, line):
     np.save("w.npy", WEIGHT)
     monkeypatch.setattr(native, "extension", None)
-    monkeypatch.setattr(values, "cast", lambda floats, _: (floats.view("u4") >> 16).astype("u2").view("u1"))
+    monkeypatch.setattr(arithmetic, "cast", lambda floats, _: (floats.view("u4") >> 16).astype("u2").view("u1"))
     assert_caught(cli, f"convert w.npy {line}")
 
 
@@ -52,7 +52,7 @@ def test_a_sum_that_drops_the_old_values(cli, monkeypatch):
     np.save("w.npy", WEIGHT)
     cli("convert w.npy --from ND --to NZ -o sum.npy")
     cli("convert w.npy --from ND --to NZ -o sum.npy --add-to --verify")
-    monkeypatch.setattr(values, "add", lambda old, new, dtype: new)
+    monkeypatch.setattr(arithmetic, "add", lambda old, new, dtype: new)
     assert_caught(cli, "convert w.npy --from ND --to NZ -o sum.npy --add-to")
 
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 from support import ROOT, counting, dump_named
 
 import fmtcli
-from fmtcli.jobs.diff import measuring
+from fmtcli.jobs.diff import comparing
 
 X = counting((20, 30))
 OM = ROOT.parent / "shared" / "samples" / "om"
@@ -196,7 +196,7 @@ def test_tensors_pair_by_value(cli):
     np.savez("b.npz", **renamed, b0=np.zeros((1, 20)), b1=np.zeros(20))
     cli("convert b.npz --from ND --to NZ --tensor 'fc*' -o packed.npz")
     for criteria in ("--rtol 1e-3 --atol 1e-7", "--min-cosine 0.999", "--rtol 1e-3 --max-mismatch 0.01"):
-        with patch.object(measuring, "compare", wraps=measuring.compare) as full:
+        with patch.object(comparing, "compare", wraps=comparing.compare) as full:
             found = cli(f"diff a.npz packed.npz --pair values --json {criteria}").json
         partners = {each["name"]: each["paired_with"] for each in found["tensors"]}
         assert partners == {f"fc{29 - n}": f"layer{n}" for n in range(30)} | {"b0": "bias", "b1": "other_bias"}
@@ -207,7 +207,7 @@ def test_tensors_pair_by_value(cli):
 def test_pairing_by_value_reads_every_element_but_not_every_pair():
     one_hot = np.eye(40, 4000, dtype="f4")
     a = {f"a{n}": row for n, row in enumerate(one_hot[:-1])}
-    with patch.object(measuring, "compare", wraps=measuring.compare) as full:
+    with patch.object(comparing, "compare", wraps=comparing.compare) as full:
         result = fmtcli.diff_arrays(a, {"early": one_hot[1], "absent": one_hot[0] * 2}, pair="values", atol=0)
     assert [each.paired_with for each in result.tensors] == ["a1", None] and full.call_count <= 3
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fmtcli.dtypes import DTYPES
-from fmtcli.engine import native, values
+from fmtcli.engine import arithmetic, native
 from fmtcli.errors import FmtError
 
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
@@ -39,7 +39,7 @@ def nearest(given, name):
 
 
 def cast(given, name):
-    return values.cast_bytes(given.view(np.uint8), DTYPES[given.dtype.name], DTYPES[name])
+    return arithmetic.cast_bytes(given.view(np.uint8), DTYPES[given.dtype.name], DTYPES[name])
 
 
 @pytest.mark.parametrize(("source", "target"), PAIRS)
@@ -60,7 +60,7 @@ def test_every_finite_pattern_rounds_to_the_nearest_or_is_refused(source, target
 def test_each_nan_and_infinity_stays_one_with_the_same_bits_on_both_paths(source, target):
     given = patterns(source)
     given = np.concatenate([np.ones(200, given.dtype), given[~np.isfinite(given)], np.ones(200, given.dtype)])
-    with patch.object(values, "_PIECE", 1):
+    with patch.object(arithmetic, "_PIECE", 1):
         found = cast(given, target)
     with patch.object(native, "extension", None):
         assert found.tobytes() == cast(given, target).tobytes()
@@ -71,11 +71,13 @@ def test_each_nan_and_infinity_stays_one_with_the_same_bits_on_both_paths(source
 def test_elements_may_start_at_any_address(source, target):
     given = np.arange(-100, 100).astype(TYPES[source])
     shifted = np.frombuffer(b"x" + given.tobytes(), np.uint8)[1:]
-    found = values.cast_bytes(shifted, DTYPES[source], DTYPES[target], lambda size: np.empty(size + 1, np.uint8)[1:])
+    found = arithmetic.cast_bytes(
+        shifted, DTYPES[source], DTYPES[target], lambda size: np.empty(size + 1, np.uint8)[1:]
+    )
     assert found.tobytes() == np.arange(-100, 100).astype(TYPES[target]).tobytes()
 
 
 def test_bfloat16_has_the_values_and_steps_that_ml_dtypes_gives_it():
     every, limits = patterns("bfloat16"), ml_dtypes.finfo(ml_dtypes.bfloat16)
-    assert values.values_of(every.view(np.uint8), DTYPES["bfloat16"]).tobytes() == every.astype("f4").tobytes()
-    assert values.steps_of(DTYPES["bfloat16"]) == (float(limits.smallest_subnormal), float(limits.eps))
+    assert arithmetic.values_of(every.view(np.uint8), DTYPES["bfloat16"]).tobytes() == every.astype("f4").tobytes()
+    assert arithmetic.steps_of(DTYPES["bfloat16"]) == (float(limits.smallest_subnormal), float(limits.eps))

@@ -8,9 +8,8 @@ import pytest
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine import stream
-from fmtcli.engine.figures import measure
+from fmtcli.engine.figures import measure, statistics
 from fmtcli.engine.regions import File, Region
-from fmtcli.engine.statistics import statistics
 from fmtcli.engine.windows import feed
 from fmtcli.index.mapping import identity
 

@@ -13,8 +13,8 @@ from support import ENVIRONMENT, ROOT, noise, process
 
 import fmtcli
 from fmtcli.engine import native
-from fmtcli.engine.bits import gather, spread
 from fmtcli.engine.kernel import plan_copy
+from fmtcli.engine.narrow import gather, spread
 from fmtcli.engine.regions import File
 from fmtcli.engine.tiles import Axis
 

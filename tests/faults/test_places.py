@@ -15,7 +15,7 @@ from support import process, snapshot
 
 import fmtcli
 from fmtcli.engine import regions
-from fmtcli.files import locking
+from fmtcli.files import output as publishing
 
 
 @pytest.fixture(autouse=True)
@@ -87,22 +87,22 @@ def test_another_programs_lock_on_the_folder_is_no_hindrance():
 
 
 def test_a_process_forked_while_publishing_does_not_keep_the_lock(cli, monkeypatch):
-    monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.2)
-    take, inherited = locking._take, []
+    monkeypatch.setattr(publishing, "_PATIENCE_SECONDS", 0.2)
+    take, inherited = publishing._take, []
 
     def as_a_fork_would(path):
         inherited.append(os.dup(descriptor := take(path)))
         return descriptor
 
-    monkeypatch.setattr(locking, "_take", as_a_fork_would)
+    monkeypatch.setattr(publishing, "_take", as_a_fork_would)
     for _ in range(2):
         cli("convert w.npy --force", *TO_NZ)
     assert len([os.close(each) for each in inherited]) == 2
 
 
 def test_a_run_that_is_stopped_with_the_lock_is_not_awaited_for_ever(cli, monkeypatch):
-    monkeypatch.setattr(locking, "_PATIENCE_SECONDS", 0.1)
-    with locking.publishing_alone("."):
+    monkeypatch.setattr(publishing, "_PATIENCE_SECONDS", 0.1)
+    with publishing.publishing_alone("."):
         cli.refuses("convert w.npy", *TO_NZ, saying="another run has held")
 
 

@@ -13,7 +13,7 @@ from models import MODELS, contents, expected_of, external_tensor, proto, save_o
 from safetensors.numpy import load_file
 from support import DATA, A, assert_same, noise, process
 
-from fmtcli.files import protobuf
+from fmtcli.files.encodings import protobuf
 
 WRITTEN = ["dtypes.onnx", "graph.onnx", "external.onnx"]
 

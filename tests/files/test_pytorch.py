@@ -18,8 +18,8 @@ from models import MODELS, contents, expected_of, pickled_tensor, save_pytorch
 from safetensors.numpy import load_file
 from support import DATA, A, assert_same, noise, process
 
-from fmtcli.engine import views
-from fmtcli.files import pickles
+from fmtcli.engine import strided
+from fmtcli.files.encodings import pickle as pickles
 
 WRITTEN = ["views.pt", "dtypes.pt", "training.ckpt", "module.pth", "sharded"]
 
@@ -58,7 +58,7 @@ def test_views_convert(cli, name):
     compression=st.sampled_from([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]),
 )
 def test_any_strides(cli, monkeypatch, axes, offset, order, compression):
-    monkeypatch.setattr(views, "_PIECE_BYTES", 32)  # the real pieces are megabytes
+    monkeypatch.setattr(strided, "_PIECE_BYTES", 32)  # the real pieces are megabytes
     shape, strides = [size for size, _ in axes], [stride for _, stride in axes]
     storage = noise((600,), "i2")
     members = {"byteorder": order, "data/0": (storage.byteswap() if order == "big" else storage).tobytes()}

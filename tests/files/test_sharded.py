@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from support import FILES, A, assert_same, noise
 
 import fmtcli
-from fmtcli.files.formats import sharded
+from fmtcli.files.formats import checkpoint as folders
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_checkpoint_keeps_its_assignment_and_its_companions(cli, checkpoint, p
 
 
 def test_one_file_is_cut_into_shards_of_a_limited_size(cli, monkeypatch):
-    monkeypatch.setattr(sharded.writing, "_SHARD_BYTES", 100)  # the real limit is gigabytes
+    monkeypatch.setattr(folders, "_SHARD_BYTES", 100)  # the real limit is gigabytes
     sizes = {"a": 150, "b": 60, "c": 40, "d": 1, "e": 99, "f": 1}
     arrays = {name: noise((size,), "u1", name.encode()) for name, size in sizes.items()}
     np.savez("in.npz", **arrays)

@@ -21,11 +21,11 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 with atheris.instrument_imports(include=["fmtcli.files", "fmtcli.tensors", "pickletools"]):
     from fmtcli.engine.regions import File
     from fmtcli.errors import FmtError
-    from fmtcli.files import pickles
+    from fmtcli.files.encodings import pickle
     from fmtcli.files.foreign import refuse_foreign
-    from fmtcli.files.formats import atb, dump
-    from fmtcli.files.formats.om import constants as om
-    from fmtcli.files.formats.om.partitions import partitions_of
+    from fmtcli.files.formats.ascend import atb, dump
+    from fmtcli.files.formats.ascend import om_constants as om
+    from fmtcli.files.formats.ascend.om_graphs import partitions_of
     from fmtcli.files.formats.onnx import model as onnx
     from fmtcli.files.formats.pytorch.tree import contents_of
     from fmtcli.tensors.identify import Claim, identify
@@ -48,7 +48,7 @@ def pickle_seeds():
 
 def read_pickle(data):
     with suppress(FmtError):
-        contents_of(pickles.load(data))
+        contents_of(pickle.load(data))
 
 
 # The first byte of an input chooses its reader. Sizes that must add up are made to, or few inputs would get further.

@@ -6,10 +6,9 @@ from typing import BinaryIO, Literal
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
-from fmtcli.files.archive import Archive, member_names
 from fmtcli.files.container import Source
+from fmtcli.files.encodings.zip import Archive, Part, member_names
 from fmtcli.files.formats import hdf5
-from fmtcli.files.parts import Part
 from fmtcli.tensors.tensor import Tensor
 
 _WEIGHTS = "model.weights.h5"

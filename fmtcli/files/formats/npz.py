@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
 from fmtcli.files import records
-from fmtcli.files.archive import Archive, damage, is_zip
 from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
+from fmtcli.files.encodings.zip import Archive, damage, is_zip
 from fmtcli.files.formats import npy
 from fmtcli.tensors.tensor import Tensor
 

@@ -10,8 +10,8 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, paths, sidecar
 from fmtcli.files.container import Source
-from fmtcli.files.folders import is_checkpoint
 from fmtcli.files.opening import Access, open_source
+from fmtcli.files.paths import is_checkpoint
 from fmtcli.files.table import CONTAINERS
 from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fmtcli.dtypes import DType
 from fmtcli.errors import counted, some_of
 from fmtcli.jobs.convert.plan import Item
-from fmtcli.tensors.transforms import Cast
+from fmtcli.tensors.steps import Cast
 
 
 def cast_for_all(dtype: DType, cast_all: Cast | None) -> Cast | None:

@@ -8,11 +8,10 @@ from fmtcli.errors import FmtError, counted, some_of
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.rules import Rule
 from fmtcli.jobs.fitting import misfit, named_by, saved_merged
-from fmtcli.jobs.names import NameFilter, PatternIndex, names_of
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.parts import Join
+from fmtcli.tensors.steps import Cast, Depthwise, Join, Outline
 from fmtcli.tensors.tensor import Role, Tensor
-from fmtcli.tensors.transforms import Cast, Depthwise, Outline
+from fmtcli.values.selecting import NameFilter, PatternIndex, names_of
 
 _ROLES = {
     None: "no depthwise kernel",

@@ -9,18 +9,18 @@ from copy import copy
 from functools import partial
 from typing import Any, TypeVar
 
-from fmtcli import live_warnings
+from fmtcli import log
 from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.container import Written
-from fmtcli.files.formats.sharded import Checkpoint
+from fmtcli.files.formats.checkpoint import Checkpoint
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.table import SAFETENSORS
 from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.verify import write_checked
-from fmtcli.jobs.convert.writing import Advance, Writer
+from fmtcli.jobs.convert.write import Advance, Writer
 from fmtcli.version import __version__
 
 _Result = TypeVar("_Result")
@@ -64,7 +64,7 @@ def _finished(client: Any, futures: set[Any], scheduler: str) -> Iterator[Any]:
         elif (alone := time.monotonic() - last_seen) > patience:
             raise FmtError(f"the Dask cluster at {scheduler} has had no worker for {patience} s; start a worker")
         elif alone > _SILENT_SECONDS and not has_warned:
-            live_warnings.warn(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
+            log.warn(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
             has_warned = True
 
 

@@ -6,8 +6,8 @@ from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.jobs.convert.choosing import Choice
 from fmtcli.jobs.convert.rules import Rule
-from fmtcli.jobs.names import matches, names_of
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.selecting import matches, names_of
 
 
 def parts_to_join(tensors: list[Tensor], choices: dict[str, Choice], source: Source) -> dict[str, list[Tensor]]:

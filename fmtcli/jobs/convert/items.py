@@ -17,9 +17,8 @@ from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.tensors.conversion import after_first_steps, plan_data
 from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.parts import Split, joins
+from fmtcli.tensors.steps import Cast, Split, joins
 from fmtcli.tensors.tensor import Label, Record, Tensor
-from fmtcli.tensors.transforms import Cast
 
 
 def plan_items(

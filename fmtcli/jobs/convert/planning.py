@@ -13,10 +13,10 @@ from fmtcli.jobs.convert.items import plan_items
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import read_rules
-from fmtcli.jobs.names import matching
 from fmtcli.jobs.remarks import Log
 from fmtcli.tensors.options import RESTORE, Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.selecting import matching
 
 
 def make_plan(request: Request, source: Source, log: Log) -> Plan:

@@ -8,9 +8,9 @@ from typing import Any
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
 from fmtcli.jobs.convert.rules import RuleTables
-from fmtcli.jobs.names import NameFilter, as_patterns
 from fmtcli.tensors.options import OPTIONS, Options
-from fmtcli.tensors.transforms import Cast
+from fmtcli.tensors.steps import Cast
+from fmtcli.values.selecting import NameFilter, as_patterns
 
 
 @dataclass(frozen=True, eq=False, repr=False)

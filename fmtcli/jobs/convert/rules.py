@@ -9,13 +9,13 @@ from typing import Any
 from fmtcli.errors import FmtError, about, suggestion, system_errors
 from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.convert.captures import Captures, CapturingPattern, Template
 from fmtcli.limits import MAX_RANK
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.options import OPTIONS, Options
+from fmtcli.tensors.steps import TRANSFORMS, Rearrangement
 from fmtcli.tensors.tensor import Tensor
-from fmtcli.tensors.transforms import TRANSFORMS, Rearrangement
 from fmtcli.text import read_typed, whole_number
+from fmtcli.values.selecting import Captures, CapturingPattern, Template
 
 RuleTables = Sequence[Mapping[str, Any]]
 _SYNONYMS = {"from": "src", "to": "dst", "step": "steps"}

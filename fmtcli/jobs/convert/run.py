@@ -15,7 +15,7 @@ from fmtcli.jobs.convert.planning import make_plan
 from fmtcli.jobs.convert.report import ConvertResult, report
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.staging import check_earlier_checkpoint, refuse_leftover_weights, stage
-from fmtcli.jobs.convert.writing import Advance, Writer
+from fmtcli.jobs.convert.write import Advance, Writer
 from fmtcli.jobs.remarks import Log, Remarks
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done

@@ -6,19 +6,19 @@ import shlex
 from collections import Counter
 from contextlib import suppress
 
+from fmtcli.engine.arithmetic import rounding_warning
 from fmtcli.engine.regions import File
-from fmtcli.engine.values import rounding_warning
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import sidecar
-from fmtcli.files.companions import stale_dtype_note
 from fmtcli.files.container import Container, Written
-from fmtcli.files.folders import is_safetensors_index
+from fmtcli.files.formats.checkpoint import stale_dtype_note
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.output import Output
+from fmtcli.files.paths import is_safetensors_index
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.verify import write_checked
-from fmtcli.jobs.convert.writing import Writer
+from fmtcli.jobs.convert.write import Writer
 from fmtcli.jobs.remarks import Log, Remarks
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
@@ -93,9 +93,12 @@ def refuse_leftover_weights(plan: Plan) -> None:
     """A loader might take the index or shards of an earlier checkpoint for the result, if they stayed beside it."""
     if not (plan.container.is_folder and os.path.isdir(plan.output)):
         return
-    from fmtcli.files.formats import sharded
+    from fmtcli.files.formats import checkpoint
 
-    written = {*sharded.assign(plan.outputs, plan.original), plan.index_name or sharded.new_index_name(plan.original)}
+    written = {
+        *checkpoint.assign(plan.outputs, plan.original),
+        plan.index_name or checkpoint.new_index_name(plan.original),
+    }
     names = []
     with system_errors(f"list {plan.output}"), suppress(PermissionError):  # a folder can be open to writing alone
         names = sorted(set(os.listdir(plan.output)) - written)
@@ -104,11 +107,11 @@ def refuse_leftover_weights(plan: Plan) -> None:
 
 
 def _stage_folder(plan: Plan, writer: Writer, output: Output, log: Log) -> list[Written]:
-    from fmtcli.files.formats import sharded
+    from fmtcli.files.formats import checkpoint
 
     original = plan.original
-    shards = sharded.assign(plan.outputs, original)
-    if isinstance(original, sharded.Checkpoint):
+    shards = checkpoint.assign(plan.outputs, original)
+    if isinstance(original, checkpoint.Checkpoint):
         for name in original.companions:
             output.stage_copy(os.path.join(original.folder, name), name)
         casts = {(item.stored_dtype.name, item.output.dtype.name) for item in plan.items if item.casts}
@@ -125,8 +128,8 @@ def _stage_folder(plan: Plan, writer: Writer, output: Output, log: Log) -> list[
         files = []
         for shard, held in items.items():
             file = File.create(staged[shard], os.path.join(output.name, shard))
-            keeps = sharded.original_shard(original, shard)
+            keeps = checkpoint.original_shard(original, shard)
             files.append(write_checked(writer, file, plan.container, held, keeps, plan.request.verify))
-    if index_name := plan.index_name or sharded.new_index_name(original):
-        output.stage_bytes(index_name, sharded.index_text(shards, original))
+    if index_name := plan.index_name or checkpoint.new_index_name(original):
+        output.stage_bytes(index_name, checkpoint.index_text(shards, original))
     return files

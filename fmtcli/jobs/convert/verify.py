@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 
-from fmtcli.engine import values
+from fmtcli.engine import arithmetic
 from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File
@@ -16,8 +16,8 @@ from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
 from fmtcli.index.steps import Steps, reorder, shape_after
 from fmtcli.jobs.convert.plan import Item
-from fmtcli.jobs.convert.writing import Writer, new_elements
-from fmtcli.layouts.connecting import after_gathering, unpacking
+from fmtcli.jobs.convert.write import Writer, new_elements
+from fmtcli.layouts.mappings import after_gathering, unpacking
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import Tensor
@@ -70,7 +70,7 @@ def _header(stored: Tensor | None, wanted: Tensor, has_records: bool) -> Tensor:
 
 def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -> str | None:
     """Returns what was skipped and why, if anything."""
-    from fmtcli.jobs.convert.spot_check import check_sample  # its exact fractions are slow to import
+    from fmtcli.jobs.convert.independent import check_sample  # its exact fractions are slow to import
 
     if stored.unreadable:
         return "the data, which was copied without being read,"
@@ -105,7 +105,7 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
         return None
     if earlier:
         return "the convolution, as --add-to changes the values,"
-    from fmtcli.jobs.convert.cube_check import check_convolution
+    from fmtcli.jobs.convert.independent import check_convolution
 
     in_ncdhw = plain(reorder(target.letters or "", target.origin_shape, "NCDHW"))
     return check_convolution(item, in_ncdhw, written, writer.threads)
@@ -122,6 +122,6 @@ def _compare(item: Item, writer: Writer, feeds: list[Feed]) -> None:
             raise VerificationError(f"element {show(index)} differs from the input's")
         writer.advance(dtype.nbytes(box.size) if dtype.is_narrow else loaded[-1].size)
 
-    working_bytes = values.WORKING_BYTES if item.casts or writer.existing else 0
+    working_bytes = arithmetic.WORKING_BYTES if item.casts or writer.existing else 0
     tasks = window_tasks(feeds, compare, writer.threads, working_bytes=working_bytes, joined=len(item.inputs))
     run_tasks(tasks, writer.threads)

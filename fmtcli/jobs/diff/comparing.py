@@ -1,20 +1,69 @@
-"""Compares two tensors element by element, a window at a time."""
+"""One pass over two tensors, a window at a time: the verdict, the figures, and where the mismatches lie."""
 
 import math
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fmtcli.dtypes import DType
+from fmtcli.engine.arithmetic import values_of
+from fmtcli.engine.arrays import Array
 from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
-from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.report import Mismatch, TensorDiff
+from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
 from fmtcli.jobs.diff.views import View
+from fmtcli.layouts.packing import Packing
+
+_MOST_CELLS = (16, 64)  # down and across
+
+
+def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ...]) -> list[int]:
+    """Up to two axes along which a packing's faults show: the tiled ones, else the longest."""
+    tiled: set[int] = set()
+    for packing in packings:
+        for axis in (packing.axes.index(name) for name in packing.tiles if name in packing.axes):
+            tiled.add(letters.find(packing.letters[axis]) if letters and packing.letters else axis)
+    long_axes = (axis for axis, size in enumerate(shape) if size > 1)
+    return sorted(sorted(long_axes, key=lambda axis: (axis in tiled, shape[axis]))[-2:])
+
+
+class MismatchMap:
+    def __init__(self, shape: Shape, letters: str | None, *packings: Packing) -> None:
+        """For a logical tensor of at least two elements, which is stored in these packings."""
+        self.shape, self.letters = shape, letters
+        self.axes = (None, *_telling_axes(shape, letters, packings))[-2:]  # down, if there is a second, and across
+        self.sizes = tuple(1 if axis is None else shape[axis] for axis in self.axes)
+        # Powers of two, so that cells end where tiles do.
+        self.cell = tuple(1 << (-(-size // most) - 1).bit_length() for size, most in zip(self.sizes, _MOST_CELLS))
+        self.counts = np.zeros([-(-size // cell) for size, cell in zip(self.sizes, self.cell)], np.int64)
+
+    def add(self, box: Box, wrong: Array) -> None:
+        """`wrong` is a flat mask over a box of the tensor."""
+        others = tuple(axis for axis in range(len(box.shape)) if axis not in self.axes)
+        counts = wrong.reshape(box.shape)
+        counts = np.atleast_2d(counts.sum(axis=others, dtype=np.uint32) if others else counts)
+        cells = []
+        for way in (1, 0):
+            axis, cell = self.axes[way], self.cell[way]
+            start = 0 if axis is None else box.start[axis]
+            edges = np.arange(-(start % cell), counts.shape[way], cell).clip(0)
+            counts = np.add.reduceat(counts, edges, axis=way, dtype=np.uint32)
+            cells.append(slice(start // cell, start // cell + edges.size))
+        self.counts[cells[1], cells[0]] += counts
+
+    def shares(self) -> list[list[float]]:
+        """Of each cell's elements, the share that is wrong."""
+        down, across = (np.diff([*range(0, size, cell), size]) for size, cell in zip(self.sizes, self.cell))
+        behind = math.prod(self.shape) // math.prod(self.sizes)
+        return (self.counts / (np.outer(down, across) * behind)).tolist()  # type: ignore[no-any-return]
+
 
 Spans = tuple[tuple[int, int], ...]
 _WORKING_BYTES = 4  # for an element: its place in two masks, and in the sums of a map
@@ -105,3 +154,62 @@ def _spans(box: Box, wrong: Mask) -> Spans:
         spans.append((start + int(is_hit.argmax()), start + size - 1 - int(is_hit[::-1].argmax())))
         wrong = np.logical_or.reduce(rows)
     return tuple(spans)
+
+
+def measured(name: str, a: View, b: View, request: Request, threads: int) -> tuple[TensorDiff, MismatchMap | None]:
+    """The entry has no hint yet. There is a map only if the request wants maps."""
+    elements, criteria = math.prod(a.shape), request.criteria
+    where = None
+    if request.wants_maps and elements > 1:
+        where = MismatchMap(a.shape, _letters(a) or _letters(b), a.packing, b.packing)
+    tally = compare(a, b, criteria.element_tolerance, max(request.top, 1), threads, where)
+    found = TensorDiff(
+        name,
+        equal=criteria.are_met(tally.mismatches, elements, tally.figures),
+        mismatches=tally.mismatches,
+        elements=elements,
+        first_index=tally.first[0] if tally.first else None,
+        first_mismatches=tuple(_mismatch(a, b, index) for index in tally.first[: request.top]),
+        mismatch_box=tally.spans,
+    )
+    if a.dtype.has_values:
+        found = _with_figures(found, tally.figures, a.shape)
+    return found, where
+
+
+def _letters(view: View) -> str | None:
+    """The names of the axes that are compared. Steps may have moved them."""
+    return None if view.steps else view.packing.letters
+
+
+def _with_figures(found: TensorDiff, figures: Figures | None, shape: Shape) -> TensorDiff:
+    if figures is None or not found.elements:  # the same bits
+        found = replace(found, max_abs_error=0.0, max_rel_error=0.0)
+    if figures is None:
+        return found
+    found = replace(found, not_finite=figures.not_finite, cosine=figures.cosine, relative_l2=figures.relative_l2)
+    if not figures.finite:
+        return found
+    is_only_against_zero = figures.max_abs_error > 0 and not figures.max_rel_error
+    return replace(
+        found,
+        rmse=figures.rmse,
+        max_abs_error=figures.max_abs_error,
+        max_rel_error=None if is_only_against_zero else figures.max_rel_error,
+        max_abs_index=unravel(figures.max_abs_offset, shape),
+    )
+
+
+def _mismatch(a: View, b: View, index: Shape) -> Mismatch:
+    return Mismatch(
+        index,
+        a_index=unravel(a.offset(index), a.packing.shape),
+        b_index=unravel(b.offset(index), b.packing.shape),
+        a=_shown(a.elements([index]), a.dtype),
+        b=_shown(b.elements([index]), b.dtype),
+    )
+
+
+def _shown(element: Bytes, dtype: DType) -> str:
+    bits = f"0x{element[::-1].tobytes().hex()}"
+    return f"{values_of(element, dtype)[0]!s} ({bits})" if dtype.has_values else bits

@@ -1,15 +1,113 @@
-"""Compares two folders, one pair of files at a time."""
+"""Compares two folders. Their files pair by name, or by operator for dumps."""
 
+import csv
+import itertools
+import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from fmtcli.errors import FmtError, some_of
-from fmtcli.files.container import Source
+from fmtcli.errors import FmtError, some_of, system_errors
+from fmtcli.files import naming, paths, sidecar
+from fmtcli.files.container import Source, check_count
 from fmtcli.files.opening import open_source
-from fmtcli.jobs.diff.by_name import only_in, under_every_name
-from fmtcli.jobs.diff.folder_files import FolderFile, listed_files, paired_files, report_order
 from fmtcli.jobs.diff.judging import Judge
+from fmtcli.jobs.diff.pairing import only_in, under_every_name
 from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.jobs.names import matches
+from fmtcli.text import read_typed
+from fmtcli.values.selecting import matches
+
+# The operator's type and name, the task, perhaps the stream, the time, and what a converter may have added.
+_DUMP_NAME = re.compile(r"(?P<operator>[^.]+\.[^.]+)(?:\.\d+){1,2}\.(?P<time>\d{10,20})(?P<rest>\..*)?")
+_RUN_FOLDER = re.compile(r"\d{14}")  # the time at which a run began to dump
+_LONG_NAMES = "mapping.csv"  # the names of dumps that were too long for the file system
+_TEXT = (".json", ".txt", ".csv", ".md", ".log", ".py", ".sh", ".toml", ".yaml", ".yml", ".ini")
+_OVERFLOW_RECORDS = "Opdebug.Node_OpDebug."
+
+
+class FolderFile(NamedTuple):
+    name: str  # from the top of its folder
+    path: str
+    time: int | None  # of a dump
+
+
+Pair = tuple[FolderFile | None, FolderFile | None]  # A's and B's; None if that folder lacks the file
+
+
+def _long_names(folder: str, names: list[str]) -> dict[str, str]:
+    if _LONG_NAMES not in names:
+        return {}
+    path = os.path.join(folder, _LONG_NAMES)
+    with system_errors(f"read {path}"), open(path, "rb") as stream:
+        lines = read_typed(stream, errors="replace").splitlines()
+    try:
+        return {row[0].strip(): row[1].strip() for row in csv.reader(lines) if len(row) > 1}
+    except csv.Error as error:
+        raise FmtError(f"cannot read {path}: {error}") from None
+
+
+def _without_extension(name: str) -> str:
+    return paths.split_extension(name)[0] if naming.by_extension(name) else name
+
+
+def listed_files(top: str, passed_over: list[str]) -> dict[str, list[FolderFile]]:
+    """The files that may hold tensors, under the key by which they pair."""
+
+    def refuse(error: OSError) -> None:
+        raise FmtError(f"cannot list {error.filename}: {error.strerror}")
+
+    found: dict[str, list[FolderFile]] = defaultdict(list)
+    visited: set[str] = set()
+    for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited and any(os.path.samefile(folder, above) for above in _folders_above(folder, top)):
+            inner.clear()  # a link that goes round
+            continue
+        visited.add(real)
+        check_count(len(found) + len(visited))
+        inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
+        place = os.path.relpath(folder, top).split(os.sep) if folder != top else []
+        long_names = _long_names(folder, names)
+        for name in sorted(name for name in names if not name.startswith(".")):
+            path, relative = os.path.join(folder, name), "/".join([*place, name])
+            if name.endswith((sidecar.SUFFIX, _LONG_NAMES)):
+                continue  # it describes other files, and is read with them
+            if name.lower().endswith(_TEXT) or name.startswith(_OVERFLOW_RECORDS) or paths.is_stream(path):
+                passed_over.append(relative)
+            elif dump := _DUMP_NAME.fullmatch(long_names.get(name, name)):
+                lasting = [part for part in place if not _RUN_FOLDER.fullmatch(part)]
+                key = "/".join([*lasting, _without_extension(dump["operator"] + (dump["rest"] or ""))])
+                found[key].append(FolderFile(relative, path, int(dump["time"])))
+            else:
+                found[_without_extension(relative)].append(FolderFile(relative, path, None))
+    return found
+
+
+def _folders_above(folder: str, top: str) -> Iterator[str]:
+    while len(folder) > len(top):
+        folder = os.path.dirname(folder)
+        yield folder
+
+
+def paired_files(left: list[FolderFile], right: list[FolderFile]) -> Iterator[Pair]:
+    """Files under one key: an operator's runs pair in their order, and else a file of the same name comes first."""
+    shared = {file.name for file in left} & {file.name for file in right}
+
+    def order(file: FolderFile) -> tuple[int, bool]:
+        return file.time or 0, file.name not in shared
+
+    return itertools.zip_longest(sorted(left, key=order), sorted(right, key=order))
+
+
+def report_order(pair: Pair) -> tuple[bool, bool, int, list[str]]:
+    """Dumps by A's clock, then those that only B has, then other files by name, with 2 before 10."""
+    file = pair[0] or pair[1]
+    assert file
+    name = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
+    is_dump = file.time is not None
+    is_on_bs_clock = is_dump and pair[0] is None
+    return not is_dump, is_on_bs_clock, file.time or 0, name
 
 
 class Folders:

@@ -10,14 +10,11 @@ from fmtcli.dtypes import opaque
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
-from fmtcli.jobs.diff.alignment import Alignment, alignments, logical_shape
-from fmtcli.jobs.diff.comparing import compare
-from fmtcli.jobs.diff.diagnosing import Diagnosis
-from fmtcli.jobs.diff.measuring import measured
-from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
+from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.diff.request import Request
-from fmtcli.jobs.diff.sides import Side, can_name, read_both
+from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
 from fmtcli.jobs.diff.tolerance import suited
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit
@@ -25,10 +22,9 @@ from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.layouts.table import ND
-from fmtcli.tensors.holders import can_hold
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.tensor import Tensor
+from fmtcli.tensors.tensor import Tensor, can_hold
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 

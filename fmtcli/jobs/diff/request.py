@@ -1,17 +1,70 @@
-"""What a user asks of a comparison."""
+"""What a user asks of a comparison, and when two tensors count as equal."""
 
+from __future__ import annotations
+
+import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType, parse_dtype
+from fmtcli.engine.figures import Figures
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
-from fmtcli.jobs.diff.criteria import Criteria
-from fmtcli.jobs.names import NameFilter
+from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.limits import MAX_LISTED
 from fmtcli.tensors.options import Options
 from fmtcli.text import whole_number
+from fmtcli.values.selecting import NameFilter
+
+
+class Criteria(NamedTuple):
+    """What the user asks of each tensor. None stands for an option that was not given."""
+
+    tolerance: Tolerance | None = None
+    max_mismatch: float | None = None
+    min_cosine: float | None = None
+
+    @classmethod
+    def parse(
+        cls, atol: float | None, rtol: float | None, max_mismatch: float | None, min_cosine: float | None
+    ) -> Criteria:
+        for name, value in {"--atol": atol, "--rtol": rtol, "--max-mismatch": max_mismatch}.items():
+            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
+                raise FmtError(f"{name} must be a number of at least 0, not {value!r}")
+        if (max_mismatch or 0) >= 1:
+            raise FmtError(f"--max-mismatch must be a share below 1, such as 0.001 for 0.1%, not {max_mismatch:g}")
+        if min_cosine is not None and not (isinstance(min_cosine, Real) and -1 <= min_cosine <= 1):
+            raise FmtError(f"--min-cosine must be a number from -1 to 1, such as 0.999, not {min_cosine!r}")
+        tolerance = None if atol is None and rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
+        return cls(tolerance, max_mismatch, min_cosine)
+
+    @property
+    def by_value(self) -> bool:
+        return self != Criteria()
+
+    @property
+    def element_tolerance(self) -> Tolerance | None:
+        """What each element is held to. None compares bits."""
+        return (self.tolerance or EXACT) if self.by_value else None
+
+    @property
+    def counts_mismatches(self) -> bool:
+        """Whether mismatches count towards the verdict. --min-cosine alone judges by that figure."""
+        return self.min_cosine is None or self.tolerance is not None or self.max_mismatch is not None
+
+    def allows(self, mismatches: int, elements: int) -> bool:
+        return not mismatches or mismatches / elements <= (self.max_mismatch or 0)
+
+    def are_met(self, mismatches: int, elements: int, figures: Figures | None) -> bool:
+        if figures is None or self.min_cosine is None:
+            return self.allows(mismatches, elements)
+        if figures.cosine is None or figures.cosine < self.min_cosine:
+            return False
+        # The cosine leaves out NaN and infinity, so it cannot vouch for them.
+        return self.allows(mismatches if self.counts_mismatches else figures.not_finite, elements)
+
 
 _LISTED = 5
 
@@ -23,7 +76,7 @@ class Said(NamedTuple):
     dtype: DType | None = None
 
     @classmethod
-    def parse(cls, layout: object, dtype: object) -> "Said":
+    def parse(cls, layout: object, dtype: object) -> Said:
         return cls(None if layout is None else parse_layout(layout), None if dtype is None else parse_dtype(dtype))
 
 

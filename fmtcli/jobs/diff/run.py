@@ -7,14 +7,12 @@ from typing import NamedTuple
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming
 from fmtcli.files.container import Source
-from fmtcli.files.folders import is_checkpoint
 from fmtcli.files.opening import open_source
-from fmtcli.files.paths import STANDARD_STREAM
-from fmtcli.jobs.diff.by_name import compare_by_name
-from fmtcli.jobs.diff.by_value import compare_by_value
+from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
+from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.folders import Folders
 from fmtcli.jobs.diff.judging import Judge
-from fmtcli.jobs.diff.mismatch_map import MismatchMap
+from fmtcli.jobs.diff.pairing import compare_by_name, compare_by_value
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
 

@@ -1,24 +1,26 @@
-"""What each of two stored tensors is, by its own header and record, by the options, and by the other tensor."""
+"""What each of two stored tensors is, and how B's logical axes become A's."""
 
+import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
-from fmtcli.index.steps import Steps
+from fmtcli.index.sizes import Shape, show
+from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.opened import Opened
 from fmtcli.jobs.remarks import about_tensor
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.packing import Packing
+from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
-from fmtcli.tensors.holders import can_hold, full_shape
 from fmtcli.tensors.identify import Claim, Misfit, Reading, identify, in_order
-from fmtcli.tensors.tensor import Tensor
+from fmtcli.tensors.tensor import Tensor, can_hold, full_shape
 
 
 @dataclass
@@ -222,3 +224,60 @@ def read_alone(side: Side, given: Claim) -> None:
     shape = given.shape if side.tensor.headerless else None
     side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape, is_whole=given.is_whole)
     _read(side, given, side)
+
+
+class _Form(NamedTuple):
+    """One way to see a side's logical tensor."""
+
+    letters: str | None
+    shape: Shape
+    steps: Steps  # from its origin
+    note: str | None = None
+
+
+def _forms(side: Side, other: Side) -> list[_Form]:
+    """As it is now and, where that could be meant, as it first was. The likelier comes first."""
+    assert side.reading
+    packing, first = side.packing, side.reading.record.history
+    now = _Form(packing.letters, packing.origin_shape, ())
+    letters = unpacked(first.layout, first.shape).letters
+    note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
+    before = _Form(letters, first.shape, inverse(first.steps, first.shape), note)
+    if first.steps and other.says_nothing:  # it is most likely what this side was converted from
+        return [before, now]
+    # Without names on the axes, undoing a --perm would hide a transpose that is wrong.
+    return [now, before] if first.steps and letters and other.packing.letters else [now]
+
+
+def _are_kin(letters: str, others: str) -> bool:
+    """Whether two words name the same axes, so that those are matched by name and not by position."""
+    return set(letters) == set(others) or set(letters + others) <= set("NCDHW")
+
+
+def _between(b: _Form, a: _Form) -> Steps | None:
+    if not (a.letters and b.letters and _are_kin(a.letters, b.letters)):
+        return () if a.shape == b.shape else None
+    a_sizes, b_sizes = (
+        {letter: size for letter, size in zip(form.letters or "", form.shape) if size != 1} for form in (a, b)
+    )
+    return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
+
+
+class Alignment(NamedTuple):
+    steps: Steps  # from B's origin to A's
+    notes: tuple[str, ...]
+
+
+def alignments(a: Side, b: Side) -> list[Alignment]:
+    """The ways in which the logical shapes fit. There can be two only if a side says nothing of its axes."""
+    found: dict[Steps, Alignment] = {}
+    for a_form, b_form in itertools.product(_forms(a, b), _forms(b, a)):
+        if (between := _between(b_form, a_form)) is not None:
+            way = b_form.steps + between + inverse(a_form.steps, a.packing.origin_shape)
+            steps = simplified(way, b.packing.origin_shape)
+            found.setdefault(steps, Alignment(steps, tuple(filter(None, (a_form.note, b_form.note)))))
+    return list(found.values())[: 2 if a.says_nothing or b.says_nothing else 1]
+
+
+def logical_shape(side: Side) -> str:
+    return " ".join(filter(None, (side.packing.letters, show(side.packing.origin_shape))))

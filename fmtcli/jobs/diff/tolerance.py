@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fmtcli.dtypes import DType
+from fmtcli.engine.arithmetic import steps_of
 from fmtcli.engine.figures import Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
-from fmtcli.engine.values import steps_of
 
 
 class Tolerance(NamedTuple):

@@ -10,16 +10,16 @@ from typing import cast
 import numpy as np
 
 from fmtcli.dtypes import DTYPES, DType
+from fmtcli.engine.arithmetic import steps_of, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.engine.values import steps_of, values_of
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.index.blocks import Coordinate, Index
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape, c_strides, unravel
 from fmtcli.index.steps import Steps, shape_after, source_of
-from fmtcli.layouts.connecting import unpacking
+from fmtcli.layouts.mappings import unpacking
 from fmtcli.layouts.packing import Packing
 
 

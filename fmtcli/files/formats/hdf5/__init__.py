@@ -25,18 +25,18 @@ def trial_read(file: File) -> None:
 
 
 def read(file: File) -> Source:
-    from fmtcli.files.formats.hdf5 import reading
+    from fmtcli.files.formats.hdf5 import datasets
 
-    return reading.read(file)
+    return datasets.read(file)
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
-    from fmtcli.files.formats.hdf5 import writing
+    from fmtcli.files.formats.hdf5 import writer
 
-    return writing.cannot_hold(tensors, original)
+    return writer.cannot_hold(tensors, original)
 
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
-    from fmtcli.files.formats.hdf5 import writing
+    from fmtcli.files.formats.hdf5 import writer
 
-    return writing.write(file, tensors, original, fill)
+    return writer.write(file, tensors, original, fill)

@@ -3,7 +3,7 @@
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
-from fmtcli.files.protobuf import VARINT, Span, Wire
+from fmtcli.files.encodings.protobuf import VARINT, Span, Wire
 
 _IR_VERSION, GRAPH, _OPSETS = 1, 7, 8
 _MODEL_FIELDS = {1, 2, 3, 4, 5, 6, 7, 8, 14, 20, 25, 26}

@@ -1,19 +1,157 @@
-"""Walks the graphs of an ONNX model."""
+"""Walks the graphs of an ONNX model. A tensor's values are bytes, a list of protobuf numbers, or in another file."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
 
-from fmtcli.dtypes import DTYPES
+from fmtcli import interrupts
+from fmtcli.dtypes import DTYPES, DType, opaque
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about
-from fmtcli.files.container import Source, check_count, region_of
-from fmtcli.files.distinct import distinct_names, renaming_notes
+from fmtcli.files.container import (
+    Source,
+    Stamp,
+    check_count,
+    distinct_names,
+    refuse_lfs_pointer,
+    region_of,
+    renaming_notes,
+    stamp,
+)
+from fmtcli.files.encodings.protobuf import BYTES, FIXED32, FIXED64, Message, Span, Wire
+from fmtcli.files.formats.ascend.headers import numbered_dtypes
 from fmtcli.files.formats.onnx import GRAPH
-from fmtcli.files.formats.onnx.values import HOLDS_TEXT, NAME, Stored, Values, listed_bytes, unreadable
-from fmtcli.files.protobuf import Message, Span, Wire
-from fmtcli.index.sizes import stored_shape
+from fmtcli.files.paths import open_inside
+from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.limits import MAX_NESTING
 from fmtcli.tensors.tensor import Tensor
+
+_DTYPES = numbered_dtypes("""
+    - float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64 complex64 complex128 bfloat16
+    float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1 float8_e8m0 uint2 int2 float6_e2m3
+    float6_e3m2
+""")
+_STRING_TYPE = 8
+HOLDS_TEXT = "it holds text, and fmtcli reads only numbers"
+# The fields of a TensorProto.
+_DIMS, _DATA_TYPE, _SEGMENT, NAME, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 3, 8, 9, 13, 14
+_INT32_DATA = 5  # holds every type that is not named here: floats by their bits, and narrow types a byte at a time
+_TYPED_FIELDS = {"float32": 4, "complex64": 4, "int64": 7, "float64": 10, "complex128": 10, "uint32": 11, "uint64": 11}
+_FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "complex128": FIXED64}
+_KEY, _VALUE = 1, 2
+
+
+class Stored(NamedTuple):
+    tensor: Tensor
+    locate: Callable[[], tuple[File, int]] | None = None  # gives its file and offset, unless it is unreadable
+
+
+def unreadable(name: str, cause: str, shape: Shape = (0,), dtype: DType | None = None) -> Stored:
+    return Stored(Tensor(name, dtype or opaque(1), shape, unreadable=cause))
+
+
+def _check_bytes(tensor: Tensor, size: int) -> None:
+    if size != tensor.nbytes:
+        raise FmtError(f"it has {size:,} bytes, but {tensor.dtype.name} {show(tensor.shape)} needs {tensor.nbytes:,}")
+
+
+def _listed_pieces(message: Message, field: int, dtype: DType) -> Iterator[bytes]:
+    if dtype.name in _FIXED_WIDTH:
+        for span in message.spans(field, BYTES, _FIXED_WIDTH[dtype.name]):
+            yield from message.wire.pieces(span)
+    else:
+        for numbers in message.number_pieces(field):
+            yield numbers.astype(f"<u{dtype.itemsize}").tobytes()
+
+
+def listed_bytes(message: Message, field: int, dtype: DType) -> int:
+    """Of a list of numbers, once decoded."""
+    return sum(map(len, _listed_pieces(message, field, dtype)))
+
+
+class Values:
+    """Finds the values of one model's tensors."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self.stamps: dict[str, Stamp] = {}
+        # Each tensor may have a file of its own, which is more than can be open.
+        self._open_external = lru_cache(maxsize=1)(self._open)
+
+    def _open(self, location: str) -> File:
+        if self._file.path is None:
+            raise FmtError("a model from a pipe has no folder in which to look for that file; give the model's path")
+        file = open_inside(os.path.dirname(self._file.path) or os.curdir, location)
+        self.stamps.setdefault(file.name, stamp(os.fstat(file.descriptor)))
+        with about(location):
+            refuse_lfs_pointer(file)
+        return file
+
+    def of(self, name: str, proto: Message) -> Stored:
+        """`proto` is a TensorProto."""
+        shape, number = stored_shape(proto.numbers(_DIMS)), proto.number(_DATA_TYPE)
+        if number not in _DTYPES:
+            cause = HOLDS_TEXT if number == _STRING_TYPE else f"fmtcli does not know its ONNX type {number}"
+            return unreadable(name, cause, shape)
+        tensor = Tensor(name, _DTYPES[number], shape)
+        if _SEGMENT in proto:
+            return unreadable(
+                name, "it is one segment of a larger tensor, and fmtcli does not join segments", shape, tensor.dtype
+            )
+        if proto.number(_DATA_LOCATION):
+            return self._external(tensor, proto)
+        if (raw := proto.last_span(_RAW_DATA)) is not None:
+            _check_bytes(tensor, raw.size)
+            return Stored(tensor, lambda: (self._file, raw.start))
+        if tensor.dtype.bits == 6:
+            return unreadable(name, "fmtcli reads 6-bit types only from raw_data", shape, tensor.dtype)
+        return self.listed(tensor, proto, _TYPED_FIELDS.get(tensor.dtype.name, _INT32_DATA))
+
+    def listed(self, tensor: Tensor, message: Message, field: int) -> Stored:
+        """Values that are a field's list of numbers. They are decoded, and counted, only when they are wanted."""
+        if tensor.dtype.name in _FIXED_WIDTH and message.count(field) == 1:
+            (span,) = message.spans(field, BYTES, _FIXED_WIDTH[tensor.dtype.name])
+            _check_bytes(tensor, span.size)
+            return Stored(tensor, lambda: (self._file, span.start))
+        parts = message.parts
+        if tensor.nbytes > tensor.dtype.itemsize * sum(part.size for part in parts):
+            raise FmtError(f"it has too few values for {tensor.dtype.name} {show(tensor.shape)}")
+        return Stored(tensor, lambda: (self._decoded(tensor, parts, field), 0))
+
+    def _decoded(self, tensor: Tensor, parts: list[Span], field: int) -> File:
+        spool, size = File.spool(), 0
+        message = Message(Wire(self._file.read), parts)  # a wire of its own, since threads may ask at once
+        for piece in _listed_pieces(message, field, tensor.dtype):
+            interrupts.check()
+            spool.write(piece, size)
+            size += len(piece)
+        _check_bytes(tensor, size)
+        return spool
+
+    def _external(self, tensor: Tensor, proto: Message) -> Stored:
+        """A model whose data is out of reach can still be listed."""
+        place = {entry.text(_KEY): entry.text(_VALUE) for entry in proto.messages(_EXTERNAL_DATA)}
+        location = place.get("location", "")
+        offset = _byte_count(place.get("offset") or "0")
+        try:
+            available = self._open_external(location).size - offset
+        except FmtError as error:
+            return Stored(replace(tensor, unreadable=f"its data is in another file, but {error}"))
+        if available < tensor.nbytes:
+            cause = f"its data is in {location}, but that file is truncated; copy the file again"
+            return Stored(replace(tensor, unreadable=cause))
+        # Without a length the data runs to the end of the file, but ONNX Runtime takes just what the shape needs.
+        _check_bytes(tensor, _byte_count(place.get("length") or "0") or tensor.nbytes)
+        return Stored(tensor, lambda: (self._open_external(location), offset))
+
+
+def _byte_count(text: str) -> int:
+    if not text.isascii() or not text.isdigit() or len(text) > 18:
+        raise FmtError(f"the offset or length of its external data is damaged: {text[:40]!r} is not a number of bytes")
+    return int(text)
+
 
 _FUNCTIONS = 25  # of a model
 _NODES, _INITIALIZERS, _SPARSE_INITIALIZERS = 1, 5, 15  # of a graph

@@ -1,8 +1,8 @@
 """PyTorch's zip, read only: a pickle that describes the tensors, and a member for each storage that they view."""
 
 from fmtcli.engine.regions import File
-from fmtcli.files.archive import is_zip, member_names
 from fmtcli.files.container import Source
+from fmtcli.files.encodings.zip import is_zip, member_names
 
 PICKLE = "data.pkl"
 _SIGNS = (PICKLE, ".data/serialization_id")  # the second is also in PyTorch's other archives, which `read` names
@@ -23,6 +23,6 @@ def recognises(file: File) -> bool:
 
 
 def read(file: File) -> Source:
-    from fmtcli.files.formats.pytorch import reading
+    from fmtcli.files.formats.pytorch import archive
 
-    return reading.read(file)
+    return archive.read(file)

@@ -6,8 +6,8 @@ from typing import Any
 
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_count
+from fmtcli.files.encodings.pickle import DICT, Object
 from fmtcli.files.formats.pytorch.views import View, view_of
-from fmtcli.files.pickles import DICT, Object
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_NESTING, MAX_PICKLE_STEPS, MAX_SIZE
 
 Path = tuple[str, ...]

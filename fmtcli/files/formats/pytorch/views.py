@@ -5,7 +5,7 @@ from typing import Any
 
 from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
 from fmtcli.errors import FmtError
-from fmtcli.files.pickles import Name, Object, Persistent
+from fmtcli.files.encodings.pickle import Name, Object, Persistent
 from fmtcli.index.sizes import Shape, check_extent
 from fmtcli.limits import MAX_NESTING, MAX_RANK, MAX_SIZE
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from fmtcli.dtypes import DTYPES
+from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import Region
-from fmtcli.engine.values import values_of
 from fmtcli.errors import counted
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import round_up, show

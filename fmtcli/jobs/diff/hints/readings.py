@@ -12,13 +12,13 @@ from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse, simplified
 from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
 from fmtcli.jobs.diff.views import View
-from fmtcli.layouts.chips import DEFAULT_M0
-from fmtcli.layouts.coinciding import same_offsets
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw
+from fmtcli.layouts.mappings import same_offsets
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import FRACTAL_ORDERS, ND, PACKED, PLAIN
+from fmtcli.layouts.tiling import DEFAULT_M0
 
 # The rows that are left out only repeat another with some C0.
 _TRIED = tuple(

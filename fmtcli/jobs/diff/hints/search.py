@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fmtcli.dtypes import DType
+from fmtcli.engine.arithmetic import WORKING_BYTES, values_of
 from fmtcli.engine.figures import Mask
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import window_tasks
 from fmtcli.engine.threads import run_tasks
-from fmtcli.engine.values import WORKING_BYTES, values_of
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.diff.hints import faults

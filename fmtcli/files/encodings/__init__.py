@@ -1,0 +1,1 @@
+"""Encodings that several containers are built on."""

@@ -1,0 +1,266 @@
+"""Writes an HDF5 file. From another HDF5 file, everything is rebuilt link by link, so that nothing else changes."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from h5py import h5d, h5g, h5o, h5p, h5s, h5t
+
+from fmtcli import interrupts
+from fmtcli.engine.regions import File, Region
+from fmtcli.errors import FmtError, counted
+from fmtcli.files import records
+from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
+from fmtcli.files.formats.hdf5 import chunks
+from fmtcli.files.formats.hdf5.arrangement import Arrangement, Entry, cautions, emptied_groups
+from fmtcli.files.formats.hdf5.attributes import (
+    attribute_names,
+    copy_attribute,
+    has_odd_references,
+    make_room,
+    set_text,
+)
+from fmtcli.files.formats.hdf5.copying import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References, copy_dataset
+from fmtcli.files.formats.hdf5.datasets import RECORD_ATTRIBUTE, Hdf5Source, read
+from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, encode, failures
+from fmtcli.files.formats.hdf5.tree import ROOT, Link
+from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
+from fmtcli.limits import MAX_HDF5_PATH_BYTES
+from fmtcli.tensors.tensor import Tensor
+
+_ODD_REFERENCES = "it holds references of a kind that fmtcli cannot copy to another file"
+
+
+def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
+    names = {tensor.name for tensor in tensors}
+    old = original if isinstance(original, Hdf5Source) else None
+    arrangement = Arrangement(old, tensors) if old else None
+    for tensor in tensors:
+        if old and tensor.unreadable:
+            if has_odd_references(h5o.open(old.handle, encode(tensor.made_from[0])).get_type()):
+                yield Unfit(tensor, _ODD_REFERENCES)
+        elif not (old and tensor.dtype.kind == "other") and not _has_type(tensor):
+            yield Unfit(tensor, f"HDF5 has no {tensor.dtype.name}")
+        if old and tensor.name in tensor.made_from:
+            continue
+        if cause := _name_fault(tensor, names) or (arrangement and arrangement.clash(tensor.name)):
+            is_renamed = tensor.made_from and tensor.name not in tensor.made_from
+            yield Unfit(tensor, cause, "give it another name in the rule" if is_renamed else None)
+
+
+def _name_fault(tensor: Tensor, names: set[str]) -> str | None:
+    parts = tensor.name.split("/")
+    if {"", "."} & set(parts) or "\0" in tensor.name or not tensor.has_unicode_name:
+        return "HDF5 would change this name"
+    if len(encode(tensor.name)) > MAX_HDF5_PATH_BYTES:
+        return f"its name is past the limit of {MAX_HDF5_PATH_BYTES:,} bytes"
+    if any("/".join(parts[:depth]) in names for depth in range(1, len(parts))):
+        return "in HDF5 its name needs a group that has the name of another tensor"
+    return None
+
+
+def _has_type(tensor: Tensor) -> bool:
+    with suppress(TypeError):
+        return not tensor.dtype.is_sub_byte and bool(type_for(tensor.dtype))
+    return False
+
+
+def _link_creation(charset: int) -> Id:
+    creation = h5p.create(h5p.LINK_CREATE)
+    creation.set_char_encoding(charset)
+    creation.set_create_intermediate_group(True)
+    return creation
+
+
+def _like_group(old: Id, creation: Id) -> Id:
+    creation.set_obj_track_times(False)
+    creation.set_link_creation_order(old.get_create_plist().get_link_creation_order())
+    make_room(old, creation)
+    return creation
+
+
+class _Writer:
+    """Creates datasets. Contiguous ones get their place at once, and are filled after the library has let go."""
+
+    def __init__(self, file: File, handle: Id, fill: Fill) -> None:
+        self.file, self.handle, self.fill = file, handle, fill
+        self.regions: list[tuple[Tensor, Region]] = []
+        self.warnings: list[str] = []
+
+    def create(
+        self,
+        tensor: Tensor,
+        stored: Id,
+        creation: Id,
+        space: Id,
+        charset: int = h5t.CSET_UTF8,
+        big_endian: bool = False,
+    ) -> Id:
+        interrupts.check()
+        is_chunked = creation.get_layout() == h5d.CHUNKED
+        if not is_chunked:
+            creation.set_alloc_time(h5d.ALLOC_TIME_EARLY)
+            creation.set_fill_time(h5d.FILL_TIME_NEVER)
+        dataset = h5d.create(self.handle, encode(tensor.name), stored, space, creation, _link_creation(charset))
+        if is_chunked:
+            spool = File.spool(tensor.nbytes, beside=self.file)
+            self.fill([(tensor, region_of(spool, 0, tensor, big_endian=big_endian))])
+            chunks.load(dataset, region_of(spool, 0, tensor))
+        elif tensor.nbytes:
+            self.regions.append((tensor, region_of(self.file, dataset.get_offset(), tensor, big_endian=big_endian)))
+        return dataset
+
+    def add(self, tensor: Tensor) -> None:
+        _describe(
+            self.create(tensor, type_for(tensor.dtype), chunks.new_creation(), h5s.create_simple(tensor.shape)), tensor
+        )
+
+
+def _describe(dataset: Id, tensor: Tensor) -> None:
+    if tensor.needs_dtype_name and tensor.dtype.kind != "other" and dataset.get_type().get_class() == h5t.OPAQUE:
+        set_text(dataset, DTYPE_ATTRIBUTE, tensor.dtype.name)
+    if tensor.needs_entry:
+        set_text(dataset, RECORD_ATTRIBUTE, records.to_json(**records.entry(tensor)))
+
+
+class _Rebuilder:
+    """Copies a file's tree with some of its tensors replaced, renamed or left out."""
+
+    def __init__(self, writer: _Writer, original: Hdf5Source) -> None:
+        self.writer, self.original = writer, original
+        self.old, self.new = original.handle, writer.handle
+        self.old_root, self.new_root = h5o.open(self.old, ROOT), h5o.open(self.new, ROOT)
+        self.before = {encode(tensor.name): tensor.held for tensor in original.tensors}
+
+    def run(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._copy_link(entry)
+        root = Entry(Link(ROOT, "object", h5o.get_info(self.old, ROOT).addr, h5t.CSET_ASCII), ROOT)
+        objects = [root, *(entry for entry in entries if entry.link.kind == "object")]
+        paths = {link.target: link.path for link, _, _ in objects if link.target is not None}
+        rearranged = {link.path for link, _, tensor in objects if tensor and tensor.axes_before is not None}
+        references = References(self.old, self.new, paths, rearranged)
+        # A reference needs its object to exist, and attaching a scale needs the scale's own attributes.
+        for entry in objects:
+            self._copy_attributes(entry, references)
+        for entry in objects:
+            self._copy_pointers(entry, references)
+        if references.lost:
+            self.writer.warnings.append(
+                f"{counted(references.lost, 'reference')} became null, because the data there was changed or left out"
+            )
+
+    def _copy_link(self, entry: Entry) -> None:
+        interrupts.check()
+        link, old_path, tensor = entry
+        links, creation = self.new_root.links, _link_creation(link.charset)
+        if link.kind == "hard":
+            links.create_hard(link.path, self.new_root, link.target, creation)
+        elif link.kind == "soft":
+            links.create_soft(link.path, link.target, creation)
+        elif link.kind == "external":
+            links.create_external(link.path, *link.target, creation)
+        elif isinstance(old := h5o.open(self.old, old_path), h5g.GroupID):
+            h5g.create(self.new, link.path, creation, _like_group(old, h5p.create(h5p.GROUP_CREATE)))
+        elif isinstance(old, h5t.TypeID):
+            old.copy().commit(self.new, link.path, creation)
+        elif tensor and self._is_rewritten(self.before[old_path], tensor):
+            self._rewrite(old, self.before[old_path], tensor, link.charset)
+        else:
+            copy_dataset(old, self.new, link.path, creation)
+
+    def _is_rewritten(self, before: Tensor, after: Tensor) -> bool:
+        """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
+        return after.axes_before is not None or after.dtype != before.dtype or before.name in self.original.offsets
+
+    def _rewrite(self, old: Id, before: Tensor, tensor: Tensor, charset: int) -> None:
+        if tensor.axes_before is None:
+            tensor = replace(tensor, axes_before=tuple(range(old.rank)))
+        keeps_type = tensor.dtype == before.dtype
+        creation = chunks.new_creation()
+        make_room(old, creation)
+        if (
+            keeps_type
+            and tensor.dtype.numpy_code
+            and old.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+        ):
+            fill_value = np.zeros(1, old.dtype)
+            old.get_create_plist().get_fill_value(fill_value)
+            creation.set_fill_value(fill_value)
+        largest, lost = chunks.refit(old, creation, tensor)
+        self.writer.warnings += [f"tensor '{tensor.name}' loses {what}" for what in lost]
+        stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
+        big_endian = keeps_type and before.name in self.original.big_endian
+        self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), charset, big_endian)
+
+    def _copy_attributes(self, entry: Entry, references: References) -> None:
+        interrupts.check()
+        link, path, tensor = entry
+        old, new = h5o.open(self.old, path), h5o.open(self.new, link.path)
+        skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
+        if tensor:
+            skipped.append(RECORD_ATTRIBUTE)
+            if tensor.axes_before is not None:
+                skipped.append(LABELS_ATTRIBUTE)
+            if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype:
+                skipped.append(DTYPE_ATTRIBUTE)
+        for name in attribute_names(old):
+            if name not in skipped and not copy_attribute(old, new, name, references.remap):
+                self.writer.warnings.append(f"'{decode(path)}' loses the attribute '{decode(name)}': {_ODD_REFERENCES}")
+        if comment := self.old_root.get_comment(path):
+            self.new_root.set_comment(link.path, comment)
+        if tensor:
+            _describe(new, tensor)
+
+    def _copy_pointers(self, entry: Entry, references: References) -> None:
+        if tensor := entry.tensor:
+            old, new = h5o.open(self.old, entry.old_path), h5o.open(self.new, entry.link.path)
+            references.rewrite(old, new)
+            if not references.attach_scales(old, new, tensor.axes_before):
+                self.writer.warnings.append(
+                    f"tensor '{tensor.name}' loses the scale or label of an axis that the conversion changes"
+                )
+
+
+def _reopen(file: File) -> None:
+    """The library can write an object that it then fails to read, and only a fresh opening shows that."""
+    try:
+        read(file).close()
+    except FmtError as error:
+        cause = str(error).replace(f"{DAMAGED}: ", "")
+        raise FmtError(
+            f"cannot write {file.name}: the HDF5 library cannot read back its own copy ({cause}); "
+            "rewrite the input with h5repack, or choose another container"
+        ) from None
+
+
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+    old = original if isinstance(original, Hdf5Source) else None
+    notes = []
+    with failures(f"cannot write {file.name}" + (f" from {original.name}" if old else "")):
+        creation = h5p.create(h5p.FILE_CREATE)
+        creation.set_obj_track_times(False)
+        if old:
+            _like_group(h5o.open(old.handle, ROOT), creation)
+            creation.set_userblock(len(old.user_block))
+        writer = _Writer(file, create_file(file, creation), fill)
+        try:
+            if old:
+                arrangement = Arrangement(old, tensors)
+                _Rebuilder(writer, old).run(arrangement.entries)
+                writer.warnings += cautions(arrangement, file.name)
+                notes = emptied_groups(arrangement)
+            else:
+                for tensor in tensors:
+                    writer.add(tensor)
+        except BaseException:
+            with suppress(Exception):  # after a failed write, closing fails too
+                writer.handle.close()
+            raise
+        writer.handle.close()
+    file.reserve(file.size)
+    file.write(old.user_block if old else b"", 0)
+    _reopen(file)
+    fill(writer.regions)
+    return Written(warnings=writer.warnings, notes=notes)

@@ -1,1 +1,0 @@
-"""`fmtcli conv`: reference convolutions."""

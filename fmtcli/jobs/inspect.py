@@ -1,0 +1,139 @@
+"""Lists a file's tensors from its headers, and on request checks their padding and measures their values."""
+
+from dataclasses import dataclass, replace
+
+from fmtcli.engine.figures import statistics
+from fmtcli.engine.stream import nonzero_padding, stream_threads
+from fmtcli.engine.windows import feed
+from fmtcli.errors import FmtError
+from fmtcli.files.opening import Access, open_source
+from fmtcli.index.sizes import Shape
+from fmtcli.jobs.identifying import identified
+from fmtcli.jobs.opened import Opened
+from fmtcli.jobs.remarks import Log, Remarks, about_tensor
+from fmtcli.layouts.mappings import unpacking
+from fmtcli.tensors.identify import Claim, Reading, identify
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.selecting import NameFilter
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One stored tensor. None stands for what is unknown, does not apply, or was not checked."""
+
+    name: str
+    dtype: str | None
+    shape: Shape | None
+    bytes: int
+    layout: str | None = None
+    origin: str | None = None
+    origin_shape: Shape | None = None
+    c0: int | None = None
+    groups: int | None = None
+    padding_bytes: int | None = None
+    nonzero_padding: int | None = None  # in elements
+    first_nonzero_offset: int | None = None
+    min: float | None = None  # of the logical elements that are finite, as the next two
+    max: float | None = None
+    mean: float | None = None
+    zeros: int | None = None
+    not_finite: int | None = None
+    holder: str | None = None  # the integers that hold 4-bit or 2-bit elements
+    held_shape: Shape | None = None
+
+
+@dataclass(frozen=True)
+class InspectResult:
+    input: str
+    container: str
+    tensors: tuple[TensorInfo, ...]
+    padding_is_zero: bool | None  # None unless it was checked
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def _listed(tensor: Tensor) -> TensorInfo:
+    holder, held_shape = (tensor.holder.name, tensor.held.shape) if tensor.holder else (None, None)
+    return TensorInfo(tensor.name, tensor.dtype.name, tensor.shape, tensor.nbytes, holder=holder, held_shape=held_shape)
+
+
+def _from_header(tensor: Tensor) -> TensorInfo:
+    if tensor.headerless:
+        return TensorInfo(tensor.name, None, None, tensor.nbytes)
+    info = _listed(tensor)
+    if record := tensor.record:  # a dump's, which may be incomplete
+        c0, groups = record.parameters.c0, record.parameters.groups
+        return replace(info, layout=record.layout.name, origin_shape=record.origin_shape, c0=c0, groups=groups)
+    return info
+
+
+def _from_reading(tensor: Tensor, reading: Reading) -> TensorInfo:
+    packing = reading.packing
+    info = _listed(reading.applied_to(tensor))
+    if not reading.is_labelled:
+        return info
+    return replace(
+        info,
+        layout=packing.layout.name,
+        origin=packing.origin.name,
+        origin_shape=packing.origin_shape,
+        c0=packing.parameters.c0,
+        groups=packing.parameters.groups,
+        padding_bytes=reading.dtype.nbytes(packing.padding),
+    )
+
+
+def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> TensorInfo:
+    dtype = opened.reading.dtype
+    if not opened.packing.padding:
+        return replace(info, nonzero_padding=0)
+    if opened.tensor.unreadable or (dtype.is_sub_byte and not dtype.is_narrow):
+        raise FmtError(opened.tensor.unreadable or f"the padding of {dtype.name} cannot be checked")
+    count, first = nonzero_padding(opened.region, opened.packing, threads)
+    return replace(info, nonzero_padding=count, first_nonzero_offset=first)
+
+
+def _with_statistics(info: TensorInfo, opened: Opened, threads: int, notes: Remarks) -> TensorInfo:
+    dtype = opened.reading.dtype
+    if not dtype.has_values:
+        advice = "; --dtype names its type" if dtype.kind == "opaque" else ""
+        notes.add(info.name, f"{dtype.name} has no values to measure{advice}")
+        return info
+    found = statistics(feed(opened.region, unpacking(opened.packing)), dtype, threads)
+    least, most = found.extremes or (None, None)
+    return replace(info, min=least, max=most, mean=found.mean, zeros=found.zeros, not_finite=found.not_finite)
+
+
+def inspect(
+    path: str,
+    options: Options,
+    names: NameFilter,
+    access: Access,
+    check_padding: bool,
+    stats: bool,
+    threads: int | None,
+) -> InspectResult:
+    workers = stream_threads(threads)
+    with open_source(path, access) as source:
+        log, infos = Log(), []
+        for tensor, reading in identified(source, options, names, access, log, check_padding, reads_values=stats):
+            info = _from_reading(tensor, reading) if reading else _from_header(tensor)
+            with about_tensor(source, tensor):
+                if stats and not (reading or tensor.record or tensor.record_fault):
+                    reading = identify(tensor, Claim())
+                opened = reading and Opened(source, tensor, reading)
+                if opened and check_padding and opened.reading.is_labelled:
+                    info = _with_padding_checked(info, opened, workers)
+                if opened and stats and not tensor.unreadable:
+                    info = _with_statistics(info, opened, workers, log.notes)
+            if tensor.unreadable:
+                log.notes.add(tensor.name, tensor.unreadable)
+            infos.append(info)
+        if check_padding and not any(info.layout for info in infos):
+            raise FmtError(
+                f"{source.name} has no layout record, so its padding is unknown; give --from and --origin-shape"
+            )
+        is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
+        many, container = len(source.tensors) > 1, source.container.name
+        return InspectResult(path, container, tuple(infos), is_zero, log.notes.lines(many), log.warnings.lines(many))

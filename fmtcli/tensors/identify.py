@@ -1,0 +1,392 @@
+"""Settles what a stored tensor is, from its header, its record and what the user claims. Nothing is guessed."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from fmtcli.dtypes import DTYPES, DType
+from fmtcli.errors import FmtError
+from fmtcli.frozen import Frozen
+from fmtcli.index.sizes import Shape, show
+from fmtcli.layouts.binding import are_partners, require_partner, takes_leading_axes, wrong_rank
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.letters import as_nchw, name_same_axes
+from fmtcli.layouts.mappings import same_offsets
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.packing import Packing, packing_of, unpacked
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.table import ND
+from fmtcli.layouts.tiling import Chip
+from fmtcli.tensors.labels import complete, for_elements
+from fmtcli.tensors.stored_shapes import (
+    Unpacking,
+    fit_stored_shape,
+    is_merged_from,
+    other_c0_warnings,
+    whole_shape,
+)
+from fmtcli.tensors.tensor import Label, Record, Tensor, can_hold, full_shape, holder_by_size, stored_bytes
+
+IGNORE_RECORD = "leave the option out, or give --ignore-record"
+
+
+class Misfit(FmtError):
+    """The stored tensor cannot be what it is said to be."""
+
+
+class Claim(NamedTuple):
+    """What a user says that one stored tensor is. Each command decides which of its options go in it."""
+
+    src: Spec | None = None
+    origin: Layout | None = None
+    origin_shape: Shape | None = None
+    shape: Shape | None = None
+    dtype: DType | None = None
+    soc: Chip | None = None
+    parameters: Parameters = Parameters()
+    destination: Layout | None = None  # without `origin`, `origin_shape` may be written in this layout's order
+    is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
+
+    @property
+    def origin_for_destination(self) -> Layout | None:
+        """The origin, if it is a word such as KN whose letters the destination has. It can name the axes of ND."""
+        if self.origin is None or self.destination is None or not self.origin.is_free_word:
+            return None
+        return self.origin if are_partners(self.origin, self.destination) else None
+
+
+class Reading(Frozen):
+    """What a stored tensor is."""
+
+    dtype: DType
+    record: Record
+    is_labelled: bool  # whether a record or the user gave its layout; if not, it reads as ND
+    is_recorded: bool = False
+    c0_source: str | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    assumes_ungrouped: bool = False  # nothing said whether it has groups, and its shape cannot
+    used: frozenset[str] = frozenset()  # the options that settled it, or were checked against it
+    holder: DType | None = None
+    merged_shape: Shape | None = None  # the header's, where it has the packing's axes merged
+
+    @property
+    def packing(self) -> Packing:
+        return self.record.packing
+
+    def applied_to(self, tensor: Tensor) -> Tensor:
+        shape = self.merged_shape or self.packing.shape
+        if (tensor.dtype, tensor.shape, tensor.headerless) == (self.dtype, shape, False):
+            return tensor
+        return replace(tensor, dtype=self.dtype, shape=shape, holder=self.holder, headerless=False)
+
+    def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> "Reading":
+        return replace(self, notes=(*notes, *self.notes), warnings=(*warnings, *self.warnings))
+
+
+def in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
+    """A shape written in one plain order, in another of the same letters. Where they differ, it stays as it is."""
+    letters = as_nchw(origin.logical_axes)
+    if not (wanted.is_plain and name_same_axes(letters, wanted.logical_axes) and len(shape) == len(letters)):
+        return shape
+    return tuple(shape[letters.index(letter)] for letter in as_nchw(wanted.logical_axes))
+
+
+def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None, other: Layout | None) -> None:
+    """Data moves by a short rank's default axes only if the user names them, as it is more often a wrong layout."""
+    if layout.names_axes and len(shape) > len(layout.logical_axes) and not takes_leading_axes(layout, other):
+        raise Misfit(wrong_rank(layout, shape) + "; check the layout")
+    if layout.names_axes and 0 < len(shape) < len(layout.logical_axes) and not reshape_type:
+        raise Misfit(
+            f"shape {show(shape)} does not have a rank that fits {layout.name}; "
+            "check the layout, or name the axes with --reshape-type"
+        )
+
+
+def read_plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, claim: Claim) -> Reading:
+    require_partner(layout, claim.destination)
+    require_partner(claim.origin, layout)
+    stated: list[Shape] = []
+    if claim.origin_shape is not None:
+        orders = [claim.origin] if claim.origin else [layout, claim.destination or layout]
+        stated = [in_order(claim.origin_shape, order, layout) for order in orders]
+    shape = claim.shape if tensor.headerless else tensor.shape
+    if shape is None:
+        if len(set(stated)) != 1:
+            raise FmtError("raw bytes have no shape; give --shape, the shape as stored")
+        shape = stated[0]
+    if stated and shape not in stated:
+        raise Misfit(
+            f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; "
+            "check --origin-shape, or leave the option out"
+        )
+    check_plain_rank(layout, shape, given.reshape_type, claim.destination)
+    return Reading(dtype, Record.of(unpacked(layout, shape, given.reshape_type), given), claim.src is not None)
+
+
+def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, claim: Claim) -> Reading:
+    stored = claim.shape if tensor.headerless else tensor.shape
+    origin = claim.origin
+    if origin is None:
+        origin = claim.destination if claim.destination and claim.destination.is_plain else ND
+    if not claim.origin_for_destination:
+        require_partner(origin, layout)
+    known = Unpacking(layout, origin, given, dtype, claim.soc)
+    only_permutes = layout.formula.only_permutes and not layout.placement.made_of
+    if claim.is_whole or (only_permutes and claim.origin_shape is None):
+        origin_shape = whole_shape(known, stored)
+    elif claim.origin_shape is None:
+        raise _lacks_origin_shape(known, stored)
+    else:
+        origin_shape = claim.origin_shape
+    fit = fit_stored_shape(known, origin_shape, stored)
+    packing, tiling, shown = fit
+    notes = tiling.notes + packing.notes
+    if stored is not None and stored != packing.shape:
+        if stored == origin_shape or not is_merged_from(stored, packing.shape):
+            raise _misfit(stored, packing, dtype)
+        notes += (f"its shape {show(stored)} is read as {show(packing.shape)}, which has the same elements in order",)
+    overruled = tuple(
+        f"its stored shape shows {name.upper()} = {size}, which is used in place of {getattr(given, name)}"
+        for name, size in shown.given().items()
+        if getattr(given, name) not in (None, size)
+    )
+    return Reading(
+        dtype,
+        Record.of(packing, given),
+        is_labelled=True,
+        c0_source=tiling.c0_source,
+        notes=notes,
+        warnings=tiling.warnings + overruled + other_c0_warnings(known, fit, stored) + _sign_warnings(layout, dtype),
+        assumes_ungrouped="groups" in layout.parameters and given.groups is None,
+        merged_shape=None if tensor.headerless or stored == packing.shape else stored,
+    )
+
+
+def _sign_warnings(layout: Layout, dtype: DType) -> tuple[str, ...]:
+    if layout.holder is None or dtype.name != "int4":
+        return ()
+    return (
+        f"{layout.name} checkpoints hold codes from 0 to 15, and int4 reads those from 8 as negative; "
+        "give --dtype uint4 for the codes, or --dtype uint4b8 for the codes minus 8",
+    )
+
+
+def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
+    layout = known.layout
+    what = "may be padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
+    said = f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape"
+    try:
+        whole = whole_shape(known, stored)
+    except FmtError:
+        return FmtError(said)
+    return FmtError(f"{said} with the sizes, or --origin-shape whole to keep any padding, which gives {show(whole)}")
+
+
+def _misfit(stored: Shape, packing: Packing, dtype: DType) -> Misfit:
+    said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
+    if len(stored) > 1 and is_merged_from(stored, packing.origin_shape) and not packing.padding:
+        return Misfit(f"{said}; it is more likely plain, so check the layout; if it is packed, save it as a 1-D array")
+    groups = " and --groups" if "groups" in packing.layout.parameters else ""
+    advice = f"check --origin-shape, the axis order that it is written in (--origin){groups}"
+    if can_hold(dtype, DTYPES["int4"]) and math.prod(stored) < math.prod(packing.origin_shape):
+        advice += "; if its integers hold 4-bit or 2-bit elements, name their type, as in --dtype int4"
+    return Misfit(f"{said}; {advice}")
+
+
+def read_recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: Parameters, claim: Claim) -> Reading:
+    if claim.src and not _agrees_with(stored, claim.src, dtype):
+        raise FmtError(
+            f"its record says that it is {stored.layout.name}, not {claim.src.layout.name}: was it converted already? "
+            "Leave the layout out, --exclude the tensor, or give --ignore-record if the record is wrong"
+        )
+    if claim.src and claim.src.layout != ND and stored.layout == ND:  # the user names the axes
+        named = read_plain(tensor, claim.src.layout, dtype, given.over(stored.parameters), claim)
+        if isinstance(stored, Record):
+            named = replace(named, record=replace(named.record, history=stored.history))
+        return replace(named, is_recorded=True)
+    if (word := claim.origin_for_destination) and stored.origin == ND and stored.layout.binds_by_position:
+        stored = _with_origin(stored, word, claim)
+    known = stored.parameters.only(*stored.layout.parameters).joined(given, "its record", IGNORE_RECORD)
+    origin_shape = _checked_origin_shape(tensor, stored, dtype, claim)
+    parameters = stored.parameters.over(given.only("reshape_type"))
+    if isinstance(stored, Label):
+        record = complete(tensor, replace(stored, parameters=parameters), claim.origin, origin_shape)
+        packing, c0_source, notes = record.packing, "from the stored shape", record.packing.notes
+    else:
+        record, c0_source, notes = stored, "from the record", ()
+        packing = packing_of(stored.layout, stored.origin, stored.origin_shape, parameters)
+    if packing.shape != tensor.shape:
+        raise Misfit(f"its shape is {show(tensor.shape)}, which does not fit its header's {packing.described()}")
+    record = Record.of(packing, known.over(stored.parameters), record.history)
+    return Reading(dtype, record, is_labelled=True, is_recorded=True, c0_source=c0_source, notes=notes)
+
+
+def _agrees_with(stored: Record | Label, src: Spec, dtype: DType) -> bool:
+    """Whether a layout that the user names is the recorded one, perhaps written in another way."""
+    layout = src.layout
+    if layout == stored.layout:
+        return True
+    if layout.is_plain != stored.layout.is_plain:
+        return False
+    if layout.is_plain:
+        return ND in (layout, stored.layout) or as_nchw(layout.logical_axes) == as_nchw(stored.layout.logical_axes)
+    are_both_ascends = layout.number is not None and stored.layout.number is not None
+    if isinstance(stored, Label) or are_both_ascends:
+        return False
+    try:
+        known = Unpacking(layout, stored.origin, src.parameters.over(stored.parameters), dtype, None)
+        packing = fit_stored_shape(known, stored.origin_shape, stored.packing.shape).packing
+        return packing.shape == stored.packing.shape and same_offsets(packing, stored.packing)
+    except FmtError:
+        return False
+
+
+def _with_origin(stored: Record | Label, word: Layout, claim: Claim) -> Record | Label:
+    """A matrix that was packed from ND, with the names that the user gives to its axes. No element moves."""
+    if stored.origin_shape is not None:
+        check_plain_rank(word, stored.origin_shape, None, claim.destination)
+    if isinstance(stored, Label):
+        return replace(stored, origin=word)
+    return replace(stored, packing=packing_of(stored.layout, word, stored.origin_shape, stored.parameters))
+
+
+def _checked_origin_shape(tensor: Tensor, stored: Record | Label, dtype: DType, claim: Claim) -> Shape | None:
+    """The logical shape that the user gives, if any. Neither it nor its axis order may contradict the record."""
+    is_packed = not stored.layout.is_plain
+    if is_packed and stored.origin and claim.origin not in (None, stored.origin):
+        raise FmtError(f"--origin contradicts its record, which says {stored.origin.name}; {IGNORE_RECORD}")
+    origin_shape = claim.origin_shape
+    if claim.is_whole and is_packed:
+        origin = stored.origin or claim.origin or ND
+        origin_shape = whole_shape(Unpacking(stored.layout, origin, stored.parameters, dtype, None), tensor.shape)
+    if stored.origin_shape is not None and origin_shape not in (None, stored.origin_shape):
+        raise FmtError(
+            f"--origin-shape contradicts its record, which says {show(stored.origin_shape)}; {IGNORE_RECORD}"
+        )
+    return origin_shape
+
+
+def identify(tensor: Tensor, claim: Claim) -> Reading:
+    listed = tensor
+    if claim.dtype and can_hold(tensor.dtype, claim.dtype):
+        tensor = _held_in(tensor, claim.dtype, claim)
+    dtype = _named_dtype(tensor, claim.dtype)
+    if claim.shape is not None and not tensor.headerless and claim.shape not in (tensor.shape, tensor.held.shape):
+        raise FmtError(
+            f"--shape is the shape as stored, which is {show(tensor.shape)} and not {show(claim.shape)}; "
+            "the logical shape of a packed tensor is given with --origin-shape"
+        )
+    if claim.src and not claim.src.layout.takes(dtype):
+        raise FmtError(
+            f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give --dtype uint4, "
+            "or --dtype uint4b8 if the weights were quantised symmetrically"
+        )
+    reading, holder = _read(tensor, dtype, claim), tensor.holder
+    if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
+        reading = reading.remarking(notes)
+    if tensor.headerless:
+        holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype, reading.packing.layout.holder)
+    needed = stored_bytes(reading.packing.shape, dtype, holder)
+    if tensor.headerless and needed != tensor.nbytes:
+        raise Misfit(
+            f"it has {tensor.nbytes:,} bytes, but {dtype.name} {reading.packing.described()} needs {needed:,}; "
+            "check the dtype, the shape and the layout's parameters"
+        )
+    reading = replace(reading, holder=holder, used=_used(tensor, claim, reading.packing))
+    return _remarking_on_dtype(reading, listed.dtype)
+
+
+def _read(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
+    given = claim.src.parameters.joined(claim.parameters, "the layout") if claim.src else claim.parameters
+    if (word := claim.origin_for_destination) and _is_said_to_be_nd(tensor, claim):
+        claim = claim._replace(src=Spec(word))
+    if tensor.record:
+        return read_recorded(tensor, tensor.record, dtype, given, claim)
+    if claim.src and not claim.src.layout.is_plain:
+        return read_packed(tensor, claim.src.layout, dtype, given, claim)
+    return read_plain(tensor, claim.src.layout if claim.src else ND, dtype, given, claim)
+
+
+def _is_said_to_be_nd(tensor: Tensor, claim: Claim) -> bool:
+    said = claim.src or tensor.record
+    return said is not None and said.layout == ND
+
+
+def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
+    """The elements that a tensor of integers holds. Its rows fill their words, unless the options give shorter ones."""
+    holder = words.dtype
+    if isinstance(words.record, Record):
+        raise FmtError(f"--dtype {dtype.name} contradicts its record, which says {holder.name}; {IGNORE_RECORD}")
+    full = replace(words, dtype=dtype, shape=full_shape(words.shape, dtype, holder), holder=holder)
+    if words.record:
+        return replace(full, record=for_elements(words.record, full))
+    # --shape may count the elements or the words. What does not settle the shape is checked against it later.
+    statings = [claim, claim._replace(shape=None)]
+    if claim.src and claim.src.layout.is_plain and claim.origin is None:
+        # --origin-shape may be in the order of either side. The words' leading axes tell which.
+        statings += [claim._replace(origin=order) for order in (claim.src.layout, claim.destination)]
+    for stating in statings:
+        with suppress(FmtError):
+            stated = replace(full, shape=_read(replace(full, headerless=True), dtype, stating).packing.shape)
+            if stated.held.shape == words.shape:
+                return stated
+    return full
+
+
+def spelling_notes(*layouts: Layout | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(note for layout in layouts if layout for note in layout.spelling_notes))
+
+
+def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
+    always_checked = ("src", "origin_shape", "shape", "dtype")
+    used = {name for name in always_checked if getattr(claim, name) is not None}
+    used.update(packing.parameters.given(), packing.layout.parameters)
+    if claim.is_whole:
+        used.add("origin_shape")
+    if claim.soc and packing.layout.takes_tile_sizes and not tensor.record:
+        used.add("soc")
+    is_checked = claim.origin_shape is not None or isinstance(tensor.record, Label) or not packing.layout.is_plain
+    if is_checked or claim.origin == packing.origin:
+        used.add("origin")
+    return frozenset(used)
+
+
+def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
+    stored = tensor.dtype
+    if given is None and tensor.headerless:
+        raise FmtError("raw bytes do not say what their type is; give --dtype")
+    if given is None or given == stored or tensor.headerless:
+        return given or stored
+    if given.is_narrow and stored.kind == "opaque":
+        raise FmtError(
+            f"its type has no name, so each byte may hold one {given.name} value or several; save single values "
+            f"as int8 or float32 and give --cast {given.name}, or save packed bytes as uint8"
+        )
+    if given.bits != stored.bits:
+        if given == tensor.holder:
+            advice = "to read the integers that hold its elements, give --ignore-record"
+        elif stored.has_values and given.has_values:
+            advice = "in convert, --cast changes values"
+        else:
+            advice = "leave the option out"
+        raise FmtError(
+            f"it holds {stored.name}, which --dtype {given.name} cannot rename, as the widths differ; {advice}"
+        )
+    if isinstance(tensor.record, Record) and stored.kind != "opaque":
+        raise FmtError(f"--dtype {given.name} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
+    return given
+
+
+def _remarking_on_dtype(reading: Reading, stored: DType) -> Reading:
+    if reading.dtype == stored or stored.kind == "opaque":
+        return reading
+    if can_hold(stored, reading.dtype):
+        count, name = stored.bits // reading.dtype.bits, reading.dtype.name
+        return reading.remarking([f"each {stored.name} is read as a holder of {count} {name} values"])
+    if stored.is_integer:
+        return reading.remarking([f"its {stored.name} bytes are read as {reading.dtype.name}"])
+    warning = f"its {stored.name} bytes are relabelled as {reading.dtype.name}, and their values are not converted"
+    return reading.remarking(warnings=[warning])

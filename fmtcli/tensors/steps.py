@@ -1,0 +1,358 @@
+"""The steps that a user or a rule can ask for. A new option for a step is a class, and its place in `TRANSFORMS`."""
+
+from __future__ import annotations
+
+import math
+import unicodedata
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from itertools import accumulate
+from typing import ClassVar, NamedTuple
+
+from fmtcli.dtypes import DType, parse_dtype
+from fmtcli.errors import FmtError, about
+from fmtcli.frozen import Frozen
+from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
+from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, can_be_undone, shape_after
+from fmtcli.layouts.binding import origin_for, wrong_rank
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.table import ND, plain_layout
+from fmtcli.limits import MAX_STEP_CHARACTERS, MAX_STEPS
+from fmtcli.tensors.dims import parse_numbers
+from fmtcli.tensors.patterns import Pattern, Selection
+from fmtcli.tensors.tensor import History
+
+NEW_ORIGIN = "a slice, split or concat cannot be undone, so its result is the new origin for --to origin"
+
+
+class Logical(Frozen):
+    """The unpacked tensor, part of the way through a conversion."""
+
+    dtype: DType
+    origin: Layout  # the names of its axes; ND if they have none
+    shape: Shape
+    parameters: Parameters
+    history: History  # what `--to origin` will give back
+    steps: Steps = ()  # how its elements have moved in this conversion
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    lost_axis_names: bool = False  # in a step, so that four axes must not be taken for NCHW
+
+    def moved(self, steps: Steps, origin: Layout, *notes: str) -> Logical:
+        """After more steps, which leave it with the axes of `origin`."""
+        shape = shape_after(steps, self.shape)
+        check_extent(shape)
+        history = replace(self.history, steps=self.history.steps + steps)
+        if not can_be_undone(steps, self.shape):
+            history = History(origin, shape)
+            notes += (NEW_ORIGIN,)
+        return replace(
+            self, origin=origin, shape=shape, history=history, steps=self.steps + steps, notes=self.notes + notes
+        )
+
+    def with_present_axes(self, reshape_type: str | None) -> Logical:
+        return replace(self, parameters=replace(self.parameters, reshape_type=reshape_type))
+
+
+class Outline(NamedTuple):
+    """What a step sees of a tensor when it chooses among many."""
+
+    dtype: DType
+    rank: int
+    layout: Layout | None  # as --from gives it
+
+
+class Move(ABC):
+    """What the planner needs of a step."""
+
+    moves: ClassVar[bool] = True  # whether it rearranges the tensor, which must then be unpacked
+
+    @abstractmethod
+    def misfit(self, tensor: Outline) -> str | None:
+        """None if the step is for this tensor. Else the words that complete "the tensor does not have ..."."""
+
+    @abstractmethod
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        """The tensor after this step, or a FmtError. `destination` is ND if the user named none."""
+
+    def rank_after(self, rank: int) -> int:
+        """For a tensor that it fits."""
+        return rank
+
+
+class Transform(Move):
+    """A step that is an option of `convert` and a key in rules files. If it moves, `shape` and `locate` take it."""
+
+    option: ClassVar[str]  # the Python keyword
+    metavar: ClassVar[str]
+    help: ClassVar[str]
+    may_repeat: ClassVar[bool] = False  # on the command line; `parse` is then given a tuple
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, value: object) -> Transform:
+        """From the command line's text, or from a value in Python or TOML."""
+
+
+class Rearrangement(Transform, Frozen):
+    option = "steps"
+    metavar = "TEXT"
+    help = "An einops pattern or a NumPy index, such as 'o i -> i o' or '[:, :128]'. May be repeated."
+    may_repeat = True
+
+    parts: tuple[Pattern | Selection, ...]
+
+    @classmethod
+    def parse(cls, value: object) -> Rearrangement:
+        texts = value if isinstance(value, list | tuple) else [value]
+        if len(texts) > MAX_STEPS:
+            raise FmtError(f"{len(texts):,} steps are past the limit of {MAX_STEPS}")
+        parts = []
+        for typed in texts:
+            if not isinstance(typed, str):
+                raise FmtError(f'a step is text in quotes, such as "o i -> i o" or "[:, :128]", not {str(typed)[:40]}')
+            if len(typed) > MAX_STEP_CHARACTERS:
+                raise FmtError(f"a step is past the limit of {MAX_STEP_CHARACTERS:,} characters")
+            text = unicodedata.normalize("NFKC", typed).strip()  # NFKC: full-width forms, and … for ...
+            with _about_step(text):
+                parts.append(Selection.parse(text) if text.startswith("[") else Pattern.parse(text))
+        return cls(tuple(parts))
+
+    def misfit(self, tensor: Outline) -> str | None:
+        rank: int | None = tensor.rank
+        for part in self.parts:
+            if rank is not None and (rank := part.rank_after(rank)) is None:
+                return f"a rank that fits the step '{_shortened(part.text)}'"
+        return None
+
+    def rank_after(self, rank: int) -> int:
+        for part in self.parts:
+            rank = part.rank_after(rank) or 0
+        return rank
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        for part in self.parts:
+            with _about_step(part.text):
+                rank = part.rank_after(len(tensor.shape))
+                if rank is None:
+                    raise FmtError(f"it does not fit shape {show(tensor.shape)}, which has rank {len(tensor.shape)}")
+                steps = part.steps(tensor.shape)
+            if isinstance(part, Selection) and rank == len(tensor.shape):
+                tensor = tensor.moved(steps, tensor.origin)
+                continue
+            if isinstance(part, Pattern) and part.contradicts(tensor.origin.logical_axes):
+                warning = (
+                    f"step '{_shortened(part.text)}' names the axes in another order than {tensor.origin.name}, which "
+                    "the tensor has; a pattern takes axes by position, so check its left side"
+                )
+                tensor = replace(tensor, warnings=(*tensor.warnings, warning))
+            origin = origin_for(destination, part.letters, rank) if isinstance(part, Pattern) else ND
+            tensor = replace(tensor.moved(steps, origin).with_present_axes(None), lost_axis_names=origin == ND)
+        return tensor
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 80 else text[:76] + " ..."
+
+
+def _about_step(text: str) -> AbstractContextManager[None]:
+    return about(f"step '{_shortened(text)}'")
+
+
+class Permutation(Transform, Frozen):
+    option = "perm"
+    metavar = "P"
+    help = "Put the axes in this order, such as 0,2,3,1 or `reverse`."
+
+    axes: Shape | None  # None reverses them
+
+    @classmethod
+    def parse(cls, value: object) -> Permutation:
+        if isinstance(value, str) and value.strip().lower() in ("", "reverse"):
+            return cls(None)
+        given = parse_numbers(value, "permutation")
+        rank = len(given)
+        if "?" in str(value) or "None" in str(value):  # which the parser of shapes reads as -1
+            raise FmtError(f"--perm takes the numbers of axes, not {value}")
+        axes: list[int] = []
+        for axis in given:
+            if not -rank <= axis < rank:
+                raise FmtError(f"axis {axis} of --perm {show(given)} is out of range; axes count from 0 to {rank - 1}")
+            if axis % rank in axes:
+                raise FmtError(f"axis {axis % rank} is repeated in --perm {show(given)}; give each axis once")
+            axes.append(axis % rank)
+        return cls(tuple(axes) or None)
+
+    def _moves_channels_of_one_image(self, rank: int, layout: Layout | None) -> bool:
+        """NCHW to NHWC or back, which MindSpore also applies to a tensor that has no N."""
+        if layout is None or len(layout.logical_axes) not in (0, 4):
+            return False
+        return rank == 3 and self.axes in ((0, 2, 3, 1), (0, 3, 1, 2))
+
+    def misfit(self, tensor: Outline) -> str | None:
+        if self.axes is None:
+            fits = tensor.rank >= 2 or tensor.layout is not None
+        else:
+            fits = tensor.rank == len(self.axes) or self._moves_channels_of_one_image(tensor.rank, tensor.layout)
+        return None if fits else "a rank that fits --perm"
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        origin, rank = tensor.origin, len(tensor.shape)
+        axes = self.axes or tuple(reversed(range(rank)))
+        if self._moves_channels_of_one_image(rank, origin):
+            note = f"--perm {show(axes)} is applied to a rank-3 tensor as 0,2,1, as in MindSpore"
+            label = ND if origin == ND else plain_layout("".join(origin.name[axis] for axis in axes))
+            needs_names = destination.names_axes and label not in (ND, destination)
+            if needs_names and tensor.parameters.reshape_type:
+                return Permutation((0, 2, 1)).apply(tensor.moved((), origin, note), destination)
+            return tensor.moved((Transpose((0, 2, 1)),), label, note).with_present_axes(None)
+        if len(axes) != rank:
+            raise FmtError(f"--perm {show(axes)} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}")
+        if origin == ND or rank == 0:
+            return tensor.moved((Transpose(axes),), origin)
+        if rank > len(origin.logical_axes):
+            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; --perm needs a letter for every axis, or ND")
+        is_short = rank < len(origin.logical_axes)
+        present = tensor.parameters.reshape_type if is_short else origin.name
+        if not present:
+            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; say which are present with --reshape-type, or use ND")
+        permuted = "".join(present[axis] for axis in axes)
+        fill = iter(permuted)  # absent axes keep their places
+        label = plain_layout("".join(next(fill) if letter in present else letter for letter in origin.name))
+        return tensor.moved((Transpose(axes),), label).with_present_axes(permuted if is_short else None)
+
+
+class Depthwise(Transform, Frozen):
+    option = "depthwise"
+    metavar = "torch|keras"
+    help = "The input is a depthwise kernel: [N,1,H,W] in N groups for torch, [H,W,C,M] for keras."
+    orders: ClassVar = {"torch": {4: "NCHW", 5: "NCDHW"}, "keras": {4: "HWCN", 5: "DHWCN"}}
+
+    style: str
+
+    @classmethod
+    def parse(cls, value: object) -> Depthwise:
+        style = str(value).strip().lower()
+        if style not in cls.orders:
+            raise FmtError(f"--depthwise is {' or '.join(cls.orders)}, not '{value}'")
+        return cls(style)
+
+    def misfit(self, tensor: Outline) -> str | None:
+        fits = tensor.rank == 4 or tensor.layout not in (None, ND)
+        return None if fits else "the rank of a depthwise kernel"
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        orders, shape = self.orders[self.style], tensor.shape
+        order = orders.get(len(shape))
+        if order is None or tensor.origin.name not in (ND.name, order):
+            found = f"{tensor.origin.name} {show(shape)}"
+            raise FmtError(f"--depthwise {self.style} takes an {orders[4]} kernel, not {found}")
+        if self.style == "torch":
+            if shape[1] != 1:
+                raise FmtError(
+                    f"--depthwise torch takes [N,1,H,W], not {show(shape)}; for a grouped layer give --groups"
+                )
+            channels, tensor = shape[0], tensor.moved((), plain_layout(order))
+        else:
+            *kernel, channels, multiplier = shape
+            tensor = tensor.moved((Reshape((*kernel, 1, times(channels, multiplier))),), plain_layout(order))
+        if "groups" not in destination.parameters:
+            return tensor
+        if channels == UNKNOWN:
+            raise FmtError("--depthwise takes the groups from the number of channels, which must be known")
+        groups = max(1, channels)
+        if tensor.parameters.groups not in (None, groups):
+            raise FmtError(
+                f"--depthwise gives it {groups} groups, not {tensor.parameters.groups}; "
+                "for a PyTorch kernel with a channel multiplier, give --from and --groups without --depthwise"
+            )
+        return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
+
+
+class Cast(Transform, Frozen):
+    option = "cast"
+    metavar = "DTYPE"
+    help = "Cast the values to this type. They are rounded to nearest even, and overflow is an error."
+    moves = False
+
+    dtype: DType
+
+    @classmethod
+    def parse(cls, value: object) -> Cast:
+        return cls(parse_dtype(value))
+
+    def misfit(self, tensor: Outline) -> str | None:
+        if tensor.dtype.kind == "opaque":
+            return "a named type; give --dtype"
+        kinds = {tensor.dtype.kind, self.dtype.kind}
+        if len(kinds) == 1 or kinds == {"int", "uint"}:
+            return None
+        return "the same kind of type as --cast; to cast between floats and integers, add --from, such as --from ND"
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        old, new = tensor.dtype, self.dtype
+        if old != new:
+            old.require_values("--cast")
+            new.require_values("--cast")
+            if new.kind == "bool" or (old.kind == "complex") != (new.kind == "complex"):
+                raise FmtError(f"--cast does not turn {old.name} into {new.name}")
+        return replace(tensor, dtype=new)
+
+
+# In the order in which they apply.
+TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise, Cast)
+
+
+class _AlongAxis(Move, Frozen):
+    axis: int  # may be negative
+
+    def misfit(self, tensor: Outline) -> str | None:
+        return None if -tensor.rank <= self.axis < tensor.rank else f"an axis {self.axis}"
+
+    def axis_in(self, shape: Shape) -> int:
+        if not -len(shape) <= self.axis < len(shape):
+            raise FmtError(f"shape {show(shape)} has no axis {self.axis}")
+        return self.axis % len(shape)
+
+
+class Split(_AlongAxis):
+    proportions: Shape
+    part: int
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        axis, divisor = self.axis_in(tensor.shape), math.gcd(*self.proportions)
+        shares = [proportion // divisor for proportion in self.proportions]
+        unit, left = divmod(tensor.shape[axis], sum(shares))
+        if left or not unit:
+            ratio = ":".join(map(str, self.proportions))
+            raise FmtError(f"axis {axis} of {show(tensor.shape)} cannot be split as {ratio}; check `axis` and `sizes`")
+        start = unit * sum(shares[: self.part])
+        return tensor.moved((Take(axis, (range(start, start + unit * shares[self.part]),)),), tensor.origin)
+
+
+class Join(_AlongAxis):
+    start: int = 0
+    total: int = 0
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        return tensor.moved((Embed(self.axis_in(tensor.shape), self.start, self.total),), tensor.origin)
+
+
+def joins(axis: int, parts: list[tuple[str, Logical]]) -> list[Join]:
+    """The step for each of these tensors, which come with their names."""
+    first_name, first = parts[0]
+    along = Join(axis).axis_in(first.shape)
+
+    def but_for_axis(part: Logical) -> tuple[object, ...]:
+        return part.dtype, part.origin, len(part.shape), part.shape[:along], part.shape[along + 1 :]
+
+    for name, part in parts:
+        if but_for_axis(part) != but_for_axis(first):
+            found = (f"{each.dtype.name} {each.origin.name} {show(each.shape)}" for each in (first, part))
+            raise FmtError(
+                f"'{first_name}' is {next(found)} and '{name}' is {next(found)}; parts may differ only in axis {along}"
+            )
+    *starts, total = 0, *accumulate(part.shape[along] for _, part in parts)
+    return [Join(along, start, total) for start in starts]

@@ -1,0 +1,166 @@
+"""How the shape that a packed tensor was saved with bears on its packing. Producers merge axes, and add axes of 1."""
+
+import itertools
+import math
+import operator
+from contextlib import suppress
+from typing import NamedTuple
+
+from fmtcli.dtypes import DType
+from fmtcli.errors import FmtError
+from fmtcli.index.sizes import Shape, show
+from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.mappings import same_offsets
+from fmtcli.layouts.packing import Packing, bind
+from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.table import ND
+from fmtcli.layouts.tiling import DEFAULT_M0, Chip, Tiling, choose_tiles
+from fmtcli.limits import MAX_TILE
+
+_OTHER_C0_OF_4_BYTES = 8  # Ascend950 and aclnn use it, where the default is 16
+_COMMON_TILES = (64, 32, 16, 8, 4)
+
+
+class Fit(NamedTuple):
+    packing: Packing
+    tiling: Tiling
+    shown: Parameters  # the tile sizes that the stored shape gave
+
+
+class Unpacking(NamedTuple):
+    """What is known of a packed tensor, its shapes aside."""
+
+    layout: Layout
+    origin: Layout
+    given: Parameters
+    dtype: DType
+    chip: Chip | None
+
+    def fit(self, origin_shape: Shape, shown: Parameters) -> Fit:
+        tiling = choose_tiles(self.layout, self.given, self.dtype, self.chip, shown)
+        return Fit(bind(self.layout, self.origin, origin_shape, tiling.parameters), tiling, shown)
+
+    def fit_if_any(self, origin_shape: Shape, shown: Parameters) -> Fit | None:
+        with suppress(FmtError):
+            return self.fit(origin_shape, shown)
+        return None
+
+
+def is_merged_from(stored: Shape, shape: Shape) -> bool:
+    """Whether `stored` is `shape` with neighbouring axes merged, and axes of 1 added or removed.
+
+    >>> is_merged_from((1, 2, 32, 16), (2, 2, 16, 16)), is_merged_from((8, 128), (2, 2, 16, 16))
+    (True, False)
+    """
+    if math.prod(stored) != math.prod(shape):
+        return False
+    return set(itertools.accumulate(stored, operator.mul)) <= {1, *itertools.accumulate(shape, operator.mul)}
+
+
+def _shown_tiles(layout: Layout, stored: Shape) -> Parameters:
+    """A size past the limit on tiles is axes that were merged."""
+    with suppress(FmtError):
+        return layout.tiles_in(stored) if all(stored) else Parameters()
+    return Parameters()
+
+
+def _tile_in_last_axis(layout: Layout, stored: Shape) -> Parameters:
+    (term, *fused), sizes = layout.stored_axes[-1], [size for size in stored if size != 1]
+    is_lane = isinstance(term.modulus, str) and not fused and not layout.fixed_c0
+    if is_lane and len(sizes) > 1 and 0 < sizes[-1] <= MAX_TILE:  # a flat tensor has no axis left to show a tile
+        return Parameters.parse({str(term.modulus): sizes[-1]})
+    return Parameters()
+
+
+def fit_stored_shape(known: Unpacking, origin_shape: Shape, stored: Shape | None) -> Fit:
+    """The packing that a tensor has. If none fits its stored shape, the one that was to be expected."""
+    if stored is None:
+        return known.fit(origin_shape, Parameters())
+    shown = _shown_tiles(known.layout, stored)
+    exact = known.fit_if_any(origin_shape, shown)
+    if exact and exact.packing.shape == stored:
+        return exact
+    return _merged_fit(known, origin_shape, stored) or known.fit(origin_shape, shown)
+
+
+def _merged_fit(known: Unpacking, origin_shape: Shape, stored: Shape) -> Fit | None:
+    """The last stored axis is a tile's width, or is merged too. In doubt, only a size that the user gave decides."""
+    usual = known.fit_if_any(origin_shape, Parameters())
+    usual_fits = usual is not None and is_merged_from(stored, usual.packing.shape)
+    shown = _tile_in_last_axis(known.layout, stored)
+    by_last_axis = known.fit_if_any(origin_shape, shown) if shown.given() else None
+    if by_last_axis is None or not is_merged_from(stored, by_last_axis.packing.shape):
+        return usual if usual_fits else None
+    ((name, size),) = shown.given().items()
+    if usual_fits and getattr(known.given, name):
+        return usual
+    # Some frameworks keep packed bytes under the logical shape, whose last axis is no tile either.
+    has_usual_size = usual is not None and math.prod(usual.packing.shape) == math.prod(stored)
+    if usual and has_usual_size and not usual_fits and is_merged_from(stored, origin_shape):
+        return by_last_axis if same_offsets(usual.packing, by_last_axis.packing) else None
+    others = (known.fit_if_any(origin_shape, Parameters.parse({name: other})) for other in _COMMON_TILES)
+    for rival in (usual, *others):
+        if (
+            rival
+            and is_merged_from(stored, rival.packing.shape)
+            and not same_offsets(rival.packing, by_last_axis.packing)
+        ):
+            merged = getattr(rival.packing.parameters, name)
+            raise FmtError(
+                f"its shape {show(stored)} fits {name.upper()} = {merged} with the last axes merged, and "
+                f"{name.upper()} = {size} too; say which is right, as in {known.layout.name}:{name}={merged}"
+            )
+    return by_last_axis
+
+
+def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple[str, ...]:
+    """Where only the default gave C0, and the other usual one would fit as well and read otherwise."""
+    packing = fit.packing
+    if not fit.tiling.is_default or known.dtype.bits != 32 or packing.parameters.c0 == _OTHER_C0_OF_4_BYTES:
+        return ()
+    other = known.fit_if_any(packing.origin_shape, Parameters(c0=_OTHER_C0_OF_4_BYTES))
+    if other is None or not is_merged_from(stored or (math.prod(packing.shape),), other.packing.shape):
+        return ()
+    if packing.layout.placed_for_c0 or same_offsets(packing, other.packing):
+        return ()
+    return (
+        f"it is read with the default C0 = {packing.parameters.c0}, but C0 = 8 fits its size too and reads "
+        f"differently; if it was packed with C0 = 8, give --c0 8, or give {known.layout.name}:c0=8 as the source "
+        "if the destination has tiles too",
+    )
+
+
+def whole_shape(known: Unpacking, stored: Shape | None) -> Shape:
+    """The logical shape of all that is stored, padding included."""
+    layout, origin = known.layout, known.origin
+    unsettled = "so its stored shape does not settle the logical shape; give --origin-shape as numbers"
+    if stored is None:
+        raise FmtError("raw bytes have no shape for --origin-shape whole to take; give --shape, the shape as stored")
+    if layout.placement.made_of:
+        raise FmtError(f"{layout.name} merges axes before it tiles them, {unsettled}")
+    if any(sum(term.modulus is None for term in fused) > 1 for fused in layout.stored_axes):
+        raise FmtError(f"{layout.name} fuses axes, {unsettled}")
+    if not layout.fits_rank(len(stored)):
+        raise FmtError(
+            f"its shape {show(stored)} does not have the rank of {layout.name}, and --origin-shape whole takes no "
+            "merged axes; check the layout, or give --origin-shape as numbers"
+        )
+    shown = layout.tiles_in(stored) if all(stored) else Parameters()
+    if shown.m0 not in (None, known.given.m0 or DEFAULT_M0):
+        raise FmtError(
+            f"its shape {show(stored)} has either M0 = {shown.m0} or merged axes; if M0 is {shown.m0}, "
+            f"give {layout.name}:m0={shown.m0}, and otherwise give --origin-shape as numbers"
+        )
+    if layout.names_axes and origin != ND:
+        rank = len(known.given.reshape_type or origin.logical_axes)
+    else:
+        rank = len(stored) - len(layout.stored_axes) + len(layout.logical_axes)
+    outline = known.fit((1,) * rank, shown).packing
+    sizes = dict.fromkeys(outline.axes, 1)
+    for fused, size in zip(outline.stored_axes, stored):
+        inner = math.prod(digit.modulus or 1 for digit in fused)
+        sizes |= {digit.axis: size // inner * digit.divisor for digit in fused if digit.modulus is None}
+    shape = tuple(sizes[axis] for axis in outline.axes)
+    if known.fit(shape, shown).packing.shape != stored:
+        raise FmtError(f"no {origin.name} tensor has the shape {show(stored)} in {layout.name}; check the layout")
+    return shape
