@@ -6,7 +6,7 @@ packed, and each of its windows is widened from memory.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -24,7 +24,8 @@ from fmtcli.index.sizes import Shape, c_strides
 Put = Callable[[Region, Box, list[Bytes]], object]  # writes one window to the region that it is given
 
 
-class _InMemory(Region, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _InMemory(Region):
     """Stands for a region, of which one box is in memory."""
 
     start: Shape

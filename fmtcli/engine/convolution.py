@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,7 +17,8 @@ from fmtcli.layouts.packing import Packing
 _EXACT_IN_FLOAT64 = 2**53
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
     """One number for each spatial axis."""
 
     stride: Shape
@@ -31,7 +32,7 @@ class Layer(NamedTuple):
     def out_shape(self, sizes: Shape, kernel: Shape) -> Shape:
         return tuple(
             (size + 2 * padding - dilation * (reach - 1) - 1) // stride + 1
-            for size, reach, stride, padding, dilation in zip(sizes, kernel, *self)
+            for size, reach, stride, padding, dilation in zip(sizes, kernel, self.stride, self.padding, self.dilation)
         )
 
     def positions(self, sizes: Shape, kernel: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
@@ -68,7 +69,8 @@ def plain(data: Array, weight: Array, groups: int, layer: Layer) -> Array:
     return result.reshape(batch, filters, *out)
 
 
-class CubeWeight(NamedTuple):
+@dataclass(frozen=True)
+class CubeWeight:
     tiles: Array  # [G, D, C1, H, W, N1 * 16, C0]
     per_merged_group: int  # output channels, the last merged group aside
     filters: int

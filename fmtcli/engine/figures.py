@@ -5,7 +5,8 @@ Figures of windows add up to those of the whole. They cover the elements that ar
 
 import math
 import sys
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,8 @@ _NATIVE_PIECE = 128 * 1024  # enough to repay the call; one NaN sends the whole 
 _SAFE_SUMS = (1e-280, 1e280)  # between these, no square that matters has left the range of float64
 
 
-class Figures(NamedTuple):
+@dataclass(frozen=True)
+class Figures:
     """B is the golden. Offsets count elements from the start of what was measured."""
 
     finite: int = 0  # elements that are finite on both sides
@@ -95,7 +97,7 @@ def measure(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, atol: float, rto
         piece = _measure_in_c(x, a_dtype, y, b_dtype, atol, rtol, mask) if is_native else None
         if piece is None:
             piece = measure_values(values_of(x, a_dtype), values_of(y, b_dtype), atol, rtol, mask)
-        total = total.joined(piece._replace(max_abs_offset=start + piece.max_abs_offset))
+        total = total.joined(replace(piece, max_abs_offset=start + piece.max_abs_offset))
     return total
 
 
@@ -190,7 +192,8 @@ def _integer_distance(a: Array, b: Array) -> Array:
 _SUMMED_PIECE = 128 * 1024  # elements; their copies stay in the cache
 
 
-class Statistics(NamedTuple):
+@dataclass(frozen=True)
+class Statistics:
     """The extremes and the mean are of the finite elements. Complex numbers have none."""
 
     zeros: int = 0

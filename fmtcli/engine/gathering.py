@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +23,8 @@ def positions_of(take: Take) -> Array:
     return np.fromiter(itertools.chain.from_iterable(take.runs), np.intp)
 
 
-class _Gathered(Region, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Gathered(Region):
     """It has the shape and strides that it would have if it were stored."""
 
     stored: Region

@@ -6,7 +6,7 @@ So layouts, the kernel and all that compares elements see one byte for each, and
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -61,7 +61,8 @@ def gather(codes: Bytes, out: Bytes, bits: int) -> None:
         out[piece] = lanes  # which keeps the lowest byte
 
 
-class NarrowRegion(Region, kw_only=True):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NarrowRegion(Region):
     """Each row of `words` holds the elements of the last axes of `shape`, and then zero bits to its end.
 
     Its `strides` are those of the widened elements. Where they lie in the file, only `words` knows.

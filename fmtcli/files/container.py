@@ -6,13 +6,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, some_of
-from fmtcli.frozen import Frozen
 from fmtcli.limits import MAX_TENSORS
 from fmtcli.tensors.tensor import Tensor
 
@@ -99,7 +98,8 @@ class Written:
     rounded: Counter[str] = field(default_factory=Counter)  # how many values of each tensor a cast made whole
 
 
-class Unfit(NamedTuple):
+@dataclass(frozen=True)
+class Unfit:
     """A tensor that a container cannot hold."""
 
     tensor: Tensor
@@ -122,7 +122,8 @@ class WritingModule(Protocol):
         """Lay out the file and have it filled. All else in `original` is kept, if that is the same container."""
 
 
-class Container(Frozen):
+@dataclass(frozen=True)
+class Container:
     """A row of `files/table.py`."""
 
     name: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
@@ -17,7 +17,8 @@ WEIGHT_EXTENSIONS = (
 _SAVE = "safetensors.numpy.save_file"
 
 
-class Foreign(NamedTuple):
+@dataclass(frozen=True)
+class Foreign:
     what: str
     advice: str  # FILE stands for the file's name
     magic: bytes | None = None  # a pattern for the start of the file

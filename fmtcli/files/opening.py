@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, system_errors
@@ -36,7 +36,8 @@ def sniff(file: File) -> Container:
 _PIPE_PIECE_BYTES = 1024 * 1024
 
 
-class Access(NamedTuple):
+@dataclass(frozen=True)
+class Access:
     """How a job opens its inputs."""
 
     container: str | None = None  # as the user gave it; else the content tells

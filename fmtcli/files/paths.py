@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, system_errors
@@ -44,7 +44,8 @@ def link_chain(path: str) -> list[str]:
 _SHARED_STORE_MARK = ".huggingface-shared-blobs"
 
 
-class Snapshot(NamedTuple):
+@dataclass(frozen=True)
+class Snapshot:
     """One revision in Hugging Face's cache: CACHE/models--OWNER--NAME/snapshots/REVISION, a folder of links."""
 
     repository: str  # the path up to "snapshots"

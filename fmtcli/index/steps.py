@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar, cast
 
 from fmtcli.errors import FmtError
-from fmtcli.frozen import Frozen
 from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
 
@@ -25,7 +25,8 @@ def replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Ent
     return (*entries[:axis], entry, *entries[axis + 1 :])
 
 
-class Transpose(Frozen):
+@dataclass(frozen=True)
+class Transpose:
     perm: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -43,7 +44,8 @@ class Transpose(Frozen):
         return Transpose(tuple(self.perm.index(axis) for axis in range(len(shape))))
 
 
-class Reshape(Frozen):
+@dataclass(frozen=True)
+class Reshape:
     shape: Shape
 
     def shape_after(self, shape: Shape) -> Shape:
@@ -62,7 +64,8 @@ class Reshape(Frozen):
         return Reshape(shape)
 
 
-class Take(Frozen):
+@dataclass(frozen=True)
+class Take:
     """Keeps some distinct positions of one axis, in any order. They are held as evenly spaced runs."""
 
     axis: int
@@ -116,7 +119,8 @@ class Take(Frozen):
         return Take.of(self.axis, sorted(range(len(positions)), key=positions.__getitem__))
 
 
-class Embed(Frozen):
+@dataclass(frozen=True)
+class Embed:
     """Makes the tensor one part of a longer one, whose other parts come from other tensors."""
 
     axis: int

@@ -3,8 +3,7 @@
 import math
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,13 +41,14 @@ from fmtcli.values.selecting import NameFilter
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
 
 
-class OperandRequest(NamedTuple):
+@dataclass(frozen=True)
+class OperandRequest:
     role: str  # "input" or "weight", which begins the names of its options
     path: str
     layout: object = None
     shape: object = None  # the logical one
     tensor: str | None = None
-    access: Access = Access()
+    access: Access = field(default_factory=Access)
 
 
 @dataclass(frozen=True)
@@ -116,15 +116,15 @@ def _claim(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bo
     claim = Claim(src, origin_shape=shape, dtype=given.dtype if is_unnamed else None, parameters=parameters)
     if tensor.record:  # --c0 is then the result's
         origin = None if tensor.record.origin else given.origin
-        return claim._replace(origin=origin, parameters=replace(parameters, c0=None, m0=None))
+        return replace(claim, origin=origin, parameters=replace(parameters, c0=None, m0=None))
     is_packed = src is not None and not src.layout.is_plain
     if shape is None and (is_packed or tensor.headerless):
         raise FmtError(f"its logical shape is unknown; give --{request.role}-shape")
     order = _ORDERS.get(len(tensor.shape if shape is None else shape)) if is_layer else None
     assumed = plain_layout(order) if order else ND
     if is_packed:
-        return claim._replace(origin=given.origin or assumed, soc=given.soc)
-    return claim._replace(src=src or Spec(assumed))
+        return replace(claim, origin=given.origin or assumed, soc=given.soc)
+    return replace(claim, src=src or Spec(assumed))
 
 
 def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:

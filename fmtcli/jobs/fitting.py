@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
@@ -33,7 +34,7 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
     for step in options.moves if options.src or options.moves else options.transforms:
         if lack := step.misfit(outline):
             return lack
-        outline = outline._replace(rank=step.rank_after(outline.rank))
+        outline = replace(outline, rank=step.rank_after(outline.rank))
     has_steps = bool(options.first or options.transform(Rearrangement))
     # ND fits any rank, but biases are not meant, unless a step asks for them or the destination is for them.
     wanted = options.dst.layout if options.dst else None

@@ -1,5 +1,7 @@
 """Chooses the tensors that `inspect` and `show` look at, and finds out what each one is."""
 
+from dataclasses import replace
+
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access
@@ -15,7 +17,7 @@ def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Cla
     """The options describe only the tensors that fit --from. --origin also completes a dump's headers."""
     dtype = options.dtype if is_typed else None
     if options.src and not misfit(tensor, options):
-        return options.claim._replace(dtype=dtype)
+        return replace(options.claim, dtype=dtype)
     return Claim(origin=options.origin if tensor.record and not tensor.record.origin else None, dtype=dtype)
 
 
@@ -37,7 +39,7 @@ def _flat_unless_shaped(tensor: Tensor, claim: Claim) -> Claim:
         raise FmtError("raw bytes do not say what they are; give --dtype")
     if claim.src or claim.shape is not None or claim.origin_shape is not None:
         return claim
-    return claim._replace(shape=(tensor.nbytes * 8 // claim.dtype.bits,))
+    return replace(claim, shape=(tensor.nbytes * 8 // claim.dtype.bits,))
 
 
 def identified(

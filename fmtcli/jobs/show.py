@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,7 +36,8 @@ EDGE = 3  # elements that are printed at each end of a long axis, as NumPy print
 _MOST_IN_FULL = 1000
 
 
-class Shown(NamedTuple):
+@dataclass(frozen=True)
+class Shown:
     name: str
     dtype: DType
     letters: str | None

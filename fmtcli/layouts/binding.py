@@ -1,6 +1,6 @@
 """Which axis of a tensor each letter of a layout stands for."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
@@ -13,7 +13,8 @@ from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND, plain_layout
 _AMBIGUOUS_WITH_ND = "with ND on the other side it could mean either moving the axes or only renaming them"
 
 
-class Binding(NamedTuple):
+@dataclass(frozen=True)
+class Binding:
     axes: str  # the layout's letter for each of the tensor's last axes; any before them are left as they are
     names: str | None = None  # the same axes as the origin names them, or as they are taken to be named
     notes: tuple[str, ...] = ()

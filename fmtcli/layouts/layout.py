@@ -1,13 +1,11 @@
 """What a row of the layout table holds. A formula that a user types becomes such a row too."""
 
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
 
 from fmtcli.dtypes import DType
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.formula import Formula, Term
 from fmtcli.layouts.letters import is_nchw
@@ -15,7 +13,8 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Placement, Sizes
 
 
-class Example(NamedTuple):
+@dataclass(frozen=True)
+class Example:
     """A tensor small enough to draw."""
 
     origin: str
@@ -31,7 +30,8 @@ class DefaultC0(Enum):
     NONE = 3
 
 
-class Layout(Frozen):
+@dataclass(frozen=True)
+class Layout:
     """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields."""
 
     name: str

@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from fmtcli.errors import FmtError, about
 from fmtcli.layouts.formula import Formula, Term, parse_formula
@@ -74,11 +73,12 @@ _FORMER_MEANINGS = {"nZ": "FRACTAL_NZ", "zZ": "FRACTAL_ZZ", "Zz": "FRACTAL_ZZ"} 
 _LISTED = "`fmtcli layouts` lists the layouts"
 
 
-class Spec(NamedTuple):
+@dataclass(frozen=True)
+class Spec:
     """A layout with the parameters that its spelling carries."""
 
     layout: Layout
-    parameters: Parameters = Parameters()
+    parameters: Parameters = field(default_factory=Parameters)
 
 
 def find_layout(spelling: str) -> Layout:
@@ -196,7 +196,8 @@ def parse_layout(value: object) -> Spec:
     name, _, tail = text[start:].partition(":")
     name = text[:start] + name
     if re.fullmatch(r"\s*[0-9]{1,12}\s*", name):
-        layout, packed = from_number(int(name))
+        numbered = from_number(int(name))
+        layout, packed = numbered.layout, numbered.parameters
     else:
         layout, packed = find_layout(name), Parameters()
     values = packed.given()
@@ -212,7 +213,8 @@ def parse_layout(value: object) -> Spec:
 
 
 def parse_origin(value: object) -> Layout:
-    layout, parameters = parse_layout(value)
+    spec = parse_layout(value)
+    layout, parameters = spec.layout, spec.parameters
     if not layout.is_plain:
         raise FmtError(f"an origin is a plain layout such as NCHW or ND, and {layout.name} is packed")
     if parameters.only("groups", "reshape_type").given():

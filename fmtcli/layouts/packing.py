@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from fmtcli.errors import FmtError, about
-from fmtcli.frozen import Frozen
 from fmtcli.index.blocks import Index
 from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.binding import bind_axes, checked_reshape_type, wrong_rank
@@ -18,7 +17,8 @@ from fmtcli.layouts.placements import Point, Sizes
 from fmtcli.layouts.table import ND
 
 
-class Packing(Frozen):
+@dataclass(frozen=True)
+class Packing:
     """Where each element of a logical tensor is stored.
 
     >>> from fmtcli.layouts.names import find_layout
@@ -168,7 +168,8 @@ def bind(layout: Layout, origin: Layout, shape: Shape, parameters: Parameters) -
         axes = _batch_axes(len(shape))
         return Packing(layout, origin, shape, used, axes, _whole(axes))
 
-    letters, names, notes = bind_axes(layout, origin, shape, parameters)
+    binding = bind_axes(layout, origin, shape, parameters)
+    letters, names, notes = binding.axes, binding.names, binding.notes
     batch = _batch_axes(len(shape) - len(letters))
     if layout.names_axes:
         present = names if origin != ND and names != origin.name else None

@@ -1,9 +1,9 @@
 """The numbers that complete a layout."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from fmtcli.errors import FmtError, suggestion
-from fmtcli.frozen import Frozen
 from fmtcli.limits import MAX_SIZE, MAX_TILE
 from fmtcli.text import flag, whole_number
 
@@ -12,7 +12,8 @@ TENSOR_PARAMETERS = ("groups", "input_size", "hidden_size", "state_size", "resha
 PARAMETERS = TILE_PARAMETERS + TENSOR_PARAMETERS
 
 
-class Parameters(Frozen):
+@dataclass(frozen=True)
+class Parameters:
     """None stands for "not given"."""
 
     c0: int | None = None

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from fmtcli.dtypes import DType, find_dtype
 from fmtcli.errors import FmtError, about, system_errors
@@ -25,7 +25,8 @@ _KNOWN = "Ascend310, 310B*, 310P*, 910A, 910B*, 910Pro*, 910Premium*, 910_93* an
 DEFAULT_M0 = 16
 
 
-class Chip(NamedTuple):
+@dataclass(frozen=True)
+class Chip:
     name: str
     entries: tuple[tuple[str, Parameters], ...]  # by dtype name
     convolves_float32_in_8: bool = False  # against its own table
@@ -83,7 +84,8 @@ def _platform_entries(text: str) -> dict[str, Parameters]:
     return entries
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     parameters: Parameters
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
@@ -114,7 +116,7 @@ def choose_tiles(
         )
     if chip and layout.default_c0 != DefaultC0.CHIP:
         note = f"--soc does not change the tiles of {layout.name}; --c0 does"
-        return choose_tiles(layout, given, dtype, None, stored)._replace(notes=(note,))
+        return replace(choose_tiles(layout, given, dtype, None, stored), notes=(note,))
     by_chip = chip.tiles(dtype) if chip else Parameters()
     chosen = stated.over(by_chip).over(Parameters(c0=usual_c0(layout, dtype), m0=DEFAULT_M0))
     if "c0" not in layout.parameters:

@@ -4,12 +4,11 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
-from fmtcli.frozen import Frozen
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
@@ -29,7 +28,8 @@ from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical, Permutation, Re
 from fmtcli.tensors.tensor import Label, Record, Tensor
 
 
-class Conversion(Frozen, eq=False):
+@dataclass(frozen=True, eq=False)
+class Conversion:
     source: Reading
     logical: Logical  # after the user's steps
     steps: Steps  # from the source's origin to the target's
@@ -129,10 +129,10 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
     """The options that describe the source. Tile sizes go to the destination if that has tiles."""
     if options.dst is None:
         return options.claim
-    claim = options.claim._replace(destination=options.dst.layout)
+    claim = replace(options.claim, destination=options.dst.layout)
     given = options.dst.parameters.joined(options.parameters, "the layout")
     if not options.dst.layout.takes_tile_sizes:
-        return claim._replace(parameters=given)
+        return replace(claim, parameters=given)
     describing = given.only(*TENSOR_PARAMETERS)
     if has_record or (options.src and options.src.parameters.groups):  # only then can the sides' groups differ
         describing = replace(describing, groups=options.parameters.groups)
@@ -141,7 +141,7 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
             "only the destination's groups are given; give --groups for both sides, "
             f"or the source's own as in {options.src.layout.name}:groups=1"
         )
-    return claim._replace(parameters=describing, soc=None)
+    return replace(claim, parameters=describing, soc=None)
 
 
 def plan(source: Reading, options: Options) -> Conversion:
@@ -254,7 +254,7 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
     else:
         tiling = choose_tiles(layout, logical.parameters, logical.dtype, options.soc)
         if "c0" not in layout.parameters:  # a summary then shows the source's C0
-            tiling = tiling._replace(c0_source=source.c0_source)
+            tiling = replace(tiling, c0_source=source.c0_source)
         final = logical
         target = bind(layout, final.origin, final.shape, tiling.parameters)
     history = replace(final.history, steps=simplified(final.history.steps, final.history.shape))

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from fmtcli.dtypes import DTYPES, DType
 from fmtcli.errors import FmtError
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.binding import are_partners, require_partner, takes_leading_axes, wrong_rank
 from fmtcli.layouts.layout import Layout
@@ -36,7 +34,8 @@ class Misfit(FmtError):
     """The stored tensor cannot be what it is said to be."""
 
 
-class Claim(NamedTuple):
+@dataclass(frozen=True)
+class Claim:
     """What a user says that one stored tensor is. Each command decides which of its options go in it."""
 
     src: Spec | None = None
@@ -45,7 +44,7 @@ class Claim(NamedTuple):
     shape: Shape | None = None
     dtype: DType | None = None
     soc: Chip | None = None
-    parameters: Parameters = Parameters()
+    parameters: Parameters = field(default_factory=Parameters)
     destination: Layout | None = None  # without `origin`, `origin_shape` may be written in this layout's order
     is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
 
@@ -57,7 +56,8 @@ class Claim(NamedTuple):
         return self.origin if are_partners(self.origin, self.destination) else None
 
 
-class Reading(Frozen):
+@dataclass(frozen=True)
+class Reading:
     """What a stored tensor is."""
 
     dtype: DType
@@ -142,7 +142,7 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
     else:
         origin_shape = claim.origin_shape
     fit = fit_stored_shape(known, origin_shape, stored)
-    packing, tiling, shown = fit
+    packing, tiling, shown = fit.packing, fit.tiling, fit.shown
     notes = tiling.notes + packing.notes
     if stored is not None and stored != packing.shape:
         if stored == origin_shape or not is_merged_from(stored, packing.shape):
@@ -302,7 +302,7 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
 def _read(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
     given = claim.src.parameters.joined(claim.parameters, "the layout") if claim.src else claim.parameters
     if (word := claim.origin_for_destination) and _is_said_to_be_nd(tensor, claim):
-        claim = claim._replace(src=Spec(word))
+        claim = replace(claim, src=Spec(word))
     if tensor.record:
         return read_recorded(tensor, tensor.record, dtype, given, claim)
     if claim.src and not claim.src.layout.is_plain:
@@ -324,10 +324,10 @@ def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
     if words.record:
         return replace(full, record=for_elements(words.record, full))
     # --shape may count the elements or the words. What does not settle the shape is checked against it later.
-    statings = [claim, claim._replace(shape=None)]
+    statings = [claim, replace(claim, shape=None)]
     if claim.src and claim.src.layout.is_plain and claim.origin is None:
         # --origin-shape may be in the order of either side. The words' leading axes tell which.
-        statings += [claim._replace(origin=order) for order in (claim.src.layout, claim.destination)]
+        statings += [replace(claim, origin=order) for order in (claim.src.layout, claim.destination)]
     for stating in statings:
         with suppress(FmtError):
             stated = replace(full, shape=_read(replace(full, headerless=True), dtype, stating).packing.shape)

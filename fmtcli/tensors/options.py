@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.index.sizes import Shape
@@ -23,7 +24,8 @@ RESTORE = "origin"  # as a destination
 WHOLE = "whole"  # as an origin shape: all that is stored
 
 
-class Option(NamedTuple):
+@dataclass(frozen=True)
+class Option:
     parse: Callable[[Any], Any]
     purpose: str = "no tensor that it fits is converted"  # completes "it is ignored:", where it acts on nothing
 
@@ -112,7 +114,7 @@ class Options:
     def claim(self) -> Claim:
         """All of the options as a description of the stored tensor."""
         claim = Claim(self.src, self.origin, self.origin_shape, self.shape, self.dtype, self.soc, self.parameters)
-        return claim._replace(is_whole=self.is_whole)
+        return replace(claim, is_whole=self.is_whole)
 
     def but(self, name: str, value: object) -> Options:
         """With one parsed value changed, or left out if it is None."""
@@ -158,8 +160,8 @@ class Options:
         own = [self.dst] if self.dst else []
         if self.src and not (dst and dst.layout.takes_tile_sizes):
             own.append(self.src)  # the command's tile sizes would be the source's
-        for layout, parameters in own:
-            settled.update(parameters.over(Parameters(c0=layout.fixed_c0)).given())
+        for spec in own:
+            settled.update(spec.parameters.over(Parameters(c0=spec.layout.fixed_c0)).given())
         has_groups = any("groups" in spec.layout.parameters for spec in (src, dst) if spec)
         if self.transform(Depthwise) or (self.dst and not has_groups) or (self.src and self.src.parameters.groups):
             settled.add("groups")

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from dataclasses import field
+from dataclasses import dataclass, field
 from itertools import takewhile
 from types import EllipsisType
 
 from fmtcli.errors import FmtError
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape, product
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after, simplified
 from fmtcli.limits import MAX_RANK
@@ -21,7 +20,8 @@ _TOKEN = re.compile(r"\.\.\.|\w+|\S")
 Groups = tuple[tuple[str, ...], ...]  # for each axis, its factors
 
 
-class Pattern(Frozen):
+@dataclass(frozen=True)
+class Pattern:
     """
     >>> Pattern.parse("(h two) i -> i (two h), two=2").steps((6, 5))
     (Reshape(shape=(3, 2, 5)), Transpose(perm=(2, 1, 0)), Reshape(shape=(5, 6)))
@@ -166,7 +166,8 @@ _PART = re.compile(r"\s*(\[[^][]*\]|[^][,]*)\s*(,|\Z)")
 _FORMS = "slices, ..., and either whole numbers or one list of them"
 
 
-class Selection(Frozen):
+@dataclass(frozen=True)
+class Selection:
     """
     >>> Selection.parse("[1, ::-1]").steps((2, 3))
     (Take(axis=0, runs=(range(1, 2),)), Take(axis=1, runs=(range(2, -1, -1),)), Reshape(shape=(3,)))

@@ -6,13 +6,12 @@ import math
 import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
 from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, can_be_undone, shape_after
 from fmtcli.layouts.binding import origin_for, wrong_rank
@@ -27,7 +26,8 @@ from fmtcli.tensors.tensor import History
 NEW_ORIGIN = "a slice, split or concat cannot be undone, so its result is the new origin for --to origin"
 
 
-class Logical(Frozen):
+@dataclass(frozen=True)
+class Logical:
     """The unpacked tensor, part of the way through a conversion."""
 
     dtype: DType
@@ -56,7 +56,8 @@ class Logical(Frozen):
         return replace(self, parameters=replace(self.parameters, reshape_type=reshape_type))
 
 
-class Outline(NamedTuple):
+@dataclass(frozen=True)
+class Outline:
     """What a step sees of a tensor when it chooses among many."""
 
     dtype: DType
@@ -96,7 +97,8 @@ class Transform(Move):
         """From the command line's text, or from a value in Python or TOML."""
 
 
-class Rearrangement(Transform, Frozen):
+@dataclass(frozen=True)
+class Rearrangement(Transform):
     option = "steps"
     metavar = "TEXT"
     help = "An einops pattern or a NumPy index, such as 'o i -> i o' or '[:, :128]'. May be repeated."
@@ -161,7 +163,8 @@ def _about_step(text: str) -> AbstractContextManager[None]:
     return about(f"step '{_shortened(text)}'")
 
 
-class Permutation(Transform, Frozen):
+@dataclass(frozen=True)
+class Permutation(Transform):
     option = "perm"
     metavar = "P"
     help = "Put the axes in this order, such as 0,2,3,1 or `reverse`."
@@ -224,7 +227,8 @@ class Permutation(Transform, Frozen):
         return tensor.moved((Transpose(axes),), label).with_present_axes(permuted if is_short else None)
 
 
-class Depthwise(Transform, Frozen):
+@dataclass(frozen=True)
+class Depthwise(Transform):
     option = "depthwise"
     metavar = "torch|keras"
     help = "The input is a depthwise kernel: [N,1,H,W] in N groups for torch, [H,W,C,M] for keras."
@@ -271,7 +275,8 @@ class Depthwise(Transform, Frozen):
         return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
 
 
-class Cast(Transform, Frozen):
+@dataclass(frozen=True)
+class Cast(Transform):
     option = "cast"
     metavar = "DTYPE"
     help = "Cast the values to this type. They are rounded to nearest even, and overflow is an error."
@@ -305,7 +310,8 @@ class Cast(Transform, Frozen):
 TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise, Cast)
 
 
-class _AlongAxis(Move, Frozen):
+@dataclass(frozen=True)
+class _AlongAxis(Move):
     axis: int  # may be negative
 
     def misfit(self, tensor: Outline) -> str | None:
@@ -317,6 +323,7 @@ class _AlongAxis(Move, Frozen):
         return self.axis % len(shape)
 
 
+@dataclass(frozen=True)
 class Split(_AlongAxis):
     proportions: Shape
     part: int
@@ -332,6 +339,7 @@ class Split(_AlongAxis):
         return tensor.moved((Take(axis, (range(start, start + unit * shares[self.part]),)),), tensor.origin)
 
 
+@dataclass(frozen=True)
 class Join(_AlongAxis):
     start: int = 0
     total: int = 0

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
@@ -21,13 +21,15 @@ _OTHER_C0_OF_4_BYTES = 8  # Ascend950 and aclnn use it, where the default is 16
 _COMMON_TILES = (64, 32, 16, 8, 4)
 
 
-class Fit(NamedTuple):
+@dataclass(frozen=True)
+class Fit:
     packing: Packing
     tiling: Tiling
     shown: Parameters  # the tile sizes that the stored shape gave
 
 
-class Unpacking(NamedTuple):
+@dataclass(frozen=True)
+class Unpacking:
     """What is known of a packed tensor, its shapes aside."""
 
     layout: Layout

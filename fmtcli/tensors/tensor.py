@@ -6,13 +6,12 @@ A holder is an integer whose words hold such elements, along the last stored axi
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
 from fmtcli.dtypes import DTYPES, UINT8, DType, parse_dtype
 from fmtcli.errors import FmtError
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import UNKNOWN, Shape, ceil_div, product
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
@@ -64,7 +63,8 @@ def holder_by_size(size: int, shape: Shape, dtype: DType, likeliest: DType | Non
     return usual
 
 
-class History(Frozen):
+@dataclass(frozen=True)
+class History:
     """The plain tensor that conversions began with, and the steps from it to today's origin."""
 
     layout: Layout
@@ -72,7 +72,8 @@ class History(Frozen):
     steps: Steps = ()
 
 
-class Record(Frozen):
+@dataclass(frozen=True)
+class Record:
     """All that is known of how a tensor is stored. fmtcli writes it beside each tensor that it converts."""
 
     packing: Packing
@@ -101,7 +102,8 @@ class Record(Frozen):
         return self.packing.parameters.over(self.lasting)
 
 
-class Label(Frozen):
+@dataclass(frozen=True)
+class Label:
     """What another program's header says of a tensor's layout, as in a dump. It may be incomplete."""
 
     layout: Layout
@@ -118,7 +120,8 @@ class Role(Enum):
     OPTIMIZER = 3
 
 
-class Tensor(Frozen):
+@dataclass(frozen=True)
+class Tensor:
     """What a header says of one tensor."""
 
     name: str

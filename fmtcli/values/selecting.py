@@ -6,9 +6,9 @@ import fnmatch
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.limits import MAX_CAPTURES
@@ -29,7 +29,8 @@ def as_patterns(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given or ())
 
 
-class NameFilter(NamedTuple):
+@dataclass(frozen=True)
+class NameFilter:
     """--tensor and --exclude."""
 
     wanted: Sequence[str] = ()
@@ -111,7 +112,8 @@ _BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?P<any>\*?)\}|[{}]")
 _WILDCARD = re.compile(r"(\*+|\?|\[!?\]?[^]]*\])")
 
 
-class _Capture(NamedTuple):
+@dataclass(frozen=True)
+class _Capture:
     name: str
     crosses_separators: bool
 

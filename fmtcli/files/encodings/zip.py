@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import IO, Any, BinaryIO
 from weakref import WeakKeyDictionary
 
@@ -18,11 +19,11 @@ from fmtcli import interrupts
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
-from fmtcli.frozen import Frozen
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_LZMA_WINDOW_BYTES, MAX_ZIP_MEMBERS
 
 
-class Part(Frozen):
+@dataclass(frozen=True)
+class Part:
     file: File
     start: int
     size: int

@@ -4,7 +4,8 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from typing import IO, Any, NamedTuple
+from dataclasses import dataclass
+from typing import IO, Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ _OBJECTS = "it holds Python objects, which fmtcli never unpickles; save an array
 _UNKNOWN_TO_NUMPY = {"f1": opaque(1), "c4": DTYPES["complex32"]}
 
 
-class Header(NamedTuple):
+@dataclass(frozen=True)
+class Header:
     tensor: Tensor
     length: int
     fortran: bool

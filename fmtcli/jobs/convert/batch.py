@@ -102,7 +102,7 @@ def _for_worker(request: Request) -> Request:
         input=os.path.abspath(request.input),
         output=os.path.abspath(request.output or ""),
         rules=os.path.abspath(request.rules) if isinstance(request.rules, str) else request.rules,
-        access=request.access._replace(may_fork=False),
+        access=replace(request.access, may_fork=False),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError, counted, some_of
@@ -21,7 +22,8 @@ _ROLES = {
 }
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
     options: Options
     rule: Rule | None
 

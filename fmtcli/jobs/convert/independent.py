@@ -10,8 +10,9 @@ The input is as large as the kernel, so each output channel is one sum. Both sid
 import math
 import threading
 from contextlib import suppress
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -125,7 +126,8 @@ def offset_of(packing: Packing, index: Shape) -> int:
 _SAMPLED = 32
 
 
-class _Way(NamedTuple):
+@dataclass(frozen=True)
+class _Way:
     """Of one element. Offsets count stored elements in C order."""
 
     logical: Shape  # in the result's logical tensor

@@ -1,10 +1,10 @@
 """What a conversion will write. It is settled from headers alone, and does not change once it is made."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.files.container import Container, Source
-from fmtcli.frozen import Frozen
 from fmtcli.jobs.convert.request import Request
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.tensor import Tensor
@@ -37,7 +37,8 @@ class Item(NamedTuple):
         return self.stored_dtype != self.output.dtype
 
 
-class Plan(Frozen):
+@dataclass(frozen=True)
+class Plan:
     request: Request
     source: Source
     output: str

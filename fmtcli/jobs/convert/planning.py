@@ -106,7 +106,8 @@ def _refuse_what_cannot_be_held(plan: Plan) -> None:
     unfit += container.writing.cannot_hold(tensors, plan.source)
     if not unfit:
         return
-    (tensor, cause, advice), names = unfit[0], list(dict.fromkeys(each.tensor.name for each in unfit))
+    tensor, cause, advice = unfit[0].tensor, unfit[0].cause, unfit[0].advice
+    names = list(dict.fromkeys(each.tensor.name for each in unfit))
     others = f" (nor {some_of(names[1:])})" if names[1:] else ""
     ways = [] if tensor.unreadable else [advice or "choose another container"]
     if len(tensors) > 1:

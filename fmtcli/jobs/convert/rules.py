@@ -3,11 +3,10 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
-from fmtcli.frozen import Frozen
 from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_RANK
 from fmtcli.tensors.dims import parse_numbers
@@ -22,7 +21,8 @@ _SYNONYMS = {"from": "src", "to": "dst", "step": "steps"}
 _KEYS = ("match", "skip", "rename", "split", "concat", "axis", "sizes", "steps_before", *_SYNONYMS, *OPTIONS)
 
 
-class Rule(Frozen, eq=False):
+@dataclass(frozen=True, eq=False)
+class Rule:
     number: int
     patterns: tuple[str, ...]  # as they are written
     own: Options  # its keys

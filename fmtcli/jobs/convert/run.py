@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
@@ -89,7 +90,7 @@ def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]
     if output.is_stream or not os.path.exists(plan.output):
         raise FmtError(f"--add-to needs an existing file, which {output.name} is not; convert once without it first")
     container = plan.container.name if plan.container.is_headerless else None
-    return open_source(plan.output, plan.request.access._replace(container=container))
+    return open_source(plan.output, replace(plan.request.access, container=container))
 
 
 def _warn_of_data_in_padding(plan: Plan, threads: int, warnings: Remarks) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,6 @@ from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.whole_bytes import by_whole_bytes
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.files.container import Container, Source, Written, elements_in
-from fmtcli.frozen import Frozen
 from fmtcli.index.mapping import Box, identity
 from fmtcli.jobs.convert.plan import Item
 from fmtcli.jobs.remarks import about_tensor
@@ -82,7 +82,8 @@ def _by_place(memory: Bytes, box: Box) -> Array:
     return memory.view(f"u{memory.size // box.size}")
 
 
-class Writer(Frozen):
+@dataclass(frozen=True)
+class Writer:
     source: Source
     existing: Source | None  # what --add-to adds to
     threads: int

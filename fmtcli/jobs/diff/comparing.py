@@ -103,16 +103,16 @@ def compare(
     if a.dtype == b.dtype and _is_identical(a, b, threads):  # which needs no arithmetic
         has_figures = has_values and tolerance is not None
         return Tally(figures=Figures(finite=math.prod(a.shape), max_abs_error=0.0) if has_figures else None)
-    tally, lock = Tally(), threading.Lock()
+    tally, lock, limit = Tally(), threading.Lock(), tolerance or EXACT
     figures: dict[Box, Figures] = {}
 
     def count(box: Box, loaded: list[Bytes]) -> None:
         left, right = loaded
         wrong = np.empty(box.size, bool)
         if has_values:
-            found = measure(left, a.dtype, right, b.dtype, *(tolerance or EXACT), wrong)
+            found = measure(left, a.dtype, right, b.dtype, limit.atol, limit.rtol, wrong)
             worst = _index_at(box, found.max_abs_offset)
-            figures[box] = found._replace(max_abs_offset=dot(worst, c_strides(a.shape)))
+            figures[box] = replace(found, max_abs_offset=dot(worst, c_strides(a.shape)))
         if tolerance is None or not has_values:
             wrong = differing(left, right, a.region.itemsize)
         if mismatches := int(np.count_nonzero(wrong)):

@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, paths, sidecar
@@ -26,7 +26,8 @@ _TEXT = (".json", ".txt", ".csv", ".md", ".log", ".py", ".sh", ".toml", ".yaml",
 _OVERFLOW_RECORDS = "Opdebug.Node_OpDebug."
 
 
-class FolderFile(NamedTuple):
+@dataclass(frozen=True)
+class FolderFile:
     name: str  # from the top of its folder
     path: str
     time: int | None  # of a dump

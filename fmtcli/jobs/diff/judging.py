@@ -3,8 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from fmtcli.dtypes import opaque
 from fmtcli.engine.stream import nonzero_padding, stream_threads
@@ -29,7 +28,8 @@ from fmtcli.tensors.tensor import Tensor, can_hold
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
 
-class _Attempt(NamedTuple):
+@dataclass(frozen=True)
+class _Attempt:
     """The outcome of one way to align the axes."""
 
     found: TensorDiff
@@ -55,7 +55,8 @@ class Judge:
         self.used: set[str] = set()  # the options that have described some tensor
 
     def side(self, label: str, source: Source, tensor: Tensor, is_alone: bool) -> Side:
-        layout, dtype = self.request.a if label == "A" else self.request.b
+        own = self.request.a if label == "A" else self.request.b
+        layout, dtype = own.layout, own.dtype
         if self.request.access.ignore_record:
             tensor = tensor.without_record()
         if not (is_alone or tensor.headerless):
@@ -149,7 +150,8 @@ class Judge:
             attempts.append(_Attempt(found, where, way))
             if not found.mismatches:
                 break
-        found, where, way = min(attempts, key=_Attempt.badness)
+        best = min(attempts, key=_Attempt.badness)
+        found, where, way = best.found, best.where, best.way
         if len(ways) > 1 and way.notes:
             warning = f"{way.notes[0]}, but its present shape fits too; give --a-layout or --b-layout to choose"
             self.log.warnings.add(name, warning)

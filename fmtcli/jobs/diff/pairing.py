@@ -5,9 +5,8 @@ A few elements of each tensor rule out nearly every pair, so that a tensor is us
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -80,7 +79,8 @@ _SAMPLED = 24
 _NEAREST_TRIED = 3  # where some elements may differ, so that no single one rules a tensor out
 
 
-class _Form(NamedTuple):
+@dataclass(frozen=True)
+class _Form:
     """One way to see a tensor, without its axes of 1."""
 
     side: Side
@@ -151,8 +151,8 @@ class _Finder:
         return None if self.judge.criteria.by_value and side.dtype.has_values else side.dtype
 
     def _may_agree(self, a: Array, b: float) -> Array:
-        atol, rtol = self.judge.criteria.tolerance or EXACT
-        return np.isclose(a, b, rtol + 1e-15, atol, equal_nan=True)  # the numbers were rounded to float64
+        limit = self.judge.criteria.tolerance or EXACT
+        return np.isclose(a, b, limit.rtol + 1e-15, limit.atol, equal_nan=True)  # the numbers were rounded to float64
 
     def _candidates(self, shelf: _Shelf, view: View) -> list[_Form]:
         own, rows = _numbers(view, shelf.indices), np.arange(len(shelf.forms))

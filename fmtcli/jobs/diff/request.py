@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.engine.figures import Figures
@@ -19,7 +18,8 @@ from fmtcli.text import whole_number
 from fmtcli.values.selecting import NameFilter
 
 
-class Criteria(NamedTuple):
+@dataclass(frozen=True)
+class Criteria:
     """What the user asks of each tensor. None stands for an option that was not given."""
 
     tolerance: Tolerance | None = None
@@ -69,7 +69,8 @@ class Criteria(NamedTuple):
 _LISTED = 5
 
 
-class Said(NamedTuple):
+@dataclass(frozen=True)
+class Said:
     """The options that are for one side alone."""
 
     layout: Spec | None = None

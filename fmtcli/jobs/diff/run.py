@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming
@@ -17,7 +17,8 @@ from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
 
 
-class Findings(NamedTuple):
+@dataclass(frozen=True)
+class Findings:
     """The result, and what else the command line draws on."""
 
     result: DiffResult
@@ -87,6 +88,6 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
 def _ignored_options(request: Request, used: set[str]) -> Iterator[str]:
     yield from request.options.ignored(used)
     for label, said in (("a", request.a), ("b", request.b)):
-        for name, value in said._asdict().items():
+        for name, value in vars(said).items():
             if value and f"{label}_{name}" not in used:
                 yield f"--{label}-{name} is ignored: it fits no tensor that is compared"

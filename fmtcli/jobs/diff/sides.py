@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
@@ -123,15 +122,15 @@ def _settle_shapes(a: Side, b: Side, given: Claim) -> None:
     raw = [side for side in (a, b) if side.tensor.headerless]
     plain = [side for side in raw if not side.is_packed]
     for side in (a, b):
-        side.claim = side.claim._replace(is_whole=given.is_whole and side.is_packed and not side.tensor.record)
+        side.claim = replace(side.claim, is_whole=given.is_whole and side.is_packed and not side.tensor.record)
     if given.shape is not None:
         is_reordered = len(plain) == 2 and a.layout and b.layout and a.layout != b.layout
         described = [a] if is_reordered else (plain or raw)  # in another order, B gets its shape from A
         for side in described:
-            side.claim = side.claim._replace(shape=given.shape)
+            side.claim = replace(side.claim, shape=given.shape)
     elif len(plain) == 2 and given.origin_shape is None and not any(map(_names_axes, plain)):
         for side in plain:
-            side.claim = side.claim._replace(shape=(side.tensor.nbytes * 8 // side.dtype.bits,))
+            side.claim = replace(side.claim, shape=(side.tensor.nbytes * 8 // side.dtype.bits,))
 
 
 def _names_axes(side: Side) -> bool:
@@ -148,18 +147,18 @@ def _partner(side: Side) -> Layout | None:
 
 def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
     """Those of the command's options that describe this side."""
-    own = given._replace(src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape, is_whole=side.claim.is_whole)
+    own = replace(given, src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape, is_whole=side.claim.is_whole)
     if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
-        own = own._replace(destination=_partner(other))
+        own = replace(own, destination=_partner(other))
     record = side.tensor.record
     if not side.is_packed and not side.needs_shape and not side.tensor.headerless:
-        own = own._replace(origin=given.origin if side.lacks_origin else None, origin_shape=None)
+        own = replace(own, origin=given.origin if side.lacks_origin else None, origin_shape=None)
     elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
-        own = own._replace(parameters=own.parameters.only(*TENSOR_PARAMETERS))
+        own = replace(own, parameters=own.parameters.only(*TENSOR_PARAMETERS))
     if other.reading and (side.needs_shape or side.lacks_origin):
         own = _borrowed(own, side, other.reading)
     if side.is_packed and own.origin and own.origin.is_free_word:  # as KN is for NZ, if the other side is GPTQ
-        own = own._replace(destination=_partner(other))
+        own = replace(own, destination=_partner(other))
     return own
 
 
@@ -186,7 +185,8 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
     origin, shape = other.packing.origin, other.packing.origin_shape
     if side.tensor.record:  # a dump, which lacks the shape or its order
         is_same = side.tensor.record.origin_shape in (None, shape) and origin != ND
-        return given._replace(
+        return replace(
+            given,
             origin=given.origin or (origin if is_same else None),
             origin_shape=given.origin_shape or (shape if side.needs_shape else None),
         )
@@ -199,7 +199,8 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
     known = other.record.parameters.only(*(name for name in TENSOR_PARAMETERS if name not in inline))
     if other.assumes_ungrouped:
         known = known.without("groups")
-    return given._replace(
+    return replace(
+        given,
         origin=wanted if side.is_packed or given.origin_shape is None else given.origin,
         origin_shape=in_order(shape, origin, wanted) if given.origin_shape is None else given.origin_shape,
         parameters=given.parameters.over(known),
@@ -226,7 +227,8 @@ def read_alone(side: Side, given: Claim) -> None:
     _read(side, given, side)
 
 
-class _Form(NamedTuple):
+@dataclass(frozen=True)
+class _Form:
     """One way to see a side's logical tensor."""
 
     letters: str | None
@@ -263,7 +265,8 @@ def _between(b: _Form, a: _Form) -> Steps | None:
     return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
 
 
-class Alignment(NamedTuple):
+@dataclass(frozen=True)
+class Alignment:
     steps: Steps  # from B's origin to A's
     notes: tuple[str, ...]
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
 
 
-class Tolerance(NamedTuple):
+@dataclass(frozen=True)
+class Tolerance:
     """An element agrees where |a - b| <= atol + rtol * |b|."""
 
     atol: float = 0.0
@@ -70,5 +71,6 @@ def wrong_elements(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, tolerance
     if a_dtype == b_dtype and (tolerance is None or not a_dtype.has_values):
         return differing(a, b, a_dtype.itemsize)
     wrong = np.empty(a.size // a_dtype.itemsize, bool)
-    measure(a, a_dtype, b, b_dtype, *(tolerance or EXACT), wrong)
+    tolerance = tolerance or EXACT
+    measure(a, a_dtype, b, b_dtype, tolerance.atol, tolerance.rtol, wrong)
     return wrong

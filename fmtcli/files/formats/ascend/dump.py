@@ -1,8 +1,7 @@
 """Ascend operator dumps, read only: a length, a protobuf header, then inputs, outputs, buffers and workspaces."""
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from fmtcli.dtypes import UINT8, DType, opaque
 from fmtcli.engine.regions import File
@@ -26,7 +25,8 @@ _DATA_TYPE, _FORMAT, _SHAPE = 1, 2, 3
 _ORIGINAL_FORMAT, _SPARE_SIZE, _ATTRIBUTE_VALUE, _DIMS = 4, 3, 2, 1
 
 
-class _Fields(NamedTuple):
+@dataclass(frozen=True)
+class _Fields:
     """The field numbers that differ between inputs and outputs."""
 
     kind: str
@@ -60,7 +60,8 @@ def _origin(entry: Message, fields: _Fields, layout: Layout, origin_shape: Shape
 
 
 def _label(entry: Message, fields: _Fields, shape: Shape) -> Label:
-    layout, in_number = header_layout(entry.number(_FORMAT))
+    spec = header_layout(entry.number(_FORMAT))
+    layout, in_number = spec.layout, spec.parameters
     origin_shape = _shape(entry.message(fields.original_shape)) or None
     if not shape or (layout.is_plain and (layout == ND or not layout.fits_rank(len(shape)))):
         return Label(ND, Parameters(), ND, shape)  # such as a bias that is labelled NCHW

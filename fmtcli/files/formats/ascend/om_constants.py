@@ -1,9 +1,8 @@
 """Lists the constants of an offline model as tensors with labels, and finds their bytes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import NamedTuple
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
@@ -59,7 +58,8 @@ def _reshape_type(mask: int, origin: Layout | None, shape: Shape | None) -> str 
 
 
 def _label(tensor: Tensor, description: Message, attributes: Attributes) -> Label:
-    layout, given = _layout(attributes, "format_for_int", description.text(_LAYOUT)) or Spec(ND)
+    spec = _layout(attributes, "format_for_int", description.text(_LAYOUT)) or Spec(ND)
+    layout, given = spec.layout, spec.parameters
     if layout.is_plain or not tensor.shape:
         return plain_label(layout, tensor.shape)
     named = _layout(attributes, "origin_format_for_int", attributes.text("origin_format"))
@@ -110,7 +110,8 @@ class _OfflineModel(Source):
         return {}
 
 
-class _Constant(NamedTuple):
+@dataclass(frozen=True)
+class _Constant:
     name: str
     tensor: Tensor | None = None  # None if its data is in another file
     offset: int = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
@@ -22,7 +22,8 @@ _WIDE = struct.Struct("<I4x"), struct.Struct("<I12xQ")
 _GRAPHS, _WEIGHTS = 0, 1
 
 
-class Partitions(NamedTuple):
+@dataclass(frozen=True)
+class Partitions:
     """Those of one model that fmtcli reads."""
 
     graphs: Span
@@ -96,7 +97,8 @@ def _look_up(table: list[bytes], index: int) -> bytes:
     return table[index]
 
 
-class Codes(NamedTuple):
+@dataclass(frozen=True)
+class Codes:
     """One model's lists."""
 
     keys: list[bytes]
@@ -173,13 +175,15 @@ OP_NAME, OP_TYPE, _INPUTS, OP_ATTRIBUTES = 1, 2, 5, 10
 _CONSTANT_TYPES, EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
 
 
-class Graph(NamedTuple):
+@dataclass(frozen=True)
+class Graph:
     message: Message
     codes: list[Codes]
     weights: Span
 
 
-class Use(NamedTuple):
+@dataclass(frozen=True)
+class Use:
     """The first input that a constant feeds."""
 
     op: Span

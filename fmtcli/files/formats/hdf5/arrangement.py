@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from h5py import h5a, h5d, h5o, h5t
 
@@ -16,7 +16,8 @@ from fmtcli.files.formats.hdf5.types import has_named_values
 from fmtcli.tensors.tensor import Tensor
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """One link of the output."""
 
     link: Link  # for a part of a split or a joined tensor, the target is None, as it is no object of the original
@@ -61,7 +62,7 @@ class Arrangement:
                     yield Entry(Link(path, "object", target, charset), link.path, tensor)
             elif link.kind == "hard" and link.target in datasets:
                 if self.new_paths.get(link.target) not in (None, link.path):
-                    yield Entry(link._replace(target=self.new_paths[link.target]), link.target)
+                    yield Entry(replace(link, target=self.new_paths[link.target]), link.target)
             elif link.kind != "custom":
                 yield Entry(link, link.target if link.kind == "hard" else link.path)
 
@@ -134,7 +135,8 @@ def _of_tensors(arrangement: Arrangement) -> Iterator[tuple[str, str]]:
     original = arrangement.original
     root, before = h5o.open(original.handle, ROOT), {tensor.name: tensor.held for tensor in original.tensors}
     is_legacy_keras = any(h5a.exists(root, name) for name in (b"layer_names", b"model_config", b"keras_version"))
-    for _, old_path, tensor in arrangement.entries:
+    for entry in arrangement.entries:
+        old_path, tensor = entry.old_path, entry.tensor
         if tensor is None:
             continue
         old = before[decode(old_path)]

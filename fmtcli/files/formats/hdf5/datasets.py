@@ -54,7 +54,8 @@ def _why_unreadable(creation: Id, itemsize: int) -> str | None:
 
 
 def _add_dataset(source: Hdf5Source, file: File, name: str, dataset: Id) -> None:
-    dtype, big_endian, unreadable = elements_of(dataset)
+    elements = elements_of(dataset)
+    dtype, big_endian, unreadable = elements.dtype, elements.big_endian, elements.unreadable
     creation = dataset.get_create_plist()
     unreadable = unreadable or _why_unreadable(creation, dtype.itemsize)
     tensor = Tensor(name, dtype, stored_shape(dataset.shape), unreadable=unreadable)

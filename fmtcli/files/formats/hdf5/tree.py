@@ -6,7 +6,8 @@ No link is followed. `visit` would miss soft links and second names.
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from h5py import h5, h5g, h5l, h5o, h5p
 
@@ -18,7 +19,8 @@ from fmtcli.limits import MAX_HDF5_PATH_BYTES
 ROOT = b"/"
 
 
-class Link(NamedTuple):
+@dataclass(frozen=True)
+class Link:
     path: bytes
     # "hard" is a further name of an object listed earlier. Only the program that made a "custom" link can follow it.
     kind: Literal["object", "hard", "soft", "external", "custom"]

@@ -1,6 +1,6 @@
 """HDF5's element types. h5py would show a 16-bit bfloat16 as float32, so the stored type is examined itself."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from h5py import h5t
@@ -16,7 +16,8 @@ _BOOL = h5t.py_create(np.dtype(bool), logical=True)
 _UNMOVABLE = "its elements are text or lists of variable length, references, or a type that NumPy lacks"
 
 
-class Elements(NamedTuple):
+@dataclass(frozen=True)
+class Elements:
     dtype: DType
     big_endian: bool = False
     unreadable: str | None = None

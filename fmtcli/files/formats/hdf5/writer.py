@@ -138,8 +138,8 @@ class _Rebuilder:
             self._copy_link(entry)
         root = Entry(Link(ROOT, "object", h5o.get_info(self.old, ROOT).addr, h5t.CSET_ASCII), ROOT)
         objects = [root, *(entry for entry in entries if entry.link.kind == "object")]
-        paths = {link.target: link.path for link, _, _ in objects if link.target is not None}
-        rearranged = {link.path for link, _, tensor in objects if tensor and tensor.axes_before is not None}
+        paths = {each.link.target: each.link.path for each in objects if each.link.target is not None}
+        rearranged = {each.link.path for each in objects if each.tensor and each.tensor.axes_before is not None}
         references = References(self.old, self.new, paths, rearranged)
         # A reference needs its object to exist, and attaching a scale needs the scale's own attributes.
         for entry in objects:
@@ -153,7 +153,7 @@ class _Rebuilder:
 
     def _copy_link(self, entry: Entry) -> None:
         interrupts.check()
-        link, old_path, tensor = entry
+        link, old_path, tensor = entry.link, entry.old_path, entry.tensor
         links, creation = self.new_root.links, _link_creation(link.charset)
         if link.kind == "hard":
             links.create_hard(link.path, self.new_root, link.target, creation)
@@ -196,7 +196,7 @@ class _Rebuilder:
 
     def _copy_attributes(self, entry: Entry, references: References) -> None:
         interrupts.check()
-        link, path, tensor = entry
+        link, path, tensor = entry.link, entry.old_path, entry.tensor
         old, new = h5o.open(self.old, path), h5o.open(self.new, link.path)
         skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
         if tensor:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 from fmtcli import interrupts
 from fmtcli.dtypes import DTYPES, DType, opaque
@@ -43,7 +42,8 @@ _FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "c
 _KEY, _VALUE = 1, 2
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Stored:
     tensor: Tensor
     locate: Callable[[], tuple[File, int]] | None = None  # gives its file and offset, unless it is unreadable
 

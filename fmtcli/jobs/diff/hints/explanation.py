@@ -1,8 +1,8 @@
 """What is known of a difference, and the form of an explanation for it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
@@ -22,7 +22,8 @@ def sample_of(shape: Shape) -> Sequence[Shape]:
     return list(sample_indices(shape, _SAMPLED))
 
 
-class Explanation(NamedTuple):
+@dataclass(frozen=True)
+class Explanation:
     """A claim that two views agree."""
 
     a: AnyView
@@ -40,7 +41,8 @@ class Explanation(NamedTuple):
         return cls(a, b, trusted, words, words + " ({share} agree)")
 
 
-class Believed(NamedTuple):
+@dataclass(frozen=True)
+class Believed:
     """What a side was said to be."""
 
     layout: Layout
@@ -49,7 +51,8 @@ class Believed(NamedTuple):
     parameters: Parameters
 
 
-class Suspect(NamedTuple):
+@dataclass(frozen=True)
+class Suspect:
     """A side whose bytes may have been misread, with the other side, which is trusted."""
 
     label: str  # "A" or "B"

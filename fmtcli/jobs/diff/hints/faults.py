@@ -111,7 +111,7 @@ def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         if dtype != suspect.dtype:
             found = suspect.if_read(View(region, dtype, believed.packing, believed.steps), f"as {dtype.name}")
             slack = None if dtype == suspect.trusted.dtype else rounding(dtype, suspect.trusted.dtype)
-            yield found._replace(advice=f"; give --{suspect.label.lower()}-dtype {dtype.name}", slack=slack)
+            yield replace(found, advice=f"; give --{suspect.label.lower()}-dtype {dtype.name}", slack=slack)
 
 
 def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show
@@ -33,7 +33,8 @@ _SWAPPED = ", with the last two axes swapped"
 _TRANSPOSED_ORDERS = {"zN": "nZ", "nZ": "zN", "zZ": "nN", "nN": "zZ"}
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True)
+class Candidate:
     packing: Packing
     steps: Steps  # from the logical tensor to the packing's origin
     words: str
@@ -170,7 +171,8 @@ def as_believed(suspect: Suspect) -> View | None:
     if flat is None or not flat.shape[0]:
         return None
     try:
-        packing = packing_of(*suspect.believed)
+        said = suspect.believed
+        packing = packing_of(said.layout, said.origin, said.shape, said.parameters)
         packing.require_placement()
     except FmtError:
         return None
@@ -183,12 +185,12 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
         return
     flat = region.flattened()
     for candidate in _candidates(suspect.believed, math.prod(region.shape)):
-        packing, steps, words = candidate
+        packing, steps, words = candidate.packing, candidate.steps, candidate.words
         if (flat or packing.shape == region.shape) and packing.layout.takes(suspect.dtype):
             view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
             if _needs_the_shape_said(suspect, candidate):
                 words += f" of shape {show(shape)}"
-            yield suspect.if_read(view, words)._replace(aside=partial(_as_fractal_order, candidate))
+            yield replace(suspect.if_read(view, words), aside=partial(_as_fractal_order, candidate))
 
 
 def _needs_the_shape_said(suspect: Suspect, candidate: Candidate) -> bool:

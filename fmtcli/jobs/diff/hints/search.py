@@ -7,7 +7,7 @@ must also do much better than the tensors do as they are, and than their element
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -37,7 +37,8 @@ _MOST_FULL_CHECKS = 4
 _NOISE = (1e-3, 0.125)  # the least and the most that is put down to arithmetic, relative to a value
 
 
-class _Likely(NamedTuple):
+@dataclass(frozen=True)
+class _Likely:
     """An explanation that the sample bears out."""
 
     explanation: Explanation
@@ -47,7 +48,8 @@ class _Likely(NamedTuple):
     by_chance: float
 
 
-class _Checked(NamedTuple):
+@dataclass(frozen=True)
+class _Checked:
     """An explanation that was checked over every element."""
 
     mismatches: int
@@ -218,7 +220,7 @@ class _Search:
         return _Checked(sum(counts), likely)
 
     def _convinces(self, checked: _Checked) -> bool:
-        mismatches, likely = checked
+        mismatches, likely = checked.mismatches, checked.likely
         wrong, by_chance = mismatches / self.elements, likely.by_chance
         is_equal = not mismatches and likely.tolerance == self.given
         if is_equal and likely.explanation.is_reading and likely.as_it_is >= _MOST_WRONG:
@@ -228,7 +230,7 @@ class _Search:
         return by_chance == 1 or self.elements * _divergence(wrong, by_chance) >= _LEAST_EVIDENCE
 
     def worded(self, checked: _Checked) -> str:
-        mismatches, likely = checked
+        mismatches, likely = checked.mismatches, checked.likely
         explanation, words = likely.explanation, likely.explanation.words
         if mismatches:
             tenths = 1000 * (self.elements - mismatches) // self.elements  # rounded down, so never to 100%
