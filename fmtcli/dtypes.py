@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fmtcli.errors import FmtError, suggestion
+from fmtcli.text import flag
 
 # "opaque" is a width with no name, such as bfloat16 saved by NumPy. "other" is text, a date or a structure.
 Kind = Literal["float", "int", "uint", "bool", "complex", "opaque", "other"]
@@ -52,7 +53,9 @@ class DType:
 
     def require_values(self, purpose: str) -> None:
         if self.kind == "opaque":
-            raise FmtError(f"{purpose} needs values, but the file does not name its {self.bits}-bit type; give --dtype")
+            raise FmtError(
+                f"{purpose} needs values, but the file does not name its {self.bits}-bit type; give {flag('dtype')}"
+            )
         if not self.has_values:
             raise FmtError(f"{purpose} needs values, and fmtcli has no arithmetic for {self.name}")
 

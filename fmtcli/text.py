@@ -1,11 +1,18 @@
-"""Text that people type: small files, numbers, and the names of options."""
+"""Text that people type: small files, numbers, and the markers by which messages name options."""
 
 import operator
 import re
+import shlex
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from fmtcli.errors import FmtError
 from fmtcli.limits import MAX_SIZE, MAX_TYPED_BYTES
+
+COMMAND = "command"
+# Unicode keeps these two code points for a program's own use, so no text of a user's is taken for a marker.
+_OPEN, _CLOSE = "\ufdd0", "\ufdd1"
+_MARKER = re.compile(f"{_OPEN}([a-z0-9_]+)(?:=([^{_OPEN}{_CLOSE}]*))?{_CLOSE}")
 
 
 def read_typed(stream: BinaryIO, errors: str = "strict") -> str:
@@ -18,9 +25,31 @@ def read_typed(stream: BinaryIO, errors: str = "strict") -> str:
         raise FmtError(f"the text is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
 
 
-def flag(name: str) -> str:
-    """The command-line option for a keyword."""
-    return "--" + {"src": "from", "dst": "to", "steps": "step"}.get(name, name).replace("_", "-")
+def flag(keyword: str, value: object = None) -> str:
+    """Stands in a message for an option, perhaps with its value. The command line and Python each spell it."""
+    return f"{_OPEN}{keyword}{'' if value is None else f'={value}'}{_CLOSE}"
+
+
+def command(name: str) -> str:
+    """Stands in a message for a command, or for the function that does its work."""
+    return flag(COMMAND, name)
+
+
+def spelt(message: str, spell: Callable[[str, str | None], str]) -> str:
+    """With each marker replaced by what `spell` makes of its keyword and its value."""
+    return _MARKER.sub(lambda match: spell(match[1], match[2]), message)
+
+
+def as_flag(keyword: str, value: str | None = None) -> str:
+    """
+    >>> spelt(f"'--to' needs {flag('dst', 'origin')}; see {command('inspect')}", as_flag)
+    "'--to' needs --to origin; see `fmtcli inspect`"
+    """
+    if keyword == COMMAND:
+        return f"`fmtcli {value}`"
+    word = {"src": "--from", "dst": "--to", "steps": "--step", "output": "-o"}.get(keyword)
+    word = word or "--" + keyword.replace("_", "-")
+    return word if value is None else f"{word} {shlex.quote(value)}"
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:

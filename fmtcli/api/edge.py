@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, ParamSpec, SupportsIndex, TypeVar, cast
 
 from fmtcli.errors import FmtError
+from fmtcli.text import COMMAND, spelt
 
 LayoutLike = str | int  # any spelling: "NCHW", "nz", 29, "FRACTAL_Z:groups=4", "nChw16c", "k/8,m,k%8"
 ShapeLike = Iterable[SupportsIndex | None] | str  # also as typed: "1x3x224x224"
@@ -24,38 +25,20 @@ def unless_default(groups: int | None) -> int | None:
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-_PHRASES = {
-    "--to origin": 'dst="origin"',
-    "--from": "src",
-    "--to": "dst",
-    "--step": "steps",
-    "--out-dir": "convert_files",
-    "`fmtcli inspect`": "inspect_file",
-    "`fmtcli layouts`": "list_layouts",
-}
-# Users' own text is in quotes, and stays as it is.
-_WORDS = re.compile(r"(?P<quoted>(?<!\w)'[^']*')|`fmtcli \w+`|(?<![^\s(])--(?:to origin\b|[a-z][a-z0-9-]*(?![\w/]))")
-_TOLERANCE = re.compile(r"(?<!\S)(?:--rtol (\d[\d.e+-]*) )?--atol (\d[\d.e+-]*)")
+_FUNCTIONS = {"inspect": "inspect_file", "layouts": "list_layouts", "shape": "infer_shape"}
 _PROSE_FIELDS = ("notes", "warnings", "reason", "hint")
 
 
+def _as_keyword(keyword: str, value: str | None) -> str:
+    if keyword == COMMAND:
+        return _FUNCTIONS[value or ""]
+    if value is None:
+        return "convert_files" if keyword == "out_dir" else keyword
+    return f"{keyword}={value}" if re.fullmatch(r"[\d.e+-]+", value) else f'{keyword}="{value}"'
+
+
 def in_keywords(text: str) -> str:
-    """
-    >>> in_keywords("tensor '--from': give --from and --origin-shape")
-    "tensor '--from': give src and origin_shape"
-    >>> in_keywords("give --rtol 0.001 --atol 1e-07")
-    'give rtol=0.001, atol=1e-07'
-    """
-
-    def keyword(match: re.Match[str]) -> str:
-        word = match[0]
-        return word[2:].replace("-", "_") if word not in _PHRASES and word[0] == "-" else _PHRASES.get(word, word)
-
-    def tolerance(match: re.Match[str]) -> str:
-        rtol, atol = match.groups()
-        return f"rtol={rtol}, atol={atol}" if rtol else f"atol={atol}"
-
-    return _WORDS.sub(keyword, _TOLERANCE.sub(tolerance, text))
+    return spelt(text, _as_keyword)
 
 
 def _reworded(result: Any) -> Any:

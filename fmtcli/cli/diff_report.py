@@ -16,6 +16,7 @@ from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Criteria
 from fmtcli.jobs.diff.run import Findings
+from fmtcli.text import as_flag, spelt
 
 _WIDTH = 80
 _MOST_IN_DETAIL = 5  # tensors
@@ -241,7 +242,7 @@ def _cell(value: object) -> object:
         return f"[{', '.join(str(_cell(each)) for each in value)}]"
     if not isinstance(value, str):
         return value
-    text = terminal.printable(value) if sys.stdout.isatty() else value
+    text = terminal.printable(value) if sys.stdout.isatty() else spelt(value, as_flag)
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return "'" + text if is_formula else text
 

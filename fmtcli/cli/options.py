@@ -21,7 +21,7 @@ _HEADINGS = {
         "--weight-shape --input-container --ignore-record"
     ),
     "Choosing tensors": "--tensor --exclude --rules --only --drop --pair --input-tensor --weight-tensor",
-    "Steps": " ".join([*(text.flag(transform.option) for transform in TRANSFORMS), "--cast-all"]),
+    "Steps": " ".join([*(text.as_flag(transform.option) for transform in TRANSFORMS), "--cast-all"]),
     "Parameters of layouts": "--c0 --m0 --soc --holder --reshape-type --input-size --hidden-size --state-size",
     "Checking": "--dry-run --verify --strict",
     "Writing": "--out-dir --container --add-to --no-record --no-sync",
@@ -109,7 +109,7 @@ def together(*decorators: Decorator) -> Decorator:
 
 def _step(transform: type[Transform]) -> Decorator:
     return click.option(
-        text.flag(transform.option),
+        text.as_flag(transform.option),
         transform.option,
         metavar=transform.metavar,
         help=transform.help,

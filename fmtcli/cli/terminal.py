@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from fmtcli import interrupts
 from fmtcli.errors import system_errors
+from fmtcli.text import as_flag, spelt
 
 DIFFERENT = 1  # the exit status of a comparison or check that found a difference
 _JSON_KEYS = {"src": "from", "dst": "to"}
@@ -23,6 +24,7 @@ def printable(text: str) -> str:
     """
     if text.isprintable():
         return text
+    text = spelt(text, as_flag)
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
@@ -66,7 +68,8 @@ def result_json(document: Any, renames: bool = False) -> None:
     def fields(instance: object) -> dict[str, Any]:
         return {_JSON_KEYS.get(key, key) if renames else key: value for key, value in vars(instance).items()}
 
-    result(json.dumps(document, default=fields, allow_nan=False))
+    text = json.dumps(document, default=fields, allow_nan=False, ensure_ascii=False)
+    result(json.dumps(json.loads(spelt(text, as_flag))))
 
 
 def error(message: str) -> None:

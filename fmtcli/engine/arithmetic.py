@@ -13,6 +13,7 @@ from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.errors import FmtError, counted
+from fmtcli.text import flag
 
 _E2M1_SIZES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 _E2M1_VALUES = np.concatenate([_E2M1_SIZES, -_E2M1_SIZES])
@@ -219,6 +220,6 @@ def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
 
 def rounding_warning(count: int, where: str) -> str:
     return (
-        f"--cast rounded {counted(count, 'value')} of {where} to whole numbers; "
+        f"{flag('cast')} rounded {counted(count, 'value')} of {where} to whole numbers; "
         "a cast does not quantise, so weights must be scaled before it"
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.encodings.protobuf import BYTES, VARINT, Message, Span, Wire
+from fmtcli.text import flag
 
 # Of files that hold weights, whether or not fmtcli reads them.
 WEIGHT_EXTENSIONS = (
@@ -142,5 +143,7 @@ def refuse_foreign(file: File, may_be_raw: bool = True) -> None:
     for kind in FOREIGN:
         if _is(kind, file):
             advice = kind.advice.replace("FILE", repr(file.name))
-            otherwise = "; if it is raw data, give --input-container raw" if may_be_raw and not kind.magic else ""
+            otherwise = (
+                f"; if it is raw data, give {flag('input_container', 'raw')}" if may_be_raw and not kind.magic else ""
+            )
             raise FmtError(f"this is {kind.what}, which fmtcli does not read; {advice}{otherwise}")

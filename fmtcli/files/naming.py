@@ -7,6 +7,7 @@ from fmtcli.files.container import Container
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS
 from fmtcli.files.paths import is_safetensors_index, is_stdout, is_stream, snapshot_of, split_extension
 from fmtcli.files.table import CONTAINERS, SAFETENSORS, SHARDED, WRITABLE
+from fmtcli.text import flag
 
 
 def _with_extension(extension: str) -> Container | None:
@@ -82,5 +83,7 @@ def output_container(output: str, path: str, found: Container) -> Container:
     if same.is_folder:
         return same
     if is_folder:
-        raise FmtError(f"{output} is a folder; name a file in it, or add --container sharded for a checkpoint")
-    raise FmtError(f"cannot tell the container of {output}; end it in {extensions}, or give --container")
+        raise FmtError(
+            f"{output} is a folder; name a file in it, or add {flag('container', 'sharded')} for a checkpoint"
+        )
+    raise FmtError(f"cannot tell the container of {output}; end it in {extensions}, or give {flag('container')}")

@@ -15,6 +15,7 @@ from fmtcli.files.naming import by_extension
 from fmtcli.files.paths import is_index
 from fmtcli.files.sidecar import Sidecar
 from fmtcli.files.table import CONTAINERS, RAW, SHARDED
+from fmtcli.text import flag
 
 
 def sniff(file: File) -> Container:
@@ -29,7 +30,9 @@ def sniff(file: File) -> Container:
     if by_name and by_name.is_headerless:
         return by_name
     if by_name and by_name.has_signature:
-        raise FmtError(f"it does not begin as {by_name.name} files do; if it is raw data, give --input-container raw")
+        raise FmtError(
+            f"it does not begin as {by_name.name} files do; if it is raw data, give {flag('input_container', 'raw')}"
+        )
     return by_name or RAW
 
 

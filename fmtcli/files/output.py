@@ -19,6 +19,7 @@ from fmtcli.engine.regions import File, check_room, sync
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.paths import is_stdout, is_stream, link_chain
 from fmtcli.files.sidecar import SUFFIX
+from fmtcli.text import flag
 
 HIDDEN_PREFIX = ".fmtcli-"
 _PATIENCE_SECONDS = 60  # a run holds the lock only for its renames
@@ -83,7 +84,9 @@ class Output:
             if self.is_folder:
                 raise FmtError(f"a folder of shards cannot go to {self.name}; write one .safetensors file")
             if is_stdout(self.path) and sys.stdout.isatty():
-                raise FmtError("binary data is not written to a terminal; redirect stdout, or name a file with -o")
+                raise FmtError(
+                    f"binary data is not written to a terminal; redirect stdout, or name a file with {flag('output')}"
+                )
         else:
             for path in inputs:
                 self.refuse_input(path)
@@ -101,19 +104,24 @@ class Output:
         for name, place in zip(names, places):
             if os.path.samefile(place, self._target):
                 how = "is the input" if name == path else f"holds the input {path}"
-                raise FmtError(f"the output {self.path} {how}, which is never changed; name another output with -o")
+                raise FmtError(
+                    f"the output {self.path} {how}, which is never changed; name another output with {flag('output')}"
+                )
 
     def _check_target(self) -> None:
         if os.path.islink(self._target):  # though all links were followed
-            raise FmtError(f"{self.path} is a symbolic link that leads back to itself; name another output with -o")
+            raise FmtError(
+                f"{self.path} is a symbolic link that leads back to itself; name another output with {flag('output')}"
+            )
         if not os.path.exists(self._target):
             return
         if os.path.isdir(self._target) != self.is_folder:
             raise FmtError(
-                f"{self.path} exists and is {'not ' if self.is_folder else ''}a folder; name another output with -o"
+                f"{self.path} exists and is {'not ' if self.is_folder else ''}a folder; "
+                f"name another output with {flag('output')}"
             )
         if not self.replace and (not self.is_folder or self._files_there()):
-            raise FmtError(f"{self.path} exists; give --force to replace it")
+            raise FmtError(f"{self.path} exists; give {flag('force')} to replace it")
 
     def _files_there(self) -> list[str]:
         try:

@@ -36,6 +36,7 @@ from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
@@ -104,7 +105,7 @@ def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
         tensors = NameFilter([request.tensor] if request.tensor else []).apply(source.tensors, [])
         if len(tensors) != 1:
             found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
-            raise FmtError(f"it has {found}; name one with --{request.role}-tensor")
+            raise FmtError(f"it has {found}; name one with {flag(request.role + '_tensor')}")
     return tensors[0].without_record() if request.access.ignore_record else tensors[0]
 
 
@@ -119,7 +120,7 @@ def _claim(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bo
         return replace(claim, origin=origin, parameters=replace(parameters, c0=None, m0=None))
     is_packed = src is not None and not src.layout.is_plain
     if shape is None and (is_packed or tensor.headerless):
-        raise FmtError(f"its logical shape is unknown; give --{request.role}-shape")
+        raise FmtError(f"its logical shape is unknown; give {flag(request.role + '_shape')}")
     order = _ORDERS.get(len(tensor.shape if shape is None else shape)) if is_layer else None
     assumed = plain_layout(order) if order else ND
     if is_packed:
@@ -137,18 +138,19 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
             raise FmtError(f"conv takes real numbers, not {reading.dtype.name}")
         packing, notes = reading.packing, reading.notes
         if given.dtype not in (None, reading.dtype):
-            notes += (f"--dtype is ignored for the {request.role}, whose file says {reading.dtype.name}",)
+            notes += (f"{flag('dtype')} is ignored for the {request.role}, whose file says {reading.dtype.name}",)
         is_labelled = bool(tensor.record or request.layout)
         if is_layer and len(packing.letters or packing.origin_shape) not in _ORDERS:
             raise FmtError(
-                f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; volumes need --mode"
+                f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; "
+                f"volumes need {flag('mode')}"
             )
         if is_layer and not set(packing.letters or "") <= set("NCDHW"):
             raise FmtError(f"a layer's {request.role} has the axes N, C, (D,) H and W, not those of {packing.letters}")
         operand = Operand(source, tensor, reading, is_labelled, notes)
     names_order = packing.letters and (tensor.record or (request.layout and packing.layout.is_plain) or given.origin)
     if is_layer and not (is_labelled and names_order):
-        what = f"--{request.role}-shape" if request.shape is not None and is_labelled else f"the {request.role}"
+        what = flag(f"{request.role}_shape") if request.shape is not None and is_labelled else f"the {request.role}"
         notes += (f"{what} is read as {operand.letters}",)
     return replace(operand, notes=notes)
 
@@ -174,7 +176,7 @@ class ConvRequest:
 def _per_axis(name: str, value: object, rank: int, least: int) -> Shape:
     numbers = (least,) if value is None else parse_numbers(value, name)
     if len(numbers) not in (1, rank) or min(numbers) < least:
-        raise FmtError(f"--{name} takes one number or {rank}, each at least {least}, not {show(numbers)}")
+        raise FmtError(f"{flag(name)} takes one number or {rank}, each at least {least}, not {show(numbers)}")
     return numbers if len(numbers) == rank else numbers * rank
 
 
@@ -190,14 +192,16 @@ def _widened(a: Array, b: Array, terms: int) -> tuple[Array, Array]:
     if a.dtype.kind == "f" or b.dtype.kind == "f":
         return a.astype(np.float64), b.astype(np.float64)
     if convolution.largest_sum(a, b, terms) >= 2**63:
-        raise FmtError("sums of these integers could overflow int64; convert an operand with --cast float64")
+        raise FmtError(
+            f"sums of these integers could overflow int64; convert an operand with {flag('cast', 'float64')}"
+        )
     return a.astype(np.int64), b.astype(np.int64)
 
 
 def _volume(request: ConvRequest, data: Operand, kernel: Operand | Array) -> Array:
     shape, reach = data.shape, kernel.shape or (1, 1, 1)
     if len(shape) != 3 or len(reach) != 3 or 0 in shape + reach:
-        raise FmtError(f"--mode {request.mode} takes two 3-D volumes, not {show(shape)} and {show(reach)}")
+        raise FmtError(f"{flag('mode', request.mode)} takes two 3-D volumes, not {show(shape)} and {show(reach)}")
     sparsity = _per_axis("sparsity", request.sparsity, 3, 1)
     grows = request.mode == "inverse"
     out = tuple(size + (each - 1) * (1 if grows else -1) for size, each in zip(shape, reach))
@@ -229,13 +233,13 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
     if channels != groups * per_group or filters % groups:
         raise FmtError(
             f"the input has {channels} channels, but the weight has N = {filters} and C = {per_group} in "
-            f"{groups} group(s); check --groups and the layouts"
+            f"{groups} group(s); check {flag('groups')} and the layouts"
         )
     layer = _layer_settings(request, rank)
     out = layer.out_shape(tuple(sizes), tuple(kernel))
     if min(out) < 1:
         raise FmtError(
-            f"the kernel {show(kernel[-rank:])} reaches past the input {show(sizes[-rank:])}; give --padding"
+            f"the kernel {show(kernel[-rank:])} reaches past the input {show(sizes[-rank:])}; give {flag('padding')}"
         )
     packing, places = weight.packing, batch * math.prod(out)
     c0 = packing.parameters.c0 if "groups" in packing.layout.parameters else None
@@ -274,7 +278,7 @@ def _refuse_other_modes_options(request: ConvRequest) -> None:
         foreign = {"stride": request.stride, "padding": request.padding, "dilation": request.dilation, "groups": groups}
     for name, value in foreign.items():
         if value is not None:
-            raise FmtError(f"--{name} has no effect in --mode {request.mode}; leave it out")
+            raise FmtError(f"{flag(name)} has no effect in {flag('mode', request.mode)}; leave it out")
 
 
 def _result_options(request: ConvRequest, operands: list[Operand]) -> Options:
@@ -317,7 +321,7 @@ def convolve(request: ConvRequest) -> ConvertResult:
     options = request.options
     number = _number(request.weight.path)
     if is_layer and number is not None:
-        raise FmtError(f"a number such as {number} is a kernel only for volumes; give --mode, or name a file")
+        raise FmtError(f"a number such as {number} is a kernel only for volumes; give {flag('mode')}, or name a file")
     with ExitStack() as stack, np.errstate(all="ignore"):
         wanted = (request.input,) if number is not None else (request.input, request.weight)
         sources = [stack.enter_context(open_source(each.path, each.access)) for each in wanted]

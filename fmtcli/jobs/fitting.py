@@ -13,6 +13,7 @@ from fmtcli.tensors.conversion import plan_data
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Outline, Rearrangement
 from fmtcli.tensors.tensor import Label, Tensor, can_hold
+from fmtcli.text import flag
 
 
 def misfit(tensor: Tensor, options: Options) -> str | None:
@@ -20,9 +21,9 @@ def misfit(tensor: Tensor, options: Options) -> str | None:
     if tensor.dtype.kind == "other" or (tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow):
         return "a type whose elements fmtcli rearranges"
     if options.src and not options.src.layout.takes(options.dtype or tensor.dtype):
-        return f"the 4-bit elements of {options.src.layout.name}; give --dtype"
+        return f"the 4-bit elements of {options.src.layout.name}; give {flag('dtype')}"
     if options.holder and not (options.dst or options.restore or options.transforms):
-        return None if (options.dtype or tensor.dtype).is_narrow else "4-bit or 2-bit elements; give --dtype"
+        return None if (options.dtype or tensor.dtype).is_narrow else f"4-bit or 2-bit elements; give {flag('dtype')}"
     if (options.dst or options.restore) and not (options.src or options.moves):
         return _record_misfit(tensor, options)
     src = options.src.layout if options.src else None
@@ -76,7 +77,7 @@ def _record_misfit(tensor: Tensor, options: Options) -> str | None:
     if options.restore and tensor.first_name is not None:
         return None
     if record is None:
-        return None if tensor.record_fault else "a layout record; give --from"
+        return None if tensor.record_fault else f"a layout record; give {flag('src')}"
     if isinstance(record, Label) and record.layout == ND and options.dst:  # such as a bias in a dump
         named_rank = len(options.dst.layout.logical_axes) if options.dst.layout.typed_as else 4
         fits = rank == named_rank if options.dst.layout.names_axes else rank >= 2

@@ -10,6 +10,7 @@ from fmtcli.jobs.remarks import Log, Remarks, about_tensor
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter
 
 
@@ -36,7 +37,7 @@ def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool
 def _flat_unless_shaped(tensor: Tensor, claim: Claim) -> Claim:
     """The values of raw bytes need only a dtype."""
     if claim.dtype is None:
-        raise FmtError("raw bytes do not say what they are; give --dtype")
+        raise FmtError(f"raw bytes do not say what they are; give {flag('dtype')}")
     if claim.src or claim.shape is not None or claim.origin_shape is not None:
         return claim
     return replace(claim, shape=(tensor.nbytes * 8 // claim.dtype.bits,))

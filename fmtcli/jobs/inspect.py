@@ -15,6 +15,7 @@ from fmtcli.layouts.mappings import unpacking
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter
 
 
@@ -97,7 +98,7 @@ def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> Ten
 def _with_statistics(info: TensorInfo, opened: Opened, threads: int, notes: Remarks) -> TensorInfo:
     dtype = opened.reading.dtype
     if not dtype.has_values:
-        advice = "; --dtype names its type" if dtype.kind == "opaque" else ""
+        advice = f"; {flag('dtype')} names its type" if dtype.kind == "opaque" else ""
         notes.add(info.name, f"{dtype.name} has no values to measure{advice}")
         return info
     found = statistics(feed(opened.region, unpacking(opened.packing)), dtype, threads)
@@ -132,7 +133,8 @@ def inspect(
             infos.append(info)
         if check_padding and not any(info.layout for info in infos):
             raise FmtError(
-                f"{source.name} has no layout record, so its padding is unknown; give --from and --origin-shape"
+                f"{source.name} has no layout record, so its padding is unknown; "
+                f"give {flag('src')} and {flag('origin_shape')}"
             )
         is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
         many, container = len(source.tensors) > 1, source.container.name

@@ -8,6 +8,7 @@ from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
 from fmtcli.folding import fold_names
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 
 class Remarks:
@@ -39,7 +40,7 @@ class Log:
         """For --strict."""
         if warnings := self.warnings.lines(with_names):
             others = f" (and {counted(len(warnings) - 1, 'other warning')})" if warnings[1:] else ""
-            raise FmtError(f"--strict stops at a warning: {warnings[0]}{others}")
+            raise FmtError(f"{flag('strict')} stops at a warning: {warnings[0]}{others}")
 
 
 def about_tensor(source: Source, tensor: Tensor) -> AbstractContextManager[None]:

@@ -30,6 +30,7 @@ from fmtcli.limits import MAX_LISTED
 from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.patterns import Selection
+from fmtcli.text import command, flag
 from fmtcli.values.selecting import NameFilter
 
 EDGE = 3  # elements that are printed at each end of a long axis, as NumPy prints
@@ -52,7 +53,9 @@ def chosen_tensors(path: str, options: Options, names: NameFilter, access: Acces
     with open_source(path, access) as source:
         if len(source.tensors) > 1 and not (names.wanted or names.excluded):
             listed = some_of(fold_names(tensor.name for tensor in source.tensors))
-            raise FmtError(f"{source.name} holds {len(source.tensors):,} tensors ({listed}); choose one with --tensor")
+            raise FmtError(
+                f"{source.name} holds {len(source.tensors):,} tensors ({listed}); choose one with {flag('tensor')}"
+            )
         chosen = []
         for tensor, reading in identified(source, options, names, access, log, must_succeed=True, reads_values=True):
             with about_tensor(source, tensor):
@@ -63,7 +66,7 @@ def chosen_tensors(path: str, options: Options, names: NameFilter, access: Acces
                     reading.dtype.require_values("looking at it")
             chosen.append(Opened(source, tensor, reading))
         if not chosen:
-            raise FmtError(f"{source.name}: no tensor is chosen; `fmtcli inspect` lists them")
+            raise FmtError(f"{source.name}: no tensor is chosen; {command('inspect')} lists them")
         yield chosen
 
 
@@ -86,7 +89,9 @@ def parse_index(text: str) -> Selection:
     """The brackets may be left out."""
     text = unicodedata.normalize("NFKC", text).strip()  # for the wide commas and colons of a Chinese keyboard
     if re.match(r"[^\W\d]", text):  # it begins with a letter
-        raise FmtError(f"'{text}' is not an index such as '[0, :4]'; to choose a tensor by its name, give --tensor")
+        raise FmtError(
+            f"'{text}' is not an index such as '[0, :4]'; to choose a tensor by its name, give {flag('tensor')}"
+        )
     with about(f"index '{text}'"):
         return Selection.parse(text if text.startswith("[") else f"[{text or '...'}]")
 

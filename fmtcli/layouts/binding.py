@@ -9,6 +9,7 @@ from fmtcli.layouts.letters import are_positions, as_nchw, is_nchw, is_oihw, nam
 from fmtcli.layouts.names import unknown_layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND, plain_layout
+from fmtcli.text import flag
 
 _AMBIGUOUS_WITH_ND = "with ND on the other side it could mean either moving the axes or only renaming them"
 
@@ -31,7 +32,7 @@ def require_partner(layout: Layout | None, other: Layout | None) -> None:
     if other and are_partners(layout, other):
         return
     if other == ND:
-        reason = f": {_AMBIGUOUS_WITH_ND}, so name the axes on both sides or give --perm"
+        reason = f": {_AMBIGUOUS_WITH_ND}, so name the axes on both sides or give {flag('perm')}"
     elif other and other.binds_by_position:
         reason = f": {other.name} takes the last axes by position and not by name, so write ND for this side"
     elif other:
@@ -132,7 +133,7 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
         return Binding("".join(letter_for[letter] for letter in "nchw"), "NCHW", ("4-D ND is read as NCHW",))
     if len(shape) == 2 and layout.matrix_axes:
         if (given.groups or 1) > 1:
-            raise FmtError(f"2-D ND goes to {layout.name} without groups; name all four axes, or drop --groups")
+            raise FmtError(f"2-D ND goes to {layout.name} without groups; name all four axes, or drop {flag('groups')}")
         names = layout.matrix_axes.upper()
         note = f"2-D ND is read as [{_listed(names)}], the transpose of a PyTorch Linear weight"
         return Binding(layout.matrix_axes, names, (note,))
@@ -148,7 +149,7 @@ def _against_nd(layout: Layout, shape: Shape, given: Parameters) -> Binding:
 def _name(axes: str) -> str:
     word = axes.upper()
     words = f"{word} or {word[::-1]}" if len(word) == 2 else word
-    return f"name the axes with a layout such as {words}, in place of ND or as --origin"
+    return f"name the axes with a layout such as {words}, in place of ND or as {flag('origin')}"
 
 
 def _present_axes(origin: Layout, shape: Shape, given: Parameters) -> tuple[str, tuple[str, ...]]:
@@ -159,7 +160,7 @@ def _present_axes(origin: Layout, shape: Shape, given: Parameters) -> tuple[str,
         return checked_reshape_type(origin, shape, given.reshape_type), ()
     defaults = () if origin.is_free_word else ("C", *DEFAULT_RESHAPE_TYPES.get(origin.name, ()))
     if len(shape) > len(defaults):
-        raise FmtError(wrong_rank(origin, shape) + "; say which axes are present with --reshape-type")
+        raise FmtError(wrong_rank(origin, shape) + f"; say which axes are present with {flag('reshape_type')}")
     letters = defaults[len(shape) - 1]
     return letters, (f"rank {len(shape)} of {origin.name} is read with the default reshape type {letters}",)
 

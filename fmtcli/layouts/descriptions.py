@@ -9,6 +9,7 @@ from fmtcli.layouts.layout import DefaultC0, Layout
 from fmtcli.layouts.letters import are_positions, as_nchw
 from fmtcli.layouts.packing import Packing, size_requirement
 from fmtcli.layouts.placements import CUBE
+from fmtcli.text import flag
 
 
 def _number(layout: Layout, number: Number) -> str:
@@ -74,7 +75,7 @@ def explanation(layout: Layout) -> list[str]:
         lines.append(f"{' and '.join(word)} are the last axes of any tensor")
     else:
         where = "end in" if formula.has_batch else "have"
-        lines.append(f"the other side must {where} the axes {', '.join(word)} in any order, as in --from {word}")
+        lines.append(f"the other side must {where} the axes {', '.join(word)} in any order, as in {flag('src', word)}")
     return lines
 
 

@@ -12,6 +12,7 @@ from fmtcli.layouts.letters import as_nchw, in_customary_order, is_nchw, is_oihw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import FRACTAL_ORDERS, LAYOUTS, ND, plain_layout
 from fmtcli.limits import MAX_FORMULA_CHARACTERS
+from fmtcli.text import command
 
 _TOKEN = re.compile(r"([0-9]{1,18})?([a-z])")
 _MISNAMED = ("giohw2i8o16i2o", "giodhw2i8o16i2o")  # oneDNN 3.13 stores these with O outside I
@@ -70,7 +71,7 @@ _BY_SPELLING["DEFAULTFORMAT"] = replace(
 )
 _BY_NUMBER = {layout.number: layout for layout in LAYOUTS}
 _FORMER_MEANINGS = {"nZ": "FRACTAL_NZ", "zZ": "FRACTAL_ZZ", "Zz": "FRACTAL_ZZ"}  # from before case mattered
-_LISTED = "`fmtcli layouts` lists the layouts"
+_LISTED = f"{command('layouts')} lists the layouts"
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from fmtcli.layouts.letters import as_nchw, is_nchw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Point, Sizes
 from fmtcli.layouts.table import ND
+from fmtcli.text import command
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Packing:
         """Refuse to move or locate elements where only the shape is known."""
         name, c0 = self.layout.name, self.layout.placed_for_c0
         if self.layout.shape_only:
-            raise FmtError(f"{name} has a shape only, as {self.layout.shape_only}; `fmtcli shape` gives that shape")
+            raise FmtError(f"{name} has a shape only, as {self.layout.shape_only}; {command('shape')} gives that shape")
         if c0 and self.parameters.c0 != c0:
             raise FmtError(f"where {name} puts elements is known only for C0 = {c0}, not {self.parameters.c0}")
 

@@ -66,7 +66,8 @@ class Groups(Placement):
         groups, c0 = given.groups or 1, given.c0 or CUBE
         if size["n"] != UNKNOWN and size["n"] % groups:
             raise FmtError(
-                f"{groups} groups do not divide N = {size['n']} output channels; check --groups and the axis order"
+                f"{groups} groups do not divide N = {size['n']} output channels; "
+                f"check {flag('groups')} and the axis order"
             )
         filters = ceil_div(size["n"], groups)
         if groups == 1:
@@ -130,7 +131,9 @@ class Gates(Placement):
     def quantities(self, size: Sizes, given: Parameters) -> Sizes:
         hidden = _needed(given, "hidden_size")
         if size["x"] != UNKNOWN and size["x"] % hidden:
-            raise FmtError(f"hidden size {hidden} does not divide the last axis, {size['x']}; check --hidden-size")
+            raise FmtError(
+                f"hidden size {hidden} does not divide the last axis, {size['x']}; check {flag('hidden_size')}"
+            )
         return {"Hs": hidden, "Hp": round_up(hidden, given.c0 or CUBE)}
 
     def extents(self, size: Sizes, quantity: Sizes) -> Sizes:
@@ -168,7 +171,7 @@ class Recurrent(Gates):
         else:
             raise FmtError(
                 f"{rows} rows are neither the input size ({inputs}), the state size ({state}) nor their sum; "
-                "check --input-size, --hidden-size and --state-size"
+                f"check {flag('input_size')}, {flag('hidden_size')} and {flag('state_size')}"
             )
         return {**gates, "I": inputs, "S": state, "K1": row_tiles, "first_rows": first_rows, "C0": given.c0 or CUBE}
 

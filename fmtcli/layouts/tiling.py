@@ -10,7 +10,7 @@ from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.layouts.layout import DefaultC0, Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import PACKED
-from fmtcli.text import read_typed
+from fmtcli.text import flag, read_typed
 
 _ANY_OTHER = "default"
 _COMMON_C0 = {_ANY_OTHER: 16, "int8": 32, "uint8": 32, "int4": 64, "int2": 128, "uint2": 128, "uint1": 256}
@@ -36,7 +36,7 @@ class Chip:
 
     def tiles(self, dtype: DType) -> Parameters:
         if dtype.kind == "opaque":
-            raise FmtError(f"{self.name} sets C0 by dtype, which the file does not name; give --dtype")
+            raise FmtError(f"{self.name} sets C0 by dtype, which the file does not name; give {flag('dtype')}")
         table = dict(self.entries)
         return table.get(dtype.name) or table.get(_ANY_OTHER) or Parameters()
 
@@ -115,7 +115,7 @@ def choose_tiles(
             f"{layout.name} has no default C0, because C0 differs by chip and dtype; give C0, as in {layout.name}:c0=16"
         )
     if chip and layout.default_c0 != DefaultC0.CHIP:
-        note = f"--soc does not change the tiles of {layout.name}; --c0 does"
+        note = f"{flag('soc')} does not change the tiles of {layout.name}; {flag('c0')} does"
         return replace(choose_tiles(layout, given, dtype, None, stored), notes=(note,))
     by_chip = chip.tiles(dtype) if chip else Parameters()
     chosen = stated.over(by_chip).over(Parameters(c0=usual_c0(layout, dtype), m0=DEFAULT_M0))
@@ -138,13 +138,16 @@ def _from_chip(chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:
     said = f"C0 is {chosen.c0} {source}"
     if chosen.c0 != usual and not chip.lists(dtype) and dtype.bits <= 8:
         warning = (
-            f"{said}, as the chip's table does not list that type; kernels use {usual}, so you may need --c0 {usual}"
+            f"{said}, as the chip's table does not list that type; "
+            f"kernels use {usual}, so you may need {flag('c0', usual)}"
         )
         return Tiling(chosen, source, warnings=(warning,))
     if chosen.c0 != usual:
         return Tiling(chosen, source, (f"{said}, where the default is {usual}",))
     if chip.convolves_float32_in_8 and dtype.name == "float32":
-        return Tiling(chosen, source, (f"{said}, but its Conv and MatMul operands have 8; for those, give --c0 8",))
+        return Tiling(
+            chosen, source, (f"{said}, but its Conv and MatMul operands have 8; for those, give {flag('c0', '8')}",)
+        )
     return Tiling(chosen, source)
 
 
@@ -153,4 +156,4 @@ def refuse_unused_groups(given: Parameters, *layouts: Layout) -> None:
     if (given.groups or 1) > 1 and not any("groups" in layout.parameters for layout in layouts):
         names = " or ".join(dict.fromkeys(layout.name for layout in layouts))
         grouped = " and ".join(layout.name for layout in PACKED if "groups" in layout.parameters)
-        raise FmtError(f"only {grouped} take groups above 1, not {names}; leave out --groups")
+        raise FmtError(f"only {grouped} take groups above 1, not {names}; leave out {flag('groups')}")

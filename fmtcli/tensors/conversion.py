@@ -26,6 +26,7 @@ from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
 from fmtcli.tensors.tensor import Label, Record, Tensor
+from fmtcli.text import flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,14 +108,18 @@ def _plan_data(
 ) -> Conversion:
     is_labelled = options.src or record
     if options.dst and not (is_labelled or options.moves):
-        raise FmtError("it has no layout record, and fmtcli never guesses a layout; give --from")
+        raise FmtError(f"it has no layout record, and fmtcli never guesses a layout; give {flag('src')}")
     if options.restore and not is_labelled:
-        raise FmtError("it has no layout record, so its origin is unknown; give --from and --origin-shape")
+        raise FmtError(
+            f"it has no layout record, so its origin is unknown; give {flag('src')} and {flag('origin_shape')}"
+        )
     source = identify(
         Tensor("", dtype, shape, record, headerless=headerless, holder=holder), _source_claim(options, bool(record))
     )
     if options.transform(Depthwise) and source.assumes_ungrouped:
-        raise FmtError(f"--depthwise applies after unpacking, and {source.packing.layout.name} needs its --groups")
+        raise FmtError(
+            f"{flag('depthwise')} applies after unpacking, and {source.packing.layout.name} needs its {flag('groups')}"
+        )
     conversion = plan(source, options)
     # A shape can be given for more cases than data can be moved in.
     target = conversion.target
@@ -138,7 +143,7 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
         describing = replace(describing, groups=options.parameters.groups)
     elif options.src and "groups" in options.src.layout.parameters and given.groups != options.parameters.groups:
         raise FmtError(
-            "only the destination's groups are given; give --groups for both sides, "
+            f"only the destination's groups are given; give {flag('groups')} for both sides, "
             f"or the source's own as in {options.src.layout.name}:groups=1"
         )
     return replace(claim, parameters=describing, soc=None)
@@ -146,7 +151,7 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
 
 def plan(source: Reading, options: Options) -> Conversion:
     if options.restore and options.moves:
-        raise FmtError("--to origin undoes steps, so it cannot go with others; convert twice")
+        raise FmtError(f"{flag('dst', 'origin')} undoes steps, so it cannot go with others; convert twice")
     dst = options.dst or Spec(ND)
     given = dst.parameters.joined(options.parameters, "the layout")
     logical = _unpacked(source, given)
@@ -171,9 +176,12 @@ def plan(source: Reading, options: Options) -> Conversion:
 def _with_holder(conversion: Conversion, options: Options) -> Conversion:
     layout, dtype = conversion.target.layout, conversion.out_dtype
     if not layout.takes(dtype):
-        advice = "give --to as well"
+        advice = f"give {flag('dst')} as well"
         if options.dst:
-            advice = "name a 4-bit type such as uint4 with --dtype; to convert single values to that type, give --cast"
+            advice = (
+                f"name a 4-bit type such as uint4 with {flag('dtype')}; "
+                f"to convert single values to that type, give {flag('cast')}"
+            )
         raise FmtError(f"{layout.name} holds 4-bit elements, not {dtype.name}; {advice}")
     if not dtype.is_narrow:
         return conversion
@@ -189,7 +197,8 @@ def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:
     is_undone_by_names = origin.names_axes and layout.names_axes and layout != origin
     if is_undone_by_names and options.transform(Permutation) and not options.transform(Depthwise):
         yield (
-            f"--perm does not change the result, because the names move with the axes and {layout.name} takes the axes "
+            f"{flag('perm')} does not change the result, because the names move with the axes and {layout.name} takes "
+            "the axes "
             "by name; to give the axes other names, write another layout for the input"
         )
     groups = conversion.target.parameters.groups or 1
@@ -230,7 +239,7 @@ def _in_place(source: Reading, logical: Logical, options: Options) -> Conversion
     c0, dtype = source.packing.parameters.c0, logical.dtype
     notes: tuple[str, ...] = ()
     if c0 and dtype != source.dtype and (options.soc or c0 != usual_c0(source.packing.layout, dtype)):
-        notes = (f"C0 stays {c0}; give --to as well to pack it anew for {dtype.name}",)
+        notes = (f"C0 stays {c0}; give {flag('dst')} as well to pack it anew for {dtype.name}",)
     record = source.record if source.is_labelled else None
     used = frozenset(["groups"] if record else [])  # which the record keeps for a later conversion
     return Conversion(source, logical, (), source.packing, record, source.c0_source, notes, used=used)
@@ -260,7 +269,7 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
     history = replace(final.history, steps=simplified(final.history.steps, final.history.shape))
     if len(history.steps) > MAX_RECORDED_STEPS:
         raise FmtError(
-            f"its record would pass the limit of {MAX_RECORDED_STEPS} steps; give --ignore-record to start anew"
+            f"its record would pass the limit of {MAX_RECORDED_STEPS} steps; give {flag('ignore_record')} to start anew"
         )
     record = Record.of(target, final.parameters.without("reshape_type"), history)
     used = {"dst", *layout.parameters, *target.parameters.given()}

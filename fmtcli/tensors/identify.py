@@ -26,8 +26,9 @@ from fmtcli.tensors.stored_shapes import (
     whole_shape,
 )
 from fmtcli.tensors.tensor import Label, Record, Tensor, can_hold, full_shape, holder_by_size, stored_bytes
+from fmtcli.text import flag
 
-IGNORE_RECORD = "leave the option out, or give --ignore-record"
+IGNORE_RECORD = f"leave the option out, or give {flag('ignore_record')}"
 
 
 class Misfit(FmtError):
@@ -101,7 +102,7 @@ def check_plain_rank(layout: Layout, shape: Shape, reshape_type: str | None, oth
     if layout.names_axes and 0 < len(shape) < len(layout.logical_axes) and not reshape_type:
         raise Misfit(
             f"shape {show(shape)} does not have a rank that fits {layout.name}; "
-            "check the layout, or name the axes with --reshape-type"
+            f"check the layout, or name the axes with {flag('reshape_type')}"
         )
 
 
@@ -115,12 +116,12 @@ def read_plain(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters, 
     shape = claim.shape if tensor.headerless else tensor.shape
     if shape is None:
         if len(set(stated)) != 1:
-            raise FmtError("raw bytes have no shape; give --shape, the shape as stored")
+            raise FmtError(f"raw bytes have no shape; give {flag('shape')}, the shape as stored")
         shape = stated[0]
     if stated and shape not in stated:
         raise Misfit(
-            f"its shape is {show(shape)}, but --origin-shape makes it {show(stated[0])}; "
-            "check --origin-shape, or leave the option out"
+            f"its shape is {show(shape)}, but {flag('origin_shape')} makes it {show(stated[0])}; "
+            f"check {flag('origin_shape')}, or leave the option out"
         )
     check_plain_rank(layout, shape, given.reshape_type, claim.destination)
     return Reading(dtype, Record.of(unpacked(layout, shape, given.reshape_type), given), claim.src is not None)
@@ -170,29 +171,31 @@ def _sign_warnings(layout: Layout, dtype: DType) -> tuple[str, ...]:
         return ()
     return (
         f"{layout.name} checkpoints hold codes from 0 to 15, and int4 reads those from 8 as negative; "
-        "give --dtype uint4 for the codes, or --dtype uint4b8 for the codes minus 8",
+        f"give {flag('dtype', 'uint4')} for the codes, or {flag('dtype', 'uint4b8')} for the codes minus 8",
     )
 
 
 def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
     layout = known.layout
     what = "may be padded" if layout.formula.has_tile or layout.placement.made_of else "fuses axes"
-    said = f"{layout.name} {what}, so unpacking it needs the logical shape; give --origin-shape"
+    said = f"{layout.name} {what}, so unpacking it needs the logical shape; give {flag('origin_shape')}"
     try:
         whole = whole_shape(known, stored)
     except FmtError:
         return FmtError(said)
-    return FmtError(f"{said} with the sizes, or --origin-shape whole to keep any padding, which gives {show(whole)}")
+    return FmtError(
+        f"{said} with the sizes, or {flag('origin_shape', 'whole')} to keep any padding, which gives {show(whole)}"
+    )
 
 
 def _misfit(stored: Shape, packing: Packing, dtype: DType) -> Misfit:
     said = f"its shape is {show(stored)}, which does not fit {packing.described()}"
     if len(stored) > 1 and is_merged_from(stored, packing.origin_shape) and not packing.padding:
         return Misfit(f"{said}; it is more likely plain, so check the layout; if it is packed, save it as a 1-D array")
-    groups = " and --groups" if "groups" in packing.layout.parameters else ""
-    advice = f"check --origin-shape, the axis order that it is written in (--origin){groups}"
+    groups = f" and {flag('groups')}" if "groups" in packing.layout.parameters else ""
+    advice = f"check {flag('origin_shape')}, the axis order that it is written in ({flag('origin')}){groups}"
     if can_hold(dtype, DTYPES["int4"]) and math.prod(stored) < math.prod(packing.origin_shape):
-        advice += "; if its integers hold 4-bit or 2-bit elements, name their type, as in --dtype int4"
+        advice += f"; if its integers hold 4-bit or 2-bit elements, name their type, as in {flag('dtype', 'int4')}"
     return Misfit(f"{said}; {advice}")
 
 
@@ -200,7 +203,8 @@ def read_recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: P
     if claim.src and not _agrees_with(stored, claim.src, dtype):
         raise FmtError(
             f"its record says that it is {stored.layout.name}, not {claim.src.layout.name}: was it converted already? "
-            "Leave the layout out, --exclude the tensor, or give --ignore-record if the record is wrong"
+            f"Leave the layout out, {flag('exclude')} the tensor, "
+            f"or give {flag('ignore_record')} if the record is wrong"
         )
     if claim.src and claim.src.layout != ND and stored.layout == ND:  # the user names the axes
         named = read_plain(tensor, claim.src.layout, dtype, given.over(stored.parameters), claim)
@@ -257,14 +261,14 @@ def _checked_origin_shape(tensor: Tensor, stored: Record | Label, dtype: DType, 
     """The logical shape that the user gives, if any. Neither it nor its axis order may contradict the record."""
     is_packed = not stored.layout.is_plain
     if is_packed and stored.origin and claim.origin not in (None, stored.origin):
-        raise FmtError(f"--origin contradicts its record, which says {stored.origin.name}; {IGNORE_RECORD}")
+        raise FmtError(f"{flag('origin')} contradicts its record, which says {stored.origin.name}; {IGNORE_RECORD}")
     origin_shape = claim.origin_shape
     if claim.is_whole and is_packed:
         origin = stored.origin or claim.origin or ND
         origin_shape = whole_shape(Unpacking(stored.layout, origin, stored.parameters, dtype, None), tensor.shape)
     if stored.origin_shape is not None and origin_shape not in (None, stored.origin_shape):
         raise FmtError(
-            f"--origin-shape contradicts its record, which says {show(stored.origin_shape)}; {IGNORE_RECORD}"
+            f"{flag('origin_shape')} contradicts its record, which says {show(stored.origin_shape)}; {IGNORE_RECORD}"
         )
     return origin_shape
 
@@ -276,13 +280,13 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
     dtype = _named_dtype(tensor, claim.dtype)
     if claim.shape is not None and not tensor.headerless and claim.shape not in (tensor.shape, tensor.held.shape):
         raise FmtError(
-            f"--shape is the shape as stored, which is {show(tensor.shape)} and not {show(claim.shape)}; "
-            "the logical shape of a packed tensor is given with --origin-shape"
+            f"{flag('shape')} is the shape as stored, which is {show(tensor.shape)} and not {show(claim.shape)}; "
+            f"the logical shape of a packed tensor is given with {flag('origin_shape')}"
         )
     if claim.src and not claim.src.layout.takes(dtype):
         raise FmtError(
-            f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give --dtype uint4, "
-            "or --dtype uint4b8 if the weights were quantised symmetrically"
+            f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give {flag('dtype', 'uint4')}, "
+            f"or {flag('dtype', 'uint4b8')} if the weights were quantised symmetrically"
         )
     reading, holder = _read(tensor, dtype, claim), tensor.holder
     if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
@@ -319,7 +323,7 @@ def _held_in(words: Tensor, dtype: DType, claim: Claim) -> Tensor:
     """The elements that a tensor of integers holds. Its rows fill their words, unless the options give shorter ones."""
     holder = words.dtype
     if isinstance(words.record, Record):
-        raise FmtError(f"--dtype {dtype.name} contradicts its record, which says {holder.name}; {IGNORE_RECORD}")
+        raise FmtError(f"{flag('dtype', dtype.name)} contradicts its record, which says {holder.name}; {IGNORE_RECORD}")
     full = replace(words, dtype=dtype, shape=full_shape(words.shape, dtype, holder), holder=holder)
     if words.record:
         return replace(full, record=for_elements(words.record, full))
@@ -357,26 +361,26 @@ def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
 def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
     stored = tensor.dtype
     if given is None and tensor.headerless:
-        raise FmtError("raw bytes do not say what their type is; give --dtype")
+        raise FmtError(f"raw bytes do not say what their type is; give {flag('dtype')}")
     if given is None or given == stored or tensor.headerless:
         return given or stored
     if given.is_narrow and stored.kind == "opaque":
         raise FmtError(
             f"its type has no name, so each byte may hold one {given.name} value or several; save single values "
-            f"as int8 or float32 and give --cast {given.name}, or save packed bytes as uint8"
+            f"as int8 or float32 and give {flag('cast', given.name)}, or save packed bytes as uint8"
         )
     if given.bits != stored.bits:
         if given == tensor.holder:
-            advice = "to read the integers that hold its elements, give --ignore-record"
+            advice = f"to read the integers that hold its elements, give {flag('ignore_record')}"
         elif stored.has_values and given.has_values:
-            advice = "in convert, --cast changes values"
+            advice = f"in convert, {flag('cast')} changes values"
         else:
             advice = "leave the option out"
         raise FmtError(
-            f"it holds {stored.name}, which --dtype {given.name} cannot rename, as the widths differ; {advice}"
+            f"it holds {stored.name}, which {flag('dtype', given.name)} cannot rename, as the widths differ; {advice}"
         )
     if isinstance(tensor.record, Record) and stored.kind != "opaque":
-        raise FmtError(f"--dtype {given.name} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
+        raise FmtError(f"{flag('dtype', given.name)} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
     return given
 
 

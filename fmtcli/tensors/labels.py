@@ -9,13 +9,14 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import bind, packing_of, unpacked
 from fmtcli.layouts.table import ND, PLAIN
 from fmtcli.tensors.tensor import History, Label, Record, Tensor, full_shape
+from fmtcli.text import flag
 
 
 def complete(tensor: Tensor, label: Label, origin: Layout | None, origin_shape: Shape | None) -> Record:
     """`origin` and `origin_shape` are what the user gives."""
     shape = origin_shape if label.origin_shape is None else label.origin_shape
     if shape is None:
-        raise FmtError("its header does not give its logical shape; give --origin-shape")
+        raise FmtError(f"its header does not give its logical shape; give {flag('origin_shape')}")
     origin = label.origin or _chosen_origin(_fitting_origins(tensor, label, shape), origin, shape)
     packing = packing_of(label.layout, origin, shape, label.parameters)
     if not label.layout.is_plain or label.layout == origin:
@@ -31,7 +32,7 @@ def _chosen_origin(fitting: list[Layout], given: Layout | None, shape: Shape) ->
     if given:
         return given
     verdict = f"{' and '.join(origin.name for origin in fitting)} all fit" if fitting else "none of the usual ones fits"
-    raise FmtError(f"its header does not name the axis order of {show(shape)}, and {verdict}; give --origin")
+    raise FmtError(f"its header does not name the axis order of {show(shape)}, and {verdict}; give {flag('origin')}")
 
 
 def _fitting_origins(tensor: Tensor, label: Label, shape: Shape) -> list[Layout]:
@@ -59,7 +60,7 @@ def for_elements(label: Label, elements: Tensor) -> Label:
     if layout.name != "FRACTAL_NZ" or (shape is not None and len(shape) < 2):
         raise FmtError(
             f"its header's {layout.name} counts {holder.name}, not {elements.dtype.name}; "
-            "give --ignore-record, and describe the tensor with options"
+            f"give {flag('ignore_record')}, and describe the tensor with options"
         )
     parameters = replace(label.parameters, c0=elements.shape[-1])
     return replace(label, parameters=parameters, origin_shape=shape and full_shape(shape, elements.dtype, holder))

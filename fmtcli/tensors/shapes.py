@@ -17,6 +17,7 @@ from fmtcli.tensors.identify import Reading, check_plain_rank
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Logical
 from fmtcli.tensors.tensor import Record, held_shape, stored_bytes
+from fmtcli.text import flag
 
 ASSUMED_DTYPE = DTYPES["float16"]
 
@@ -24,9 +25,9 @@ ASSUMED_DTYPE = DTYPES["float16"]
 def infer(shape: Shape, options: Options) -> Conversion:
     """`shape` is written in `options.origin`. Sizes may be unknown, and a short rank gets its default axes."""
     if options.restore or not (options.dst or options.moves):
-        raise FmtError("name the destination layout with --dst, or give a step such as --perm")
+        raise FmtError(f"name the destination layout with {flag('dst')}, or give a step such as {flag('perm')}")
     if options.origin is None and options.dst is not None:
-        raise FmtError("name the layout in which the shape is written with --origin, such as NCHW or ND")
+        raise FmtError(f"name the layout in which the shape is written with {flag('origin')}, such as NCHW or ND")
     given = options.dst.parameters.joined(options.parameters, "the layout") if options.dst else options.parameters
     origin, destination = options.origin or ND, options.dst.layout if options.dst else None
     require_partner(origin, destination)
@@ -164,7 +165,7 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
         if index is not None and conversion.gathered:
             index = cast(Shape, conversion.gathered.source_of(index, source.shape))
     else:
-        raise FmtError("give either --index or --offset")
+        raise FmtError(f"give either {flag('index')} or {flag('offset')}")
     place, dtype, holder = unravel(offset, packing.shape), conversion.out_dtype, conversion.holder
     if holder is None:
         return Location(index, place, offset, offset * dtype.bits // 8)

@@ -22,8 +22,9 @@ from fmtcli.limits import MAX_STEP_CHARACTERS, MAX_STEPS
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.patterns import Pattern, Selection
 from fmtcli.tensors.tensor import History
+from fmtcli.text import flag
 
-NEW_ORIGIN = "a slice, split or concat cannot be undone, so its result is the new origin for --to origin"
+NEW_ORIGIN = f"a slice, split or concat cannot be undone, so its result is the new origin for {flag('dst', 'origin')}"
 
 
 @dataclass(frozen=True)
@@ -178,13 +179,15 @@ class Permutation(Transform):
         given = parse_numbers(value, "permutation")
         rank = len(given)
         if "?" in str(value) or "None" in str(value):  # which the parser of shapes reads as -1
-            raise FmtError(f"--perm takes the numbers of axes, not {value}")
+            raise FmtError(f"{flag('perm')} takes the numbers of axes, not {value}")
         axes: list[int] = []
         for axis in given:
             if not -rank <= axis < rank:
-                raise FmtError(f"axis {axis} of --perm {show(given)} is out of range; axes count from 0 to {rank - 1}")
+                raise FmtError(
+                    f"axis {axis} of {flag('perm', show(given))} is out of range; axes count from 0 to {rank - 1}"
+                )
             if axis % rank in axes:
-                raise FmtError(f"axis {axis % rank} is repeated in --perm {show(given)}; give each axis once")
+                raise FmtError(f"axis {axis % rank} is repeated in {flag('perm', show(given))}; give each axis once")
             axes.append(axis % rank)
         return cls(tuple(axes) or None)
 
@@ -199,28 +202,32 @@ class Permutation(Transform):
             fits = tensor.rank >= 2 or tensor.layout is not None
         else:
             fits = tensor.rank == len(self.axes) or self._moves_channels_of_one_image(tensor.rank, tensor.layout)
-        return None if fits else "a rank that fits --perm"
+        return None if fits else f"a rank that fits {flag('perm')}"
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         origin, rank = tensor.origin, len(tensor.shape)
         axes = self.axes or tuple(reversed(range(rank)))
         if self._moves_channels_of_one_image(rank, origin):
-            note = f"--perm {show(axes)} is applied to a rank-3 tensor as 0,2,1, as in MindSpore"
+            note = f"{flag('perm', show(axes))} is applied to a rank-3 tensor as 0,2,1, as in MindSpore"
             label = ND if origin == ND else plain_layout("".join(origin.name[axis] for axis in axes))
             needs_names = destination.names_axes and label not in (ND, destination)
             if needs_names and tensor.parameters.reshape_type:
                 return Permutation((0, 2, 1)).apply(tensor.moved((), origin, note), destination)
             return tensor.moved((Transpose((0, 2, 1)),), label, note).with_present_axes(None)
         if len(axes) != rank:
-            raise FmtError(f"--perm {show(axes)} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}")
+            raise FmtError(
+                f"{flag('perm', show(axes))} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}"
+            )
         if origin == ND or rank == 0:
             return tensor.moved((Transpose(axes),), origin)
         if rank > len(origin.logical_axes):
-            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; --perm needs a letter for every axis, or ND")
+            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; {flag('perm')} needs a letter for every axis, or ND")
         is_short = rank < len(origin.logical_axes)
         present = tensor.parameters.reshape_type if is_short else origin.name
         if not present:
-            raise FmtError(f"{wrong_rank(origin, tensor.shape)}; say which are present with --reshape-type, or use ND")
+            raise FmtError(
+                f"{wrong_rank(origin, tensor.shape)}; say which are present with {flag('reshape_type')}, or use ND"
+            )
         permuted = "".join(present[axis] for axis in axes)
         fill = iter(permuted)  # absent axes keep their places
         label = plain_layout("".join(next(fill) if letter in present else letter for letter in origin.name))
@@ -240,7 +247,7 @@ class Depthwise(Transform):
     def parse(cls, value: object) -> Depthwise:
         style = str(value).strip().lower()
         if style not in cls.orders:
-            raise FmtError(f"--depthwise is {' or '.join(cls.orders)}, not '{value}'")
+            raise FmtError(f"{flag('depthwise')} is {' or '.join(cls.orders)}, not '{value}'")
         return cls(style)
 
     def misfit(self, tensor: Outline) -> str | None:
@@ -252,11 +259,12 @@ class Depthwise(Transform):
         order = orders.get(len(shape))
         if order is None or tensor.origin.name not in (ND.name, order):
             found = f"{tensor.origin.name} {show(shape)}"
-            raise FmtError(f"--depthwise {self.style} takes an {orders[4]} kernel, not {found}")
+            raise FmtError(f"{flag('depthwise', self.style)} takes an {orders[4]} kernel, not {found}")
         if self.style == "torch":
             if shape[1] != 1:
                 raise FmtError(
-                    f"--depthwise torch takes [N,1,H,W], not {show(shape)}; for a grouped layer give --groups"
+                    f"{flag('depthwise', 'torch')} takes [N,1,H,W], not {show(shape)}; "
+                    f"for a grouped layer give {flag('groups')}"
                 )
             channels, tensor = shape[0], tensor.moved((), plain_layout(order))
         else:
@@ -265,12 +273,13 @@ class Depthwise(Transform):
         if "groups" not in destination.parameters:
             return tensor
         if channels == UNKNOWN:
-            raise FmtError("--depthwise takes the groups from the number of channels, which must be known")
+            raise FmtError(f"{flag('depthwise')} takes the groups from the number of channels, which must be known")
         groups = max(1, channels)
         if tensor.parameters.groups not in (None, groups):
             raise FmtError(
-                f"--depthwise gives it {groups} groups, not {tensor.parameters.groups}; "
-                "for a PyTorch kernel with a channel multiplier, give --from and --groups without --depthwise"
+                f"{flag('depthwise')} gives it {groups} groups, not {tensor.parameters.groups}; "
+                "for a PyTorch kernel with a channel multiplier, "
+                f"give {flag('src')} and {flag('groups')} without {flag('depthwise')}"
             )
         return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
 
@@ -290,19 +299,22 @@ class Cast(Transform):
 
     def misfit(self, tensor: Outline) -> str | None:
         if tensor.dtype.kind == "opaque":
-            return "a named type; give --dtype"
+            return f"a named type; give {flag('dtype')}"
         kinds = {tensor.dtype.kind, self.dtype.kind}
         if len(kinds) == 1 or kinds == {"int", "uint"}:
             return None
-        return "the same kind of type as --cast; to cast between floats and integers, add --from, such as --from ND"
+        return (
+            f"the same kind of type as {flag('cast')}; "
+            f"to cast between floats and integers, add {flag('src')}, such as {flag('src', 'ND')}"
+        )
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         old, new = tensor.dtype, self.dtype
         if old != new:
-            old.require_values("--cast")
-            new.require_values("--cast")
+            old.require_values(flag("cast"))
+            new.require_values(flag("cast"))
             if new.kind == "bool" or (old.kind == "complex") != (new.kind == "complex"):
-                raise FmtError(f"--cast does not turn {old.name} into {new.name}")
+                raise FmtError(f"{flag('cast')} does not turn {old.name} into {new.name}")
         return replace(tensor, dtype=new)
 
 

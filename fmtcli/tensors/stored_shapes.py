@@ -16,6 +16,7 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import DEFAULT_M0, Chip, Tiling, choose_tiles
 from fmtcli.limits import MAX_TILE
+from fmtcli.text import flag
 
 _OTHER_C0_OF_4_BYTES = 8  # Ascend950 and aclnn use it, where the default is 16
 _COMMON_TILES = (64, 32, 16, 8, 4)
@@ -127,7 +128,8 @@ def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple
         return ()
     return (
         f"it is read with the default C0 = {packing.parameters.c0}, but C0 = 8 fits its size too and reads "
-        f"differently; if it was packed with C0 = 8, give --c0 8, or give {known.layout.name}:c0=8 as the source "
+        f"differently; if it was packed with C0 = 8, give {flag('c0', '8')}, "
+        f"or give {known.layout.name}:c0=8 as the source "
         "if the destination has tiles too",
     )
 
@@ -135,23 +137,27 @@ def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple
 def whole_shape(known: Unpacking, stored: Shape | None) -> Shape:
     """The logical shape of all that is stored, padding included."""
     layout, origin = known.layout, known.origin
-    unsettled = "so its stored shape does not settle the logical shape; give --origin-shape as numbers"
+    unsettled = f"so its stored shape does not settle the logical shape; give {flag('origin_shape')} as numbers"
     if stored is None:
-        raise FmtError("raw bytes have no shape for --origin-shape whole to take; give --shape, the shape as stored")
+        raise FmtError(
+            f"raw bytes have no shape for {flag('origin_shape', 'whole')} to take; "
+            f"give {flag('shape')}, the shape as stored"
+        )
     if layout.placement.made_of:
         raise FmtError(f"{layout.name} merges axes before it tiles them, {unsettled}")
     if any(sum(term.modulus is None for term in fused) > 1 for fused in layout.stored_axes):
         raise FmtError(f"{layout.name} fuses axes, {unsettled}")
     if not layout.fits_rank(len(stored)):
         raise FmtError(
-            f"its shape {show(stored)} does not have the rank of {layout.name}, and --origin-shape whole takes no "
-            "merged axes; check the layout, or give --origin-shape as numbers"
+            f"its shape {show(stored)} does not have the rank of {layout.name}, "
+            f"and {flag('origin_shape', 'whole')} takes no "
+            f"merged axes; check the layout, or give {flag('origin_shape')} as numbers"
         )
     shown = layout.tiles_in(stored) if all(stored) else Parameters()
     if shown.m0 not in (None, known.given.m0 or DEFAULT_M0):
         raise FmtError(
             f"its shape {show(stored)} has either M0 = {shown.m0} or merged axes; if M0 is {shown.m0}, "
-            f"give {layout.name}:m0={shown.m0}, and otherwise give --origin-shape as numbers"
+            f"give {layout.name}:m0={shown.m0}, and otherwise give {flag('origin_shape')} as numbers"
         )
     if layout.names_axes and origin != ND:
         rank = len(known.given.reshape_type or origin.logical_axes)

@@ -17,6 +17,7 @@ from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
+from fmtcli.text import flag
 
 HOLDERS = (UINT8, DTYPES["int8"], DTYPES["int32"])  # those that can be asked for; any integers can be read
 
@@ -24,7 +25,7 @@ HOLDERS = (UINT8, DTYPES["int8"], DTYPES["int32"])  # those that can be asked fo
 def parse_holder(value: object) -> DType:
     holder = parse_dtype(value)
     if holder not in HOLDERS:
-        raise FmtError(f"--holder must be uint8, int8 or int32, not {holder.name}")
+        raise FmtError(f"{flag('holder')} must be uint8, int8 or int32, not {holder.name}")
     return holder
 
 
@@ -189,7 +190,7 @@ class Tensor:
 
     def require_sound_record(self) -> None:
         if self.record_fault:
-            raise FmtError(f"{self.record_fault}; give --ignore-record, and describe the tensor with options")
+            raise FmtError(f"{self.record_fault}; give {flag('ignore_record')}, and describe the tensor with options")
 
     def require_readable(self) -> None:
         self.require_sound_record()

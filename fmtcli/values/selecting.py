@@ -13,6 +13,7 @@ from functools import cached_property
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.limits import MAX_CAPTURES
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import command, flag
 
 
 def names_of(tensor: Tensor) -> tuple[str, ...]:
@@ -41,8 +42,8 @@ class NameFilter:
         return cls(as_patterns(tensor), as_patterns(exclude))
 
     def apply(self, tensors: Sequence[Tensor], warnings: list[str]) -> list[Tensor]:
-        wanted = matching(tensors, self.wanted, "--tensor", warnings, must_exist=True)
-        excluded = matching(tensors, self.excluded, "--exclude", warnings)
+        wanted = matching(tensors, self.wanted, flag("tensor"), warnings, must_exist=True)
+        excluded = matching(tensors, self.excluded, flag("exclude"), warnings)
         return [each for each in tensors if (not self.wanted or each.name in wanted) and each.name not in excluded]
 
 
@@ -62,7 +63,7 @@ def matching(
             found |= hits
         elif must_exist and not _is_glob(pattern):
             nearest = suggestion(pattern, (tensor.name for tensor in tensors[:5000]))
-            raise FmtError(f"it has no tensor '{pattern}'{nearest}; `fmtcli inspect` lists them")
+            raise FmtError(f"it has no tensor '{pattern}'{nearest}; {command('inspect')} lists them")
         else:
             warnings.append(f"{option} '{pattern}' matches no tensor")
     return found

@@ -20,6 +20,7 @@ from fmtcli.files.formats import pytorch, safetensors
 from fmtcli.files.paths import INDEX_ENDING, INDEX_SUFFIX, is_index, is_inside, is_safetensors_index, open_inside
 from fmtcli.limits import MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 _CONFIG = "config.json"
 # msModelSlim's description of a quantised model points to further files in one subfolder.
@@ -134,11 +135,11 @@ def _main_file(names: list[str]) -> str:
         if choices:
             raise FmtError(
                 f"the folder holds {some_of(choices)} and no single index; name one of them, "
-                "or convert each file with --out-dir"
+                f"or convert each file with {flag('out_dir')}"
             )
     raise FmtError(
         f"the folder holds no *{INDEX_SUFFIX}, no .safetensors file and no PyTorch weights; "
-        "name a file, or convert each file with --out-dir"
+        f"name a file, or convert each file with {flag('out_dir')}"
     )
 
 

@@ -16,6 +16,7 @@ from fmtcli.files.container import Fill, Peek, Source, Unfit, Written, check_cou
 from fmtcli.index.sizes import show, stored_shape
 from fmtcli.limits import MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 _METADATA = "__metadata__"
 _DTYPES = {
@@ -139,7 +140,9 @@ def metadata_extras(metadata: dict[str, str]) -> list[str]:
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     for tensor in tensors:
         if tensor.dtype.kind == "opaque":
-            yield Unfit(tensor, f"safetensors needs the name of its {tensor.dtype.bits}-bit type", "give --dtype")
+            yield Unfit(
+                tensor, f"safetensors needs the name of its {tensor.dtype.bits}-bit type", f"give {flag('dtype')}"
+            )
         elif tensor.dtype not in _CODES or math.prod(tensor.shape) * tensor.dtype.bits % 8:
             yield Unfit(tensor, f"safetensors has no {tensor.dtype.name}")
         elif tensor.name == _METADATA or not tensor.has_unicode_name:

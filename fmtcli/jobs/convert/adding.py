@@ -11,6 +11,7 @@ from fmtcli.jobs.remarks import Remarks, about_tensor
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 
 def _identity(packing: Packing) -> tuple[object, ...]:
@@ -32,14 +33,16 @@ def _can_be_summed(first: Packing, second: Packing) -> bool:
 
 def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
     new = item.output
-    new.dtype.require_values("--add-to")
+    new.dtype.require_values(flag("add_to"))
     if new.dtype.kind == "bool":
-        raise FmtError("--add-to cannot add bool values")
+        raise FmtError(f"{flag('add_to')} cannot add bool values")
     if request.access.ignore_record:
         there = there.without_record()
     there.require_readable()
     if there.dtype.kind == "opaque" and not (there.headerless or new.needs_dtype_name):
-        raise FmtError(f"its {there.dtype.bits}-bit type has no name, so it is not {new.dtype.name}; give --cast")
+        raise FmtError(
+            f"its {there.dtype.bits}-bit type has no name, so it is not {new.dtype.name}; give {flag('cast')}"
+        )
     described = there.described_as(new.dtype, new.shape, there.holder if there.dtype.is_narrow else new.holder)
     if described is None:
         found = f"{there.nbytes:,} bytes" if there.headerless else f"{there.dtype.name} {show(there.shape)}"
@@ -72,9 +75,13 @@ def _kept(tensor: Tensor, plan: Plan) -> Item:
 def adding_to(existing: Source, plan: Plan, notes: Remarks) -> Plan:
     """The plan that rewrites the existing output, with each converted tensor added to the tensor of its name."""
     if existing.container != plan.container:
-        raise FmtError(f"{plan.output} holds {existing.container.name}, not {plan.container.name}; give --container")
+        raise FmtError(
+            f"{plan.output} holds {existing.container.name}, not {plan.container.name}; give {flag('container')}"
+        )
     if existing.lost:
-        raise FmtError(f"--add-to rewrites {plan.output}, which would lose {existing.lost[0]}; add to a converted copy")
+        raise FmtError(
+            f"{flag('add_to')} rewrites {plan.output}, which would lose {existing.lost[0]}; add to a converted copy"
+        )
     items = [item for item in plan.items if item.conversion] or plan.items
     if len(items) < len(plan.items):
         left = [item.output.name for item in plan.items if not item.conversion]

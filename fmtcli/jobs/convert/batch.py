@@ -16,6 +16,7 @@ from fmtcli.files.table import CONTAINERS
 from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import Progress, convert, preview
+from fmtcli.text import flag
 
 
 class Batch:
@@ -26,7 +27,7 @@ class Batch:
         if not inputs or "" in (*inputs, folder):
             raise FmtError("a path is empty or missing; is a shell variable unset?")
         if os.path.exists(folder) and not os.path.isdir(folder):
-            raise FmtError(f"--out-dir {folder} exists and is not a folder")
+            raise FmtError(f"{flag('out_dir')} {folder} exists and is not a folder")
         self.folder, self.settings = folder, settings
         self.requests: list[Request] = []
         self.previews: list[ConvertResult] = []
@@ -109,7 +110,9 @@ def _for_worker(request: Request) -> Request:
 def _files_of(given: str, access: Access, passed_over: list[str]) -> list[str]:
     """A folder that is no checkpoint stands for the tensor files in it."""
     if paths.is_stream(given):
-        raise FmtError(f"--out-dir takes files and folders, and {given} is a pipe; convert it alone, with -o")
+        raise FmtError(
+            f"{flag('out_dir')} takes files and folders, and {given} is a pipe; convert it alone, with {flag('output')}"
+        )
     if not os.path.isdir(given) or is_checkpoint(given):
         return [given]
     found: list[str] = []

@@ -12,6 +12,7 @@ from fmtcli.jobs.fitting import misfit, named_by, saved_merged
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Cast, Depthwise, Join, Outline
 from fmtcli.tensors.tensor import Role, Tensor
+from fmtcli.text import command, flag
 from fmtcli.values.selecting import NameFilter, PatternIndex, names_of
 
 _ROLES = {
@@ -118,7 +119,7 @@ def _with_own_options(tensors: list[Tensor], options: Options, insisted: set[str
 
 def _why_none(lacks: dict[str, str], is_by_rules: bool) -> str:
     if not lacks:
-        return f"no tensor is chosen{' by the rules' if is_by_rules else ''}; `fmtcli inspect` lists their names"
+        return f"no tensor is chosen{' by the rules' if is_by_rules else ''}; {command('inspect')} lists their names"
     lack = Counter(lacks.values()).most_common(1)[0][0]
     return f"none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
 
@@ -144,7 +145,10 @@ def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Ite
         zero_points = [tensor.name for tensor in taken if tensor.name.endswith("qzeros") and not tensor.record]
         if zero_points:
             cause = "GPTQ's zero points are not in the layout of its weights"
-            yield f"{some_of(zero_points, 3)}: {cause}, so the result is wrong; leave them out with --exclude '*qzeros'"
+            yield (
+                f"{some_of(zero_points, 3)}: {cause}, so the result is wrong; "
+                f"leave them out with {flag('exclude', '*qzeros')}"
+            )
     roles: dict[Role | None, list[str]] = {}
     for tensor in taken:
         roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)
@@ -157,4 +161,4 @@ def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Ite
         else:
             is_mistaken = not (is_aimed and len(roles) == 1)
         if is_mistaken:
-            yield f"{some_of(names, 3)}: this is {_ROLES[role]}; give it a rule of its own, or --exclude it"
+            yield f"{some_of(names, 3)}: this is {_ROLES[role]}; give it a rule of its own, or {flag('exclude')} it"

@@ -21,6 +21,7 @@ from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.verify import write_checked
 from fmtcli.jobs.convert.write import Advance, Writer
+from fmtcli.text import flag
 from fmtcli.version import __version__
 
 _Result = TypeVar("_Result")
@@ -73,7 +74,7 @@ def run_on_cluster(scheduler: str, jobs: dict[str, Callable[[], _Result]]) -> It
     try:
         from distributed import Client
     except ImportError:
-        raise FmtError("--scheduler needs Dask; install it with `pip install 'fmtcli[cluster]'`") from None
+        raise FmtError(f"{flag('scheduler')} needs Dask; install it with `pip install 'fmtcli[cluster]'`") from None
 
     subject = unusable = "cannot use the Dask scheduler"
     try:

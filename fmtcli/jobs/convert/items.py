@@ -19,6 +19,7 @@ from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Cast, Split, joins
 from fmtcli.tensors.tensor import Label, Record, Tensor
+from fmtcli.text import flag
 
 
 def plan_items(
@@ -122,7 +123,7 @@ class _Planner:
         if self.request.access.ignore_record:
             tensor = tensor.without_record()
         if tensor.unreadable and len(self.source.tensors) > 1:
-            raise FmtError(f"{tensor.unreadable}; to convert the other tensors, leave it out with --drop")
+            raise FmtError(f"{tensor.unreadable}; to convert the other tensors, leave it out with {flag('drop')}")
         tensor.require_readable()
         return tensor
 
@@ -149,7 +150,10 @@ class _Planner:
         notes.add(tensor.name, *conversion.notes)
         warnings.add(tensor.name, *conversion.warnings)
         if source.dtype.is_integer and not conversion.out_dtype.is_integer and len(self.source.tensors) > 1:
-            warnings.add(tensor.name, f"--cast turns its {source.dtype.name} values into floats; --exclude spares it")
+            warnings.add(
+                tensor.name,
+                f"{flag('cast')} turns its {source.dtype.name} values into floats; {flag('exclude')} spares it",
+            )
         before = source.applied_to(tensor)
         is_only_described = not options.changes_tensors and not source.merged_shape
         keeps_data = conversion.keeps_data or is_only_described

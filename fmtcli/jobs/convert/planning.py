@@ -16,6 +16,7 @@ from fmtcli.jobs.convert.rules import read_rules
 from fmtcli.jobs.remarks import Log
 from fmtcli.tensors.options import RESTORE, Options
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import command, flag
 from fmtcli.values.selecting import matching
 
 
@@ -24,14 +25,15 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
     rules = [] if request.rules is None else read_rules(request.rules, options)
     asks_for_work = options.changes_tensors or rules or request.cast_all or request.only
     if not (asks_for_work or request.output or request.container):
-        raise FmtError("nothing to do; name a layout with --to, or another container with -o")
+        raise FmtError(f"nothing to do; name a layout with {flag('dst')}, or another container with {flag('output')}")
     with about(source.name):
         tensors = _kept(source.tensors, request, log)
         seen = [each.without_record() for each in tensors] if request.access.ignore_record else tensors
         choices, untaken = choose(seen, request.names, options, rules, log.warnings.general)
         if request.strict and rules and (matrices := [each.name for each in untaken if len(each.shape) >= 2]):
             raise FmtError(
-                f"--strict: no rule takes {some_of(fold_names(matrices))}; add a rule, with skip = true to copy it"
+                f"{flag('strict')}: no rule takes {some_of(fold_names(matrices))}; "
+                "add a rule, with skip = true to copy it"
             )
     output, container = _destination(request, source, choices)
     index_name = None
@@ -56,17 +58,19 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
 
 def _kept(tensors: list[Tensor], request: Request, log: Log) -> list[Tensor]:
     """After --drop and --only."""
-    dropped = matching(tensors, request.drop, "--drop", log.warnings.general)
+    dropped = matching(tensors, request.drop, flag("drop"), log.warnings.general)
     if dropped:
-        log.notes.general.append(f"left out, as --drop asks: {some_of(sorted(dropped))}")
+        log.notes.general.append(f"left out, as {flag('drop')} asks: {some_of(sorted(dropped))}")
     kept = [tensor for tensor in tensors if tensor.name not in dropped]
     if not request.only:
         return kept
-    wanted = matching(kept, request.only, "--only", log.warnings.general, must_exist=True)
+    wanted = matching(kept, request.only, flag("only"), log.warnings.general, must_exist=True)
     if not wanted:
-        raise FmtError("--only matches no tensor; `fmtcli inspect` lists their names")
+        raise FmtError(f"{flag('only')} matches no tensor; {command('inspect')} lists their names")
     if others := [tensor.name for tensor in kept if tensor.name not in wanted]:
-        log.notes.general.append(f"left out, as --only asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})")
+        log.notes.general.append(
+            f"left out, as {flag('only')} asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})"
+        )
     return [tensor for tensor in kept if tensor.name in wanted]
 
 
@@ -74,7 +78,7 @@ def _require_one(names: list[str], output: str, source: Source) -> None:
     if len(names) != 1:
         raise FmtError(
             f"{output} can hold one tensor, and {source.name} has {counted(len(names), 'tensor')} to put in it"
-            + (f" ({some_of(names, 3)}); choose one with --tensor, or write another container" if names else "")
+            + (f" ({some_of(names, 3)}); choose one with {flag('tensor')}, or write another container" if names else "")
         )
 
 
@@ -111,7 +115,7 @@ def _refuse_what_cannot_be_held(plan: Plan) -> None:
     others = f" (nor {some_of(names[1:])})" if names[1:] else ""
     ways = [] if tensor.unreadable else [advice or "choose another container"]
     if len(tensors) > 1:
-        ways.append("leave it out with --drop")
+        ways.append(f"leave it out with {flag('drop')}")
     fix = f"; {', or '.join(ways)}" if ways else ""
     raise FmtError(f"{plan.source.name}: cannot write tensor '{tensor.name}'{others} as {container.name}: {cause}{fix}")
 

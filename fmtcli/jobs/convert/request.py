@@ -10,6 +10,7 @@ from fmtcli.files.opening import Access
 from fmtcli.jobs.convert.rules import RuleTables
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import Cast
+from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter, as_patterns
 
 
@@ -43,7 +44,10 @@ class Request:
 def _parse_cast_all(value: object) -> Cast:
     cast = Cast.parse(value)
     if cast.dtype.kind != "float":
-        raise FmtError(f"--cast-all casts floats to another float type, not to {cast.dtype.name}; use --cast for that")
+        raise FmtError(
+            f"{flag('cast_all')} casts floats to another float type, not to {cast.dtype.name}; "
+            f"use {flag('cast')} for that"
+        )
     return cast
 
 

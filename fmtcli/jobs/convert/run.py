@@ -18,6 +18,7 @@ from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.staging import check_earlier_checkpoint, refuse_leftover_weights, stage
 from fmtcli.jobs.convert.write import Advance, Writer
 from fmtcli.jobs.remarks import Log, Remarks
+from fmtcli.text import flag
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
 
@@ -57,7 +58,8 @@ def _prepared(
     plan = make_plan(request, source, log)
     if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
         raise FmtError(
-            "--scheduler converts a folder of shards to a new folder of shards, or many files with --out-dir"
+            f"{flag('scheduler')} converts a folder of shards to a new folder of shards, "
+            f"or many files with {flag('out_dir')}"
         )
     replaces = request.force or request.add_to
     output = Output(plan.output, is_folder=plan.container.is_folder, replace=replaces, sync=not request.no_sync)
@@ -88,7 +90,9 @@ def _least_bytes(plan: Plan) -> int:
 
 def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]:
     if output.is_stream or not os.path.exists(plan.output):
-        raise FmtError(f"--add-to needs an existing file, which {output.name} is not; convert once without it first")
+        raise FmtError(
+            f"{flag('add_to')} needs an existing file, which {output.name} is not; convert once without it first"
+        )
     container = plan.container.name if plan.container.is_headerless else None
     return open_source(plan.output, replace(plan.request.access, container=container))
 
@@ -102,7 +106,7 @@ def _warn_of_data_in_padding(plan: Plan, threads: int, warnings: Remarks) -> Non
             warnings.add(
                 before.name,
                 "read without groups, its padding is not zero, so weights may have been lost; "
-                "if it was packed with groups, give --groups"
+                f"if it was packed with groups, give {flag('groups')}"
                 if conversion.source.assumes_ungrouped
-                else "its padding is not zero, and is not kept; if that is data, check --origin-shape and C0",
+                else f"its padding is not zero, and is not kept; if that is data, check {flag('origin_shape')} and C0",
             )

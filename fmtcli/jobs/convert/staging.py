@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from collections import Counter
 from contextlib import suppress
 
@@ -68,7 +67,7 @@ def _flags_to_read(tensor: Tensor, container: Container) -> str:
     has_short_rows = tensor.nbytes * 8 > math.prod(tensor.shape) * tensor.dtype.bits
     if (container.is_headerless or has_short_rows) and "origin_shape" not in given:
         given["shape"] = show(tensor.shape)
-    return " ".join(f"{flag(name)} {shlex.quote(str(value))}" for name, value in given.items())
+    return " ".join(flag(name, value) for name, value in given.items())
 
 
 def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:
@@ -85,8 +84,10 @@ def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:
         return
     found = f"{plan.output} holds a checkpoint with other tensors ({some_of(lost, 3)})"
     if not plan.request.force:
-        raise FmtError(f"{found}; to gather converted files in a folder, give --out-dir in place of -o")
-    warnings.general.append(f"{found}, which are lost; --out-dir gathers converted files in a folder")
+        raise FmtError(
+            f"{found}; to gather converted files in a folder, give {flag('out_dir')} in place of {flag('output')}"
+        )
+    warnings.general.append(f"{found}, which are lost; {flag('out_dir')} gathers converted files in a folder")
 
 
 def refuse_leftover_weights(plan: Plan) -> None:

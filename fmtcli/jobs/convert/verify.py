@@ -21,6 +21,7 @@ from fmtcli.layouts.mappings import after_gathering, unpacking
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 
 def write_checked(
@@ -56,7 +57,7 @@ def _verify_file(
                 raise _failed(file, f"tensor '{wanted.name}': {error}") from None
             if skip:
                 skipped.setdefault(skip, []).append(wanted.name)
-    return [f"--verify skipped {what} for {some_of(names, 3)}" for what, names in skipped.items()]
+    return [f"{flag('verify')} skipped {what} for {some_of(names, 3)}" for what, names in skipped.items()]
 
 
 def _header(stored: Tensor | None, wanted: Tensor, has_records: bool) -> Tensor:
@@ -97,14 +98,14 @@ def _verify_tensor(writer: Writer, item: Item, result: Source, stored: Tensor) -
     _compare(item, writer, [*plain(), *(feed(region, unpacking(target)) for region in (*earlier, written))])
     dirty, first = nonzero_padding(written, target, writer.threads)
     if dirty:
-        whose = " (which --add-to keeps from the existing output)" if earlier else ""
+        whose = f" (which {flag('add_to')} keeps from the existing output)" if earlier else ""
         raise VerificationError(f"padding{whose} is not zero in {counted(dirty, 'place')}, the first at offset {first}")
     writer.advance(stored.dtype.nbytes(target.padding))
     check_sample(item, writer, result, stored)
     if "groups" not in target.layout.parameters or target.is_unpacked:
         return None
     if earlier:
-        return "the convolution, as --add-to changes the values,"
+        return f"the convolution, as {flag('add_to')} changes the values,"
     from fmtcli.jobs.convert.independent import check_convolution
 
     in_ncdhw = plain(reorder(target.letters or "", target.origin_shape, "NCDHW"))

@@ -15,7 +15,7 @@ from fmtcli.files.opening import open_source
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.pairing import only_in, under_every_name
 from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.text import read_typed
+from fmtcli.text import flag, read_typed
 from fmtcli.values.selecting import matches
 
 # The operator's type and name, the task, perhaps the stream, the time, and what a converter may have added.
@@ -142,7 +142,7 @@ class Folders:
                 found.append(TensorDiff(file.name, False, reason=f"not compared: {error}"))
         if failures and len(failures) == len(found):
             raise failures[0]
-        for option, patterns in (("--tensor", self.names.wanted), ("--exclude", self.names.excluded)):
+        for option, patterns in ((flag("tensor"), self.names.wanted), (flag("exclude"), self.names.excluded)):
             unmatched = (pattern for pattern in patterns if pattern not in self._matched)
             self.judge.log.warnings.general += [f"{option} '{pattern}' matches no tensor" for pattern in unmatched]
         return found

@@ -24,6 +24,7 @@ from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor, can_hold
+from fmtcli.text import flag
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
@@ -94,12 +95,18 @@ class Judge:
         for side in (a, b):
             if side.tensor.unreadable:
                 with about_tensor(side.source, side.tensor):
-                    raise FmtError(side.tensor.unreadable + ("" if is_alone else "; leave it out with --exclude"))
+                    raise FmtError(
+                        side.tensor.unreadable + ("" if is_alone else f"; leave it out with {flag('exclude')}")
+                    )
         has_dtype = self.request.options.dtype or a.own_dtype or b.own_dtype
         if a.tensor.headerless and b.tensor.headerless and not has_dtype:
             if is_alone or self.criteria.by_value:
-                raise FmtError("both files are raw bytes, which do not name their dtype; give --dtype, such as fp16")
-            self.log.notes.add(name, "both files are raw, so their bytes are compared; give --dtype to compare values")
+                raise FmtError(
+                    f"both files are raw bytes, which do not name their dtype; give {flag('dtype')}, such as fp16"
+                )
+            self.log.notes.add(
+                name, f"both files are raw, so their bytes are compared; give {flag('dtype')} to compare values"
+            )
             a.own_dtype = b.own_dtype = opaque(1)
         if any(side.tensor.dtype.is_sub_byte and not side.tensor.dtype.is_narrow for side in (a, b)):
             return self._bytes_alone(name, a, b)
@@ -153,7 +160,10 @@ class Judge:
         best = min(attempts, key=_Attempt.badness)
         found, where, way = best.found, best.where, best.way
         if len(ways) > 1 and way.notes:
-            warning = f"{way.notes[0]}, but its present shape fits too; give --a-layout or --b-layout to choose"
+            warning = (
+                f"{way.notes[0]}, but its present shape fits too; "
+                f"give {flag('a_layout')} or {flag('b_layout')} to choose"
+            )
             self.log.warnings.add(name, warning)
         else:
             self.log.notes.add(name, *way.notes)
@@ -168,7 +178,10 @@ class Judge:
     def warn_of_blind_spots(self, found: TensorDiff, a: Side, b: Side) -> None:
         """Say what the comparison could not see."""
         if found.equal and not self.criteria.counts_mismatches and _differs_in_scale(found):
-            warning = "A and B differ in scale, which the cosine cannot show; add --rtol or --atol to check the values"
+            warning = (
+                "A and B differ in scale, which the cosine cannot show; "
+                f"add {flag('rtol')} or {flag('atol')} to check the values"
+            )
             self.log.warnings.add(found.name, warning)
         for side in (a, b):
             # Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding.
@@ -200,9 +213,12 @@ def _data_in_padding(side: Side) -> str:
     if side.reading and side.reading.assumes_ungrouped:
         return (
             "read without groups, its padding is not zero, so weights may have been left out; "
-            "if it was packed with groups, give --groups"
+            f"if it was packed with groups, give {flag('groups')}"
         )
-    return "its padding is not zero, and padding is not compared; if it holds data, check --origin-shape and --c0"
+    return (
+        "its padding is not zero, and padding is not compared; "
+        f"if it holds data, check {flag('origin_shape')} and {flag('c0')}"
+    )
 
 
 def _holder_advice(a: Side, b: Side) -> str:

@@ -14,7 +14,7 @@ from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.limits import MAX_LISTED
 from fmtcli.tensors.options import Options
-from fmtcli.text import whole_number
+from fmtcli.text import flag, whole_number
 from fmtcli.values.selecting import NameFilter
 
 
@@ -30,13 +30,15 @@ class Criteria:
     def parse(
         cls, atol: float | None, rtol: float | None, max_mismatch: float | None, min_cosine: float | None
     ) -> Criteria:
-        for name, value in {"--atol": atol, "--rtol": rtol, "--max-mismatch": max_mismatch}.items():
+        for name, value in {flag("atol"): atol, flag("rtol"): rtol, flag("max_mismatch"): max_mismatch}.items():
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise FmtError(f"{name} must be a number of at least 0, not {value!r}")
         if (max_mismatch or 0) >= 1:
-            raise FmtError(f"--max-mismatch must be a share below 1, such as 0.001 for 0.1%, not {max_mismatch:g}")
+            raise FmtError(
+                f"{flag('max_mismatch')} must be a share below 1, such as 0.001 for 0.1%, not {max_mismatch:g}"
+            )
         if min_cosine is not None and not (isinstance(min_cosine, Real) and -1 <= min_cosine <= 1):
-            raise FmtError(f"--min-cosine must be a number from -1 to 1, such as 0.999, not {min_cosine!r}")
+            raise FmtError(f"{flag('min_cosine')} must be a number from -1 to 1, such as 0.999, not {min_cosine!r}")
         tolerance = None if atol is None and rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
         return cls(tolerance, max_mismatch, min_cosine)
 
@@ -99,9 +101,9 @@ def parse_pair(word: object) -> bool:
     """Whether tensors are paired by their values."""
     way = "names" if word is None else str(word).strip().lower()
     if way not in ("names", "name", "values", "value"):
-        raise FmtError(f"--pair must be 'names' or 'values', not '{word}'")
+        raise FmtError(f"{flag('pair')} must be 'names' or 'values', not '{word}'")
     return way.startswith("value")
 
 
 def parse_top(number: object) -> int:
-    return _LISTED if number is None else whole_number("--top", number, least=0, most=MAX_LISTED)
+    return _LISTED if number is None else whole_number(flag("top"), number, least=0, most=MAX_LISTED)

@@ -15,6 +15,7 @@ from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.pairing import compare_by_name, compare_by_value
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
+from fmtcli.text import flag
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def diff_sources(a: Source, b: Source, request: Request, warnings: Iterable[str]
 
 def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
     if request.pairs_values:
-        raise FmtError("--pair values cannot compare folders of files; give two files, or two checkpoint folders")
+        raise FmtError(
+            f"{flag('pair', 'values')} cannot compare folders of files; give two files, or two checkpoint folders"
+        )
     judge = Judge(request)
     for path, other in ((a_path, b_path), (b_path, a_path)):
         if is_checkpoint(path):
@@ -76,7 +79,7 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
     tensors, log = tuple(found), judge.log
     if not tensors:
         names = judge.request.names
-        advice = "; check --tensor and --exclude" if names.wanted or names.excluded else ""
+        advice = f"; check {flag('tensor')} and {flag('exclude')}" if names.wanted or names.excluded else ""
         raise FmtError(f"there are no tensors to compare{advice}")
     many = len(tensors) > 1
     log.warnings.general += _ignored_options(judge.request, judge.used)
@@ -90,4 +93,4 @@ def _ignored_options(request: Request, used: set[str]) -> Iterator[str]:
     for label, said in (("a", request.a), ("b", request.b)):
         for name, value in vars(said).items():
             if value and f"{label}_{name}" not in used:
-                yield f"--{label}-{name} is ignored: it fits no tensor that is compared"
+                yield f"{flag(f'{label}_{name}')} is ignored: it fits no tensor that is compared"

@@ -20,6 +20,7 @@ from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Claim, Misfit, Reading, identify, in_order
 from fmtcli.tensors.tensor import Tensor, can_hold, full_shape
+from fmtcli.text import flag
 
 
 @dataclass
@@ -59,11 +60,11 @@ class Side:
 
     @property
     def dtype_flag(self) -> str:
-        return f"--{self.label.lower()}-dtype"
+        return flag(f"{self.label.lower()}_dtype")
 
     @property
     def layout_flag(self) -> str:
-        return f"--{self.label.lower()}-layout"
+        return flag(f"{self.label.lower()}_layout")
 
     @property
     def has_unknown_dtype(self) -> bool:
@@ -170,10 +171,10 @@ def _read(side: Side, given: Claim, other: Side) -> None:
         if said and stored.has_values and not said.is_sub_byte and not stored.is_sub_byte and said.bits != stored.bits:
             raise FmtError(
                 f"it holds {stored.name}, and {side.dtype_flag} cannot rename that to {said.name}; "
-                "to compare two dtypes by value, give --atol or --rtol instead"
+                f"to compare two dtypes by value, give {flag('atol')} or {flag('rtol')} instead"
             )
         if side.tensor.headerless and side.claim.origin_shape is None and side.claim.shape is None:
-            raise FmtError("raw bytes have no shape; give --origin-shape")
+            raise FmtError(f"raw bytes have no shape; give {flag('origin_shape')}")
         try:
             side.reading = identify(side.tensor, side.claim)
         except Misfit as misfit:

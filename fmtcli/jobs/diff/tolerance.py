@@ -13,6 +13,7 @@ from fmtcli.engine.arithmetic import steps_of
 from fmtcli.engine.figures import Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
+from fmtcli.text import flag
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Tolerance:
 
     @property
     def flags(self) -> str:
-        return (f"--rtol {self.rtol:g} " if self.rtol else "") + f"--atol {self.atol:g}"
+        return (f"{flag('rtol', f'{self.rtol:g}')} " if self.rtol else "") + f"{flag('atol', f'{self.atol:g}')}"
 
 
 EXACT = Tolerance()

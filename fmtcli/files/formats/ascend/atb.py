@@ -15,6 +15,7 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_ATB_HEADER_BYTES
 from fmtcli.tensors.tensor import Label, Tensor
+from fmtcli.text import flag
 
 _START, _END = b"$Version=1.0\n", b"\n$End=1\n"
 _NZ = find_layout("FRACTAL_NZ")
@@ -31,7 +32,7 @@ def recognises(file: File) -> bool:
 def _read_header(file: File) -> tuple[dict[str, str], int]:
     """Its values by key, and its length."""
     if not recognises(file):
-        raise FmtError("the file has no ATB header; if it is raw data, give --input-container raw")
+        raise FmtError(f"the file has no ATB header; if it is raw data, give {flag('input_container', 'raw')}")
     text, found, _ = file.read(0, MAX_ATB_HEADER_BYTES).partition(_END)
     if not found:
         raise FmtError(f"its ATB header has no line $End=1 within the limit of {MAX_ATB_HEADER_BYTES:,} bytes")
@@ -103,7 +104,7 @@ def read(file: File) -> Source:
     elif tensor.record.layout == _NZ and len(stated.shape) == 4:
         source.notes.append(
             "ATB does not record sizes before padding; to remove the padding, "
-            "give --ignore-record --from FRACTAL_NZ --origin-shape SHAPE"
+            f"give {flag('ignore_record')} {flag('src')} FRACTAL_NZ {flag('origin_shape')} SHAPE"
         )
     if size < length:
         source.lost.append(f"its other objects ({length - size:,} bytes)")

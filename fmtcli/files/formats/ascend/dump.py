@@ -15,6 +15,7 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
 from fmtcli.tensors.tensor import Label, Tensor, stored_bytes
+from fmtcli.text import flag
 
 _UNDEFINED = 0  # a data type
 _VERSION = b"\n\x032.0"
@@ -87,7 +88,7 @@ def _tensor(name: str, entry: Message, fields: _Fields, notes: list[str]) -> Ten
     dtype = _untyped(size, shape) if number == _UNDEFINED else SCHEMA_DTYPES.get(number)
     if dtype is None or shape is None:
         cause = "its shape has an unknown size" if shape is None else f"its data type {number} names no type of number"
-        advice = "write it to a .bin file, and read that file with --dtype and --shape"
+        advice = f"write it to a .bin file, and read that file with {flag('dtype')} and {flag('shape')}"
         notes.append(f"'{name}' is read as plain bytes, because {cause}; to get numbers, {advice}")
         return Tensor(name, opaque(1), (size,))
     tensor = Tensor(name, dtype, shape)

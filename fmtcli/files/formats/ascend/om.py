@@ -4,6 +4,7 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.encodings.zip import is_zip
+from fmtcli.text import flag
 
 _SIGNATURE = b"IMOD\0\1\0\0"  # with the header's length, which is always 256
 
@@ -24,5 +25,7 @@ def read(file: File) -> Source:
             "this is an OM2 model, which fmtcli does not read; compile the model again as an ordinary .om file"
         )
     if not recognises(file):
-        raise FmtError("the file has no offline model header; if it is raw data, give --input-container raw")
+        raise FmtError(
+            f"the file has no offline model header; if it is raw data, give {flag('input_container', 'raw')}"
+        )
     return om_constants.read(file)

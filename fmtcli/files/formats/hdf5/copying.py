@@ -15,13 +15,14 @@ from fmtcli.errors import FmtError
 from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.attributes import has_variable_length, make_room, set_text, text_attribute, values_of
 from fmtcli.files.formats.hdf5.library import Id, decode
+from fmtcli.text import flag
 
 
 def _copy_by_library(old: Id, new_file: Id, path: bytes, link_creation: Id) -> None:
     if h5i.get_file_id(old).get_create_plist().get_sizes() != new_file.get_create_plist().get_sizes():
         raise FmtError(
             f"'{decode(path)}' cannot be copied from an HDF5 file whose addresses are shorter than 8 bytes; "
-            "leave it out with --drop"
+            f"leave it out with {flag('drop')}"
         )
     how = h5p.create(h5p.OBJECT_COPY)
     how.set_copy_object(h5o.COPY_WITHOUT_ATTR_FLAG)

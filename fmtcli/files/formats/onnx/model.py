@@ -26,6 +26,7 @@ from fmtcli.files.paths import open_inside
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.limits import MAX_NESTING
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 _DTYPES = numbered_dtypes("""
     - float32 uint8 int8 uint16 int16 int32 int64 - bool float16 float64 uint32 uint64 complex64 complex128 bfloat16
@@ -224,7 +225,8 @@ def read(file: File) -> Source:
     model = Message(Wire(file.read), [Span(0, file.size)])
     if GRAPH not in model:
         raise FmtError(
-            "the file has no graph, so it is not an ONNX model; if it is raw data, give --input-container raw"
+            "the file has no graph, so it is not an ONNX model; "
+            f"if it is raw data, give {flag('input_container', 'raw')}"
         )
     values, found = Values(file), []
     for stored in _in_model(values, model):

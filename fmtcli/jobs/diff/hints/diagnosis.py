@@ -19,6 +19,7 @@ from fmtcli.jobs.sampling import sample_indices
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles
+from fmtcli.text import flag
 
 
 def aligned_suspects(a: Side, b: Side, a_view: View, b_view: View) -> list[Suspect]:
@@ -102,7 +103,8 @@ class Diagnosis:
             self._notes.general.append(f"{subject} {verb} only by rounding; give {tolerance.flags}")
         if self._searches > _MOST_DIAGNOSED:
             self._notes.general.append(
-                f"only the first {_MOST_DIAGNOSED} tensors that differ can get a hint; choose others with --tensor"
+                f"only the first {_MOST_DIAGNOSED} tensors that differ can get a hint; "
+                f"choose others with {flag('tensor')}"
             )
 
     def _would_pass(self, found: TensorDiff, a: View, b: View, tolerance: Tolerance) -> bool:
@@ -120,7 +122,7 @@ class Diagnosis:
         options = self._request.options
         is_flat = a.tensor.headerless and b.tensor.headerless and options.shape is None and options.origin_shape is None
         if is_flat and a.dtype.has_values and not hint:
-            self._notes.add(name, "the shape is unknown; give --shape, so that diff can try other layouts")
+            self._notes.add(name, f"the shape is unknown; give {flag('shape')}, so that diff can try other layouts")
         return hint
 
 

@@ -19,6 +19,7 @@ from fmtcli.index.steps import Take
 from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.tolerance import rounding
 from fmtcli.jobs.diff.views import Constant, Scaled, View
+from fmtcli.text import flag
 
 _MOSTLY = 0.75  # of a sample
 _MOST_MIRRORED_AXES = 5
@@ -82,7 +83,10 @@ def mirrors(a: View, b: View) -> Iterator[Explanation]:
     for count in range(1, len(long_axes) + 1):
         for axes in itertools.combinations(long_axes, count):
             index = ", ".join("::-1" if axis in axes else ":" for axis in range(axes[-1] + 1))
-            words = f"A is B with {'axis' if count == 1 else 'axes'} {show(axes)} reversed, as by --step '[{index}]'"
+            words = (
+                f"A is B with {'axis' if count == 1 else 'axes'} {show(axes)} reversed, "
+                f"as by {flag('steps', f'[{index}]')}"
+            )
             reversals = tuple(Take(axis, (range(a.shape[axis])[::-1],)) for axis in axes)
             yield Explanation.stating(a, replace(b, steps=b.steps + reversals), words, trusted=a)
 
@@ -111,7 +115,7 @@ def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         if dtype != suspect.dtype:
             found = suspect.if_read(View(region, dtype, believed.packing, believed.steps), f"as {dtype.name}")
             slack = None if dtype == suspect.trusted.dtype else rounding(dtype, suspect.trusted.dtype)
-            yield replace(found, advice=f"; give --{suspect.label.lower()}-dtype {dtype.name}", slack=slack)
+            yield replace(found, advice=f"; give {flag(suspect.label.lower() + '_dtype', dtype.name)}", slack=slack)
 
 
 def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:
