@@ -35,8 +35,9 @@ def command(name: str) -> str:
     return flag(COMMAND, name)
 
 
-def spelt(message: str, spell: Callable[[str, str | None], str]) -> str:
-    """With each marker replaced by what `spell` makes of its keyword and its value."""
+def spelt(message: str, spell: Callable[[str, str | None], str], between: str = " ") -> str:
+    """With each marker replaced by what `spell` makes of its keyword and its value. `between` joins a row of them."""
+    message = message.replace(f"{_CLOSE} {_OPEN}", _CLOSE + between + _OPEN)
     return _MARKER.sub(lambda match: spell(match[1], match[2]), message)
 
 

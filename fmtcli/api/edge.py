@@ -38,7 +38,7 @@ def _as_keyword(keyword: str, value: str | None) -> str:
 
 
 def in_keywords(text: str) -> str:
-    return spelt(text, _as_keyword)
+    return spelt(text, _as_keyword, between=", ")
 
 
 def _reworded(result: Any) -> Any:

@@ -18,7 +18,7 @@ from fmtcli.jobs.convert.request import make_request
 from fmtcli.jobs.convert.rules import RuleTables
 from fmtcli.jobs.convert.run import convert
 from fmtcli.jobs.inspect import InspectResult
-from fmtcli.jobs.remarks import Log
+from fmtcli.log import Log
 from fmtcli.tensors.options import Options
 from fmtcli.values.selecting import NameFilter
 
@@ -266,5 +266,5 @@ def load(
             matched = some_of(fold_names(each.tensor.name for each in chosen))
             raise FmtError(f"'{tensor}' matches {len(chosen):,} tensors ({matched}); name one of them")
         array = show.whole(chosen[0])
-    warn(log.warnings.lines(with_names=False))
+    warn(log.warnings(with_names=False))
     return array

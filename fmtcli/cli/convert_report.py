@@ -14,7 +14,7 @@ from fmtcli.files.paths import STANDARD_STREAM, is_stdout, is_stream
 from fmtcli.folding import fold, fold_names
 from fmtcli.index.sizes import Shape, show
 from fmtcli.jobs.convert.report import ConvertResult, TensorResult
-from fmtcli.jobs.remarks import Remarks
+from fmtcli.log import Log
 
 _MOST_ROWS = 40
 _HEADING = ("tensor", "from", "to", "groups", "size", "padding")
@@ -161,18 +161,18 @@ def _summarise(result: ConvertResult) -> None:
 
 def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool) -> None:
     """For many files. What they all remark on is said once."""
-    notes, warnings, done = Remarks(), Remarks(), []
+    log, done = Log(), []
     try:
         for result in results:
             done.append(result)
-            for remarks, lines in ((notes, result.notes), (warnings, result.warnings)):
-                remarks.add(result.input, *lines)
+            log.note(*result.notes, about=result.input)
+            log.warn(*result.warnings, about=result.input)
             if as_json:
                 terminal.result_json(result, renames=True)
             elif not result.dry_run:
                 terminal.result_path(result.output)
     finally:  # if a file fails, those before it are published all the same
-        terminal.remarks(notes.lines(len(done) > 1), warnings.lines(len(done) > 1), quiet=quiet)
+        terminal.remarks(log.notes(len(done) > 1), log.warnings(len(done) > 1), quiet=quiet)
     tensors = [_under_file_name(tensor, result) for result in done for tensor in result.tensors]
     if done[0].dry_run and not as_json:
         show_plan(tensors)

@@ -62,7 +62,7 @@ class Command(click.Command):
                 warning = f"{option.opts[0]} is given {count} times, and only the last value is used"
                 if ctx.params.get("strict"):
                     raise FmtError(f"--strict stops at a warning: {warning}")
-                log.warn(warning)
+                log.warn_now(warning)
         return rest
 
 

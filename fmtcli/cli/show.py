@@ -69,17 +69,17 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
       fmtcli show model.safetensors --tensor lm_head.weight '[-1]'
       fmtcli show out.bin --dtype fp16 --from NZ --origin-shape 200,300
     """
-    from fmtcli.jobs.remarks import Log
     from fmtcli.jobs.show import chosen_tensors, parse_index, part
+    from fmtcli.log import Log
     from fmtcli.values.selecting import NameFilter
 
     selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
     with chosen_tensors(given["input"], options.about_tensors(given), names, options.access(given), log) as chosen:
         parts = [part(opened, selection, may_shorten=not as_json) for opened in chosen]
     if given["threads"] is not None:
-        log.warnings.general.append("--threads is ignored: show reads only a few values, in one thread")
+        log.warn("--threads is ignored: show reads only a few values, in one thread")
     many = len(parts) > 1
-    notes, warnings = log.notes.lines(many), log.warnings.lines(many)
+    notes, warnings = log.notes(many), log.warnings(many)
     if as_json:
         terminal.result_json({"tensors": list(map(_entry, parts)), "notes": notes, "warnings": warnings})
     else:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
-from fmtcli.errors import FmtError, some_of
+from fmtcli.errors import FmtError, about, some_of
 from fmtcli.limits import MAX_TENSORS
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 
 Stamp = tuple[int, int, int]
@@ -32,8 +34,7 @@ class Source:
     container: Container = field(init=False)  # set by `Container.read`
     tensors: list[Tensor]
     held_region: Callable[[Tensor], Region]  # is given only `Tensor.held`
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    log: Log = field(default_factory=Log)  # of what reading the headers found
     # What it holds beside tensors, by which outputs keep it: those of its own kind, only folders, and none.
     extras: list[str] = field(default_factory=list)
     folder_extras: list[str] = field(default_factory=list)
@@ -49,6 +50,10 @@ class Source:
     def region(self, tensor: Tensor) -> Region:
         """Of its elements. This may first spool the data, so ask only when it is needed."""
         return elements_in(self.held_region(tensor.held), tensor)
+
+    def about(self, tensor: Tensor) -> AbstractContextManager[None]:
+        """Says in an error which tensor it is about."""
+        return about(self.name if self.container.holds_one_tensor else f"{self.name}: tensor '{tensor.name}'")
 
     def check_unchanged(self) -> None:
         for path, before in self.stamps.items():
@@ -93,8 +98,7 @@ Fill = Callable[[Iterable[tuple[Tensor, Region]]], None]
 @dataclass(eq=False, repr=False)
 class Written:
     keeps_records: bool = True  # else they need a sidecar
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    log: Log = field(default_factory=Log)
     rounded: Counter[str] = field(default_factory=Counter)  # how many values of each tensor a cast made whole
 
 
@@ -175,6 +179,8 @@ def distinct_names(names: list[str]) -> list[str]:
     return result
 
 
-def renaming_notes(before: list[str], after: list[str]) -> list[str]:
-    changed = [new for old, new in zip(before, after) if new != old]
-    return [f"some tensors have the same name, so a number was added: {some_of(changed)}"] if changed else []
+def renaming_log(before: list[str], after: list[str]) -> Log:
+    log = Log()
+    if changed := [new for old, new in zip(before, after) if new != old]:
+        log.note(f"some tensors have the same name, so a number was added: {some_of(changed)}")
+    return log

@@ -77,7 +77,7 @@ def _open_file(path: str, given: Container | None, access: Access) -> Source:
         source.tensors = sidecar.attach(source.tensors, named_after_file=container.holds_one_tensor)
     is_misnamed = naming.by_extension(path) and not path.lower().endswith(container.extensions)
     if is_misnamed and not given:
-        source.notes.append(f"{path} is read as {container.name} because of its content, and not by its extension")
+        source.log.note(f"{path} is read as {container.name} because of its content, and not by its extension")
     return source
 
 

@@ -25,7 +25,6 @@ from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import convert_source
 from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.remarks import about_tensor
 from fmtcli.layouts.mappings import connect, unpacking
 from fmtcli.layouts.names import Spec, find_layout, parse_layout
 from fmtcli.layouts.packing import bind
@@ -102,7 +101,7 @@ class Operand(Opened):
 
 def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
     with about(source.name):
-        tensors = NameFilter([request.tensor] if request.tensor else []).apply(source.tensors, [])
+        tensors = NameFilter([request.tensor] if request.tensor else []).apply(source.tensors, source.log)
         if len(tensors) != 1:
             found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
             raise FmtError(f"it has {found}; name one with {flag(request.role + '_tensor')}")
@@ -130,7 +129,7 @@ def _claim(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bo
 
 def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:
     tensor = _only_tensor(source, request)
-    with about_tensor(source, tensor):
+    with source.about(tensor):
         tensor.require_readable()
         reading = identify(tensor, _claim(tensor, request, given, is_layer))
         reading.dtype.require_values("conv")

@@ -6,7 +6,7 @@ from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access
 from fmtcli.jobs.fitting import misfit, named_by
-from fmtcli.jobs.remarks import Log, Remarks, about_tensor
+from fmtcli.log import Log
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
@@ -22,7 +22,7 @@ def _claim_among_others(tensor: Tensor, options: Options, is_typed: bool) -> Cla
     return Claim(origin=options.origin if tensor.record and not tensor.record.origin else None, dtype=dtype)
 
 
-def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool) -> Reading | None:
+def _reading(tensor: Tensor, claim: Claim, log: Log, must_succeed: bool) -> Reading | None:
     """A mere listing goes on past a record that cannot be used."""
     try:
         tensor.require_sound_record()
@@ -30,7 +30,7 @@ def _reading(tensor: Tensor, claim: Claim, warnings: Remarks, must_succeed: bool
     except FmtError as error:
         if must_succeed or claim != Claim():
             raise
-        warnings.add(tensor.name, tensor.record_fault or str(error))
+        log.warn(tensor.record_fault or str(error), about=tensor.name)
         return None
 
 
@@ -53,23 +53,22 @@ def identified(
     reads_values: bool,
 ) -> list[tuple[Tensor, Reading | None]]:
     """The chosen tensors, each with its reading if a record or an option says anything of it."""
-    log.notes.general += source.notes
-    log.warnings.general += source.warnings
+    log.take(source.log)
     with about(source.name):
-        tensors = names.apply(source.tensors, log.warnings.general)
+        tensors = names.apply(source.tensors, log)
     if access.ignore_record:
         tensors = [tensor.without_record() for tensor in tensors]
     typed = named_by(options.dtype, tensors) if options.dtype else set()
     found, used = [], set[str]()
     for tensor in tensors:
         claim = options.claim if len(tensors) == 1 else _claim_among_others(tensor, options, tensor.name in typed)
-        with about_tensor(source, tensor):
+        with source.about(tensor):
             if reads_values and tensor.headerless:
                 claim = _flat_unless_shaped(tensor, claim)
-            if reading := _reading(tensor, claim, log.warnings, must_succeed):
+            if reading := _reading(tensor, claim, log, must_succeed):
                 used |= reading.used
-                log.notes.add(tensor.name, *reading.notes)
-                log.warnings.add(tensor.name, *reading.warnings)
+                log.note(*reading.notes, about=tensor.name)
+                log.warn(*reading.warnings, about=tensor.name)
         found.append((tensor, reading))
-    log.warnings.general += options.ignored(used)
+    log.warn(*options.ignored(used))
     return found

@@ -10,8 +10,8 @@ from fmtcli.files.opening import Access, open_source
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.identifying import identified
 from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.remarks import Log, Remarks, about_tensor
 from fmtcli.layouts.mappings import unpacking
+from fmtcli.log import Log
 from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
@@ -95,11 +95,11 @@ def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> Ten
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 
-def _with_statistics(info: TensorInfo, opened: Opened, threads: int, notes: Remarks) -> TensorInfo:
+def _with_statistics(info: TensorInfo, opened: Opened, threads: int, log: Log) -> TensorInfo:
     dtype = opened.reading.dtype
     if not dtype.has_values:
         advice = f"; {flag('dtype')} names its type" if dtype.kind == "opaque" else ""
-        notes.add(info.name, f"{dtype.name} has no values to measure{advice}")
+        log.note(f"{dtype.name} has no values to measure{advice}", about=info.name)
         return info
     found = statistics(feed(opened.region, unpacking(opened.packing)), dtype, threads)
     least, most = found.extremes or (None, None)
@@ -120,16 +120,16 @@ def inspect(
         log, infos = Log(), []
         for tensor, reading in identified(source, options, names, access, log, check_padding, reads_values=stats):
             info = _from_reading(tensor, reading) if reading else _from_header(tensor)
-            with about_tensor(source, tensor):
+            with source.about(tensor):
                 if stats and not (reading or tensor.record or tensor.record_fault):
                     reading = identify(tensor, Claim())
                 opened = reading and Opened(source, tensor, reading)
                 if opened and check_padding and opened.reading.is_labelled:
                     info = _with_padding_checked(info, opened, workers)
                 if opened and stats and not tensor.unreadable:
-                    info = _with_statistics(info, opened, workers, log.notes)
+                    info = _with_statistics(info, opened, workers, log)
             if tensor.unreadable:
-                log.notes.add(tensor.name, tensor.unreadable)
+                log.note(tensor.unreadable, about=tensor.name)
             infos.append(info)
         if check_padding and not any(info.layout for info in infos):
             raise FmtError(
@@ -138,4 +138,4 @@ def inspect(
             )
         is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
         many, container = len(source.tensors) > 1, source.container.name
-        return InspectResult(path, container, tuple(infos), is_zero, log.notes.lines(many), log.warnings.lines(many))
+        return InspectResult(path, container, tuple(infos), is_zero, log.notes(many), log.warnings(many))

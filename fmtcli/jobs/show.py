@@ -23,10 +23,10 @@ from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import shape_after, source_of
 from fmtcli.jobs.identifying import identified
 from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.jobs.sampling import element_at
 from fmtcli.layouts.mappings import unpacking
 from fmtcli.limits import MAX_LISTED
+from fmtcli.log import Log
 from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.patterns import Selection
@@ -58,7 +58,7 @@ def chosen_tensors(path: str, options: Options, names: NameFilter, access: Acces
             )
         chosen = []
         for tensor, reading in identified(source, options, names, access, log, must_succeed=True, reads_values=True):
-            with about_tensor(source, tensor):
+            with source.about(tensor):
                 tensor.require_readable()
                 reading = reading or identify(tensor, Claim())
                 reading.packing.require_placement()
@@ -99,7 +99,7 @@ def parse_index(text: str) -> Selection:
 def part(opened: Opened, index: Selection, may_shorten: bool) -> Shown:
     """Only the elements that are shown are read."""
     packing, dtype, whole_shape = opened.packing, opened.reading.dtype, opened.packing.origin_shape
-    with about_tensor(opened.source, opened.tensor):
+    with opened.source.about(opened.tensor):
         if index.rank_after(len(whole_shape)) is None:
             raise FmtError(f"the index {index.text} has more axes than the logical shape, {show(whole_shape)}")
         steps = index.steps(whole_shape)

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.limits import MAX_CAPTURES
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import command, flag
 
@@ -41,14 +42,14 @@ class NameFilter:
     def of(cls, tensor: str | Iterable[str] | None, exclude: str | Iterable[str] | None) -> NameFilter:
         return cls(as_patterns(tensor), as_patterns(exclude))
 
-    def apply(self, tensors: Sequence[Tensor], warnings: list[str]) -> list[Tensor]:
-        wanted = matching(tensors, self.wanted, flag("tensor"), warnings, must_exist=True)
-        excluded = matching(tensors, self.excluded, flag("exclude"), warnings)
+    def apply(self, tensors: Sequence[Tensor], log: Log) -> list[Tensor]:
+        wanted = matching(tensors, self.wanted, flag("tensor"), log, must_exist=True)
+        excluded = matching(tensors, self.excluded, flag("exclude"), log)
         return [each for each in tensors if (not self.wanted or each.name in wanted) and each.name not in excluded]
 
 
 def matching(
-    tensors: Sequence[Tensor], patterns: Sequence[str], option: str, warnings: list[str], must_exist: bool = False
+    tensors: Sequence[Tensor], patterns: Sequence[str], option: str, log: Log, must_exist: bool = False
 ) -> set[str]:
     """The names of the tensors that any pattern matches. One that is some tensor's name is no glob."""
     if not patterns:
@@ -65,7 +66,7 @@ def matching(
             nearest = suggestion(pattern, (tensor.name for tensor in tensors[:5000]))
             raise FmtError(f"it has no tensor '{pattern}'{nearest}; {command('inspect')} lists them")
         else:
-            warnings.append(f"{option} '{pattern}' matches no tensor")
+            log.warn(f"{option} '{pattern}' matches no tensor")
     return found
 
 

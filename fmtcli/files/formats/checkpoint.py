@@ -221,7 +221,7 @@ def _add_shard(checkpoint: Checkpoint, shard: str, source: Source) -> None:
     else:
         checkpoint.pytorch_shards.add(shard)
         checkpoint.shard_metadata[checkpoint.written_name(shard)] = {"format": "pt"}  # older loaders insist on it
-        checkpoint.notes += source.notes
+        checkpoint.log.take(source.log)
         checkpoint.lost += [f"{what} in {shard}" for what in source.lost]
 
 

@@ -7,9 +7,9 @@ from fmtcli.files.container import Source
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Item, Plan
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.remarks import Remarks, about_tensor
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 
@@ -31,7 +31,7 @@ def _can_be_summed(first: Packing, second: Packing) -> bool:
     return _identity(first) == _identity(second) and _have_axes_alike(first, second)
 
 
-def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
+def _onto(item: Item, there: Tensor, request: Request, log: Log) -> Item:
     new = item.output
     new.dtype.require_values(flag("add_to"))
     if new.dtype.kind == "bool":
@@ -54,11 +54,11 @@ def _onto(item: Item, there: Tensor, request: Request, notes: Remarks) -> Item:
     if record and target and not _can_be_summed(record.packing, target):
         raise FmtError(f"it is {record.packing.described()}, so {target.described()} cannot be added to it")
     if there.dtype != new.dtype:
-        notes.add(new.name, f"the output's bytes are taken to be {new.dtype.name}")
+        log.note(f"the output's bytes are taken to be {new.dtype.name}", about=new.name)
     if record and not target:
-        notes.add(new.name, f"the input has no record, and is taken to be {record.layout.name} already")
+        log.note(f"the input has no record, and is taken to be {record.layout.name} already", about=new.name)
     elif target and target.layout != ND and not record:
-        notes.add(new.name, f"the output has no record, and is taken to be {target.layout.name}")
+        log.note(f"the output has no record, and is taken to be {target.layout.name}", about=new.name)
     same_axes = tuple(range(len(new.shape)))
     output = replace(described, record=record or new.record, made_from=(there.name,), axes_before=same_axes)
     return Item(output, item.inputs, added_to=described)
@@ -72,7 +72,7 @@ def _kept(tensor: Tensor, plan: Plan) -> Item:
     return Item(replace(tensor, made_from=(tensor.name,)), (), added_to=tensor)
 
 
-def adding_to(existing: Source, plan: Plan, notes: Remarks) -> Plan:
+def adding_to(existing: Source, plan: Plan, log: Log) -> Plan:
     """The plan that rewrites the existing output, with each converted tensor added to the tensor of its name."""
     if existing.container != plan.container:
         raise FmtError(
@@ -85,7 +85,7 @@ def adding_to(existing: Source, plan: Plan, notes: Remarks) -> Plan:
     items = [item for item in plan.items if item.conversion] or plan.items
     if len(items) < len(plan.items):
         left = [item.output.name for item in plan.items if not item.conversion]
-        notes.general.append(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
+        log.note(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
     there = {tensor.name for tensor in existing.tensors}
     added = {item.output.name: item for item in items}
     # The tensor of a .npy or raw file has no name of its own to match.
@@ -95,7 +95,7 @@ def adding_to(existing: Source, plan: Plan, notes: Remarks) -> Plan:
         raise FmtError(f"{plan.output} has no tensor '{missing[0]}' to add to")
     rewritten = []
     for tensor in existing.tensors:
-        with about_tensor(existing, tensor):
+        with existing.about(tensor):
             item = added.get(tensor.name)
-            rewritten.append(_onto(item, tensor, plan.request, notes) if item else _kept(tensor, plan))
+            rewritten.append(_onto(item, tensor, plan.request, log) if item else _kept(tensor, plan))
     return replace(plan, items=tuple(rewritten), existing=existing)

@@ -9,6 +9,7 @@ from fmtcli.errors import FmtError, counted, some_of
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.rules import Rule
 from fmtcli.jobs.fitting import misfit, named_by, saved_merged
+from fmtcli.log import Log
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Cast, Depthwise, Join, Outline
 from fmtcli.tensors.tensor import Role, Tensor
@@ -34,17 +35,15 @@ class Chosen(NamedTuple):
     untaken: list[Tensor]  # which the user has not left out, but which no rule converts, renames or skips
 
 
-def choose(
-    tensors: list[Tensor], names: NameFilter, options: Options, rules: Sequence[Rule], warnings: list[str]
-) -> Chosen:
+def choose(tensors: list[Tensor], names: NameFilter, options: Options, rules: Sequence[Rule], log: Log) -> Chosen:
     """The tensors that the options are for."""
     # A file's only tensor is taken as if it were named in full.
     insisted = {tensors[0].name} if len(tensors) == 1 else set(names.wanted)
-    candidates = names.apply(tensors, warnings)
+    candidates = names.apply(tensors, log)
     choices: dict[str, Choice] = {}
     lacks: dict[str, str] = {}
     untaken: list[Tensor] = []
-    for rule, group in _by_rule(candidates, rules, warnings).items():
+    for rule, group in _by_rule(candidates, rules, log).items():
         own = rule.options if rule else options
         if own is None:
             continue
@@ -60,9 +59,9 @@ def choose(
                     lacks[tensor.name] = choice
                     left.append(tensor)
         untaken += left if rule else group
-        warnings += _role_warnings(taken, own, is_aimed=rule is not None)
+        log.warn(*_role_warnings(taken, own, is_aimed=rule is not None))
         if rule:
-            warnings += _rule_warnings(rule, own, taken, left)
+            log.warn(*_rule_warnings(rule, own, taken, left))
     if not choices and (options.changes_tensors or rules or names.wanted):
         raise FmtError(f"nothing to convert: {_why_none(lacks, bool(rules and candidates))}")
     return Chosen(choices, untaken)
@@ -82,7 +81,7 @@ def _choice(tensor: Tensor, options: Options, rule: Rule | None, is_insisted: bo
     return lack
 
 
-def _by_rule(tensors: list[Tensor], rules: Sequence[Rule], warnings: list[str]) -> dict[Rule | None, list[Tensor]]:
+def _by_rule(tensors: list[Tensor], rules: Sequence[Rule], log: Log) -> dict[Rule | None, list[Tensor]]:
     """Each tensor under the first rule that matches it."""
     if not rules:
         return {None: tensors}
@@ -98,7 +97,7 @@ def _by_rule(tensors: list[Tensor], rules: Sequence[Rule], warnings: list[str]) 
     for rule in rules:
         if rule not in groups:
             hidden = " that an earlier rule has not taken" if rule in matched else ""
-            warnings.append(f"{rule} matches nothing{hidden}")
+            log.warn(f"{rule} matches nothing{hidden}")
     return groups
 
 

@@ -65,7 +65,7 @@ def _finished(client: Any, futures: set[Any], scheduler: str) -> Iterator[Any]:
         elif (alone := time.monotonic() - last_seen) > patience:
             raise FmtError(f"the Dask cluster at {scheduler} has had no worker for {patience} s; start a worker")
         elif alone > _SILENT_SECONDS and not has_warned:
-            log.warn(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
+            log.warn_now(f"the Dask cluster at {scheduler} has no worker; waiting up to {patience} s for one")
             has_warned = True
 
 

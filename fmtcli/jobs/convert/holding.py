@@ -5,12 +5,12 @@ from dataclasses import replace
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.files.container import Container, Source
 from fmtcli.jobs.convert.plan import Item
-from fmtcli.jobs.remarks import Remarks
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 
 
 def with_holders(
-    items: tuple[Item, ...], source: Source, container: Container, no_record: bool, notes: Remarks
+    items: tuple[Item, ...], source: Source, container: Container, no_record: bool, log: Log
 ) -> tuple[Item, ...]:
     is_same_kind = container.writer is source.container.writer
     narrow_already = {tensor.name for tensor in source.tensors if tensor.dtype.is_narrow}
@@ -20,13 +20,13 @@ def with_holders(
         if not (before.dtype.is_narrow or output.dtype.is_narrow):
             return item
         if item.conversion or not (is_same_kind and before.name in narrow_already):  # else it is copied as it lies
-            output = replace(output, holder=_holder(item, container, notes))
+            output = replace(output, holder=_holder(item, container, log))
         return item._replace(output=replace(output, axes_before=_held_axes(before, output), is_bare=no_record))
 
     return tuple(map(held, items))
 
 
-def _holder(item: Item, container: Container, notes: Remarks) -> DType | None:
+def _holder(item: Item, container: Container, log: Log) -> DType | None:
     dtype, shape = item.output.dtype, item.output.shape
     if not dtype.is_narrow:
         return None
@@ -38,7 +38,7 @@ def _holder(item: Item, container: Container, notes: Remarks) -> DType | None:
     if shape and shape[-1] * dtype.bits % 8 == 0:
         return None
     cause = f"the {dtype.name} type of {container.name} has no room for a row that ends inside a byte"
-    notes.add(item.output.name, f"it is held in {holder.name}, as {cause}")
+    log.note(f"it is held in {holder.name}, as {cause}", about=item.output.name)
     return holder
 
 

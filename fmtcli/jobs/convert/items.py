@@ -13,7 +13,7 @@ from fmtcli.jobs.convert.plan import Input, Item
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import Rule
 from fmtcli.jobs.fitting import misfit
-from fmtcli.jobs.remarks import Log, about_tensor
+from fmtcli.log import Log
 from fmtcli.tensors.conversion import after_first_steps, plan_data
 from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
@@ -32,7 +32,7 @@ def plan_items(
         choice = choices.get(tensor.name)
         rule = choice.rule if choice else None
         if not (choice and rule and rule.new_names):
-            with about(f"{source.name}: {rule}: tensor '{tensor.name}'") if rule else about_tensor(source, tensor):
+            with about(f"{source.name}: {rule}: tensor '{tensor.name}'") if rule else source.about(tensor):
                 items.append(planner.item(tensor, choice))
             continue
         names = [template.filled(rule.captures(tensor) or {}) for template in rule.new_names]
@@ -45,11 +45,11 @@ def plan_items(
             elif tensor.name in concats:
                 items.append(planner.joined(concats[tensor.name], choices, rule, names[0]))
     _refuse_clashes(items, choices, source)
-    log.warnings.general += request.options.ignored(set().union(*planner.used.values()))
+    log.warn(*request.options.ignored(set().union(*planner.used.values())))
     for rule, used in planner.used.items():
         if rule:
-            log.warnings.general += [f"{rule}: {remark}" for remark in rule.own.ignored(used)]
-    log.warnings.general += cast_warnings(items, request.options.transform(Cast), request.cast_all)
+            log.warn(*[f"{rule}: {remark}" for remark in rule.own.ignored(used)])
+    log.warn(*cast_warnings(items, request.options.transform(Cast), request.cast_all))
     return tuple(items)
 
 
@@ -88,8 +88,8 @@ class _Planner:
         if choice and (choice.options.changes_tensors or self._describes(choice.options, tensor)):
             return self._converted(tensor, choice)
         if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow and self.request.options.changes_tensors:
-            self.log.notes.add(
-                tensor.name, f"{tensor.dtype.name} has no agreed order of bits, so it is copied untouched"
+            self.log.note(
+                f"{tensor.dtype.name} has no agreed order of bits, so it is copied untouched", about=tensor.name
             )
         copy = self._copied(tensor)
         if cast_for_all(copy.output.dtype, self.request.cast_all):
@@ -135,7 +135,7 @@ class _Planner:
         return bool(is_described) and not tensor.unreadable and not misfit(tensor, options)
 
     def _converted(self, tensor: Tensor, choice: Choice) -> Item:
-        options, notes, warnings = choice.options, self.log.notes, self.log.warnings
+        options, log = choice.options, self.log
         tensor = self._believed(tensor)
         if not options.transform(Cast) and (cast := cast_for_all(options.dtype or tensor.dtype, self.request.cast_all)):
             options = options.but("cast", cast)
@@ -147,12 +147,12 @@ class _Planner:
                 "convert the bytes that hold them, as uint8"
             )
         self.used[choice.rule] |= conversion.used
-        notes.add(tensor.name, *conversion.notes)
-        warnings.add(tensor.name, *conversion.warnings)
+        log.note(*conversion.notes, about=tensor.name)
+        log.warn(*conversion.warnings, about=tensor.name)
         if source.dtype.is_integer and not conversion.out_dtype.is_integer and len(self.source.tensors) > 1:
-            warnings.add(
-                tensor.name,
+            log.warn(
                 f"{flag('cast')} turns its {source.dtype.name} values into floats; {flag('exclude')} spares it",
+                about=tensor.name,
             )
         before = source.applied_to(tensor)
         is_only_described = not options.changes_tensors and not source.merged_shape
@@ -192,5 +192,5 @@ class _Planner:
         try:
             return identify(tensor, Claim(origin=origin)).record
         except FmtError as error:
-            self.log.warnings.add(tensor.name, f"it is copied without its layout, as {error}")
+            self.log.warn(f"it is copied without its layout, as {error}", about=tensor.name)
             return None

@@ -13,7 +13,7 @@ from fmtcli.jobs.convert.items import plan_items
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import read_rules
-from fmtcli.jobs.remarks import Log
+from fmtcli.log import Log
 from fmtcli.tensors.options import RESTORE, Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import command, flag
@@ -29,7 +29,7 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
     with about(source.name):
         tensors = _kept(source.tensors, request, log)
         seen = [each.without_record() for each in tensors] if request.access.ignore_record else tensors
-        choices, untaken = choose(seen, request.names, options, rules, log.warnings.general)
+        choices, untaken = choose(seen, request.names, options, rules, log)
         if request.strict and rules and (matrices := [each.name for each in untaken if len(each.shape) >= 2]):
             raise FmtError(
                 f"{flag('strict')}: no rule takes {some_of(fold_names(matrices))}; "
@@ -47,9 +47,9 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
     if container.holds_one_tensor:
         _require_one([item.output.name for item in items], output, source)
         if items[0].output.first_name is not None:
-            log.notes.general.append(f"the tensor of {output} is named after its file, and not as the rule says")
+            log.note(f"the tensor of {output} is named after its file, and not as the rule says")
             items = (items[0]._replace(output=replace(items[0].output, first_name=None)),)
-    items = with_holders(items, source, container, request.no_record, log.notes)
+    items = with_holders(items, source, container, request.no_record, log)
     plan = Plan(request, source, output, container, items, index_name)
     _refuse_what_cannot_be_held(plan)
     _tell_of_losses(plan, log)
@@ -58,19 +58,17 @@ def make_plan(request: Request, source: Source, log: Log) -> Plan:
 
 def _kept(tensors: list[Tensor], request: Request, log: Log) -> list[Tensor]:
     """After --drop and --only."""
-    dropped = matching(tensors, request.drop, flag("drop"), log.warnings.general)
+    dropped = matching(tensors, request.drop, flag("drop"), log)
     if dropped:
-        log.notes.general.append(f"left out, as {flag('drop')} asks: {some_of(sorted(dropped))}")
+        log.note(f"left out, as {flag('drop')} asks: {some_of(sorted(dropped))}")
     kept = [tensor for tensor in tensors if tensor.name not in dropped]
     if not request.only:
         return kept
-    wanted = matching(kept, request.only, flag("only"), log.warnings.general, must_exist=True)
+    wanted = matching(kept, request.only, flag("only"), log, must_exist=True)
     if not wanted:
         raise FmtError(f"{flag('only')} matches no tensor; {command('inspect')} lists their names")
     if others := [tensor.name for tensor in kept if tensor.name not in wanted]:
-        log.notes.general.append(
-            f"left out, as {flag('only')} asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})"
-        )
+        log.note(f"left out, as {flag('only')} asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})")
     return [tensor for tensor in kept if tensor.name in wanted]
 
 
@@ -128,5 +126,5 @@ def _tell_of_losses(plan: Plan, log: Log) -> None:
     if not container.is_folder:
         lost += source.folder_extras
     is_extract = len(source.tensors) > 1 and container.holds_one_tensor  # which leaves the rest anyway
-    remarks = log.notes if is_extract else log.warnings
-    remarks.general += [f"the output does not keep {what}" for what in lost]
+    tell = log.note if is_extract else log.warn
+    tell(*(f"the output does not keep {what}" for what in lost))

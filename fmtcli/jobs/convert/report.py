@@ -5,8 +5,8 @@ from typing import Literal
 
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Item, Plan
-from fmtcli.jobs.remarks import Log
 from fmtcli.layouts.packing import resolved_formula
+from fmtcli.log import Log
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,6 @@ def report(plan: Plan, log: Log) -> ConvertResult:
         dry_run=request.dry_run,
         verified=request.verify and not request.dry_run,
         added=request.add_to,
-        notes=log.notes.lines(with_names),
-        warnings=log.warnings.lines(with_names),
+        notes=log.notes(with_names),
+        warnings=log.warnings(with_names),
     )

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
-from fmtcli.errors import FmtError
+from fmtcli.errors import FmtError, counted
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.output import Output
@@ -17,7 +17,7 @@ from fmtcli.jobs.convert.report import ConvertResult, report
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.staging import check_earlier_checkpoint, refuse_leftover_weights, stage
 from fmtcli.jobs.convert.write import Advance, Writer
-from fmtcli.jobs.remarks import Log, Remarks
+from fmtcli.log import Log
 from fmtcli.text import flag
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
@@ -36,10 +36,10 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
             stack.enter_context(output)
             advance = progress(plan.nbytes * (2 if request.verify else 1)) if progress else None
             writer = Writer(source, plan.existing, threads, output.sync, advance or (lambda _: None))
-            _warn_of_data_in_padding(plan, threads, log.warnings)
+            _warn_of_data_in_padding(plan, threads, log)
             stage(plan, writer, output, log)
             if request.strict:
-                log.refuse_warnings(with_names=len(source.tensors) > 1)
+                _refuse_warnings(log, with_names=len(source.tensors) > 1)
             output.publish(writer.check_inputs_unchanged)
     return report(plan, log)
 
@@ -54,7 +54,7 @@ def preview(request: Request, source: Source, checks_output: bool) -> ConvertRes
 def _prepared(
     request: Request, source: Source, stack: ExitStack, checks_output: bool = True
 ) -> tuple[Plan, Output, Log]:
-    log = Log(source.notes, source.warnings)
+    log = source.log
     plan = make_plan(request, source, log)
     if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
         raise FmtError(
@@ -64,10 +64,10 @@ def _prepared(
     replaces = request.force or request.add_to
     output = Output(plan.output, is_folder=plan.container.is_folder, replace=replaces, sync=not request.no_sync)
     if request.add_to:
-        plan = adding_to(stack.enter_context(_open_existing(plan, output)), plan, log.notes)
+        plan = adding_to(stack.enter_context(_open_existing(plan, output)), plan, log)
     try:
         if checks_output:
-            check_earlier_checkpoint(plan, log.warnings)
+            check_earlier_checkpoint(plan, log)
             output.check(source.stamps, _least_bytes(plan))
             if isinstance(request.rules, str) and not output.is_folder:
                 output.refuse_input(request.rules)
@@ -75,10 +75,16 @@ def _prepared(
     except FmtError as error:
         if not request.dry_run:
             raise
-        log.warnings.general.append(f"the real run would stop: {error}")
+        log.warn(f"the real run would stop: {error}")
     if request.strict:
-        log.refuse_warnings(with_names=len(source.tensors) > 1)
+        _refuse_warnings(log, with_names=len(source.tensors) > 1)
     return plan, output, log
+
+
+def _refuse_warnings(log: Log, with_names: bool) -> None:
+    if warnings := log.warnings(with_names):
+        others = f" (and {counted(len(warnings) - 1, 'other warning')})" if warnings[1:] else ""
+        raise FmtError(f"{flag('strict')} stops at a warning: {warnings[0]}{others}")
 
 
 def _least_bytes(plan: Plan) -> int:
@@ -97,16 +103,16 @@ def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]
     return open_source(plan.output, replace(plan.request.access, container=container))
 
 
-def _warn_of_data_in_padding(plan: Plan, threads: int, warnings: Remarks) -> None:
+def _warn_of_data_in_padding(plan: Plan, threads: int, log: Log) -> None:
     """Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding."""
     for before, conversion in (each for item in plan.items for each in item.inputs):
         if conversion is None or before.record or not conversion.source.packing.padding:
             continue
         if nonzero_padding(plan.source.region(before), conversion.source.packing, threads)[0]:
-            warnings.add(
-                before.name,
+            log.warn(
                 "read without groups, its padding is not zero, so weights may have been lost; "
                 f"if it was packed with groups, give {flag('groups')}"
                 if conversion.source.assumes_ungrouped
                 else f"its padding is not zero, and is not kept; if that is data, check {flag('origin_shape')} and C0",
+                about=before.name,
             )

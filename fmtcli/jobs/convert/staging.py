@@ -18,7 +18,7 @@ from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.verify import write_checked
 from fmtcli.jobs.convert.write import Writer
-from fmtcli.jobs.remarks import Log, Remarks
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 
@@ -30,11 +30,10 @@ def stage(plan: Plan, writer: Writer, output: Output, log: Log) -> None:
         files = [_stage_file(plan, writer, output, log)]
     rounded: Counter[str] = Counter()
     for written in files:
-        log.notes.general += written.notes
-        log.warnings.general += written.warnings
+        log.take(written.log)
         rounded.update(written.rounded)
     if rounded:
-        log.warnings.general.append(rounding_warning(rounded.total(), some_of(sorted(rounded), 3)))
+        log.warn(rounding_warning(rounded.total(), some_of(sorted(rounded), 3)))
 
 
 def _stage_file(plan: Plan, writer: Writer, output: Output, log: Log) -> Written:
@@ -49,10 +48,10 @@ def _stage_file(plan: Plan, writer: Writer, output: Output, log: Log) -> Written
     if needs_sidecar and not output.is_stream:
         output.stage_sidecar(sidecar.text_for(file, plan.container.name, tensors))
     elif not plan.container.holds_one_tensor:
-        written.warnings.append("the layout records are lost: they do not fit in an .npz; pipe safetensors instead")
+        log.warn("the layout records are lost: they do not fit in an .npz; pipe safetensors instead")
     elif flags := _flags_to_read(tensors[0], plan.container):
-        remarks = log.warnings if has_records or tensors[0].needs_dtype_name else log.notes
-        remarks.general.append(f"{output.name} has no record; to read it, give {flags}")
+        tell = log.warn if has_records or tensors[0].needs_dtype_name else log.note
+        tell(f"{output.name} has no record; to read it, give {flags}")
     return written
 
 
@@ -70,7 +69,7 @@ def _flags_to_read(tensor: Tensor, container: Container) -> str:
     return " ".join(flag(name, value) for name, value in given.items())
 
 
-def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:
+def check_earlier_checkpoint(plan: Plan, log: Log) -> None:
     """A shell loop with `-o out/` does not gather files in a folder: each run replaces the checkpoint there."""
     if plan.existing or not (plan.container.is_folder and os.path.isdir(plan.output)):
         return
@@ -87,7 +86,7 @@ def check_earlier_checkpoint(plan: Plan, warnings: Remarks) -> None:
         raise FmtError(
             f"{found}; to gather converted files in a folder, give {flag('out_dir')} in place of {flag('output')}"
         )
-    warnings.general.append(f"{found}, which are lost; {flag('out_dir')} gathers converted files in a folder")
+    log.warn(f"{found}, which are lost; {flag('out_dir')} gathers converted files in a folder")
 
 
 def refuse_leftover_weights(plan: Plan) -> None:
@@ -117,7 +116,7 @@ def _stage_folder(plan: Plan, writer: Writer, output: Output, log: Log) -> list[
             output.stage_copy(os.path.join(original.folder, name), name)
         casts = {(item.stored_dtype.name, item.output.dtype.name) for item in plan.items if item.casts}
         if note := stale_dtype_note(original.folder, original.companions, casts):
-            log.notes.general.append(note)
+            log.note(note)
     planned = {item.output.name: item for item in plan.items}
     items = {shard: [planned[tensor.name] for tensor in held] for shard, held in shards.items()}
     staged = {shard: output.stage(shard) for shard in shards}

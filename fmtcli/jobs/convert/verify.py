@@ -29,7 +29,7 @@ def write_checked(
 ) -> Written:
     written = writer.write(file, container, items, original)
     if verify:
-        written.notes += _verify_file(writer, file, container, items, written.keeps_records)
+        written.log.note(*_verify_file(writer, file, container, items, written.keeps_records))
     return written
 
 

@@ -22,7 +22,6 @@ from fmtcli.engine.windows import Feed, feed
 from fmtcli.files.container import Container, Source, Written, elements_in
 from fmtcli.index.mapping import Box, identity
 from fmtcli.jobs.convert.plan import Item
-from fmtcli.jobs.remarks import about_tensor
 from fmtcli.tensors.tensor import Tensor
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
@@ -95,7 +94,7 @@ class Writer:
         rounded: list[tuple[str, int]] = []  # threads append to it
 
         def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
-            with about_tensor(self.source, item.inputs[0].tensor if item.inputs else item.output):
+            with self.source.about(item.inputs[0].tensor if item.inputs else item.output):
                 data = _new_window(item, box, loaded)
             if _may_round(item):
                 rounded.append((item.output.name, _count_rounded(item, box, loaded[0])))

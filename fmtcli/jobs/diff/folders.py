@@ -120,9 +120,7 @@ class Folders:
         passed_over: list[str] = []
         left, right = listed_files(a, passed_over), listed_files(b, passed_over)
         if passed_over:
-            judge.log.notes.general.append(
-                f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}"
-            )
+            judge.log.note(f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}")
         pairs = [pair for key in left | right for pair in paired_files(left[key], right[key])]
         self.pairs = sorted(pairs, key=report_order)
         self.has_dumps = any(file and file.time for pair in self.pairs for file in pair)
@@ -144,7 +142,7 @@ class Folders:
             raise failures[0]
         for option, patterns in ((flag("tensor"), self.names.wanted), (flag("exclude"), self.names.excluded)):
             unmatched = (pattern for pattern in patterns if pattern not in self._matched)
-            self.judge.log.warnings.general += [f"{option} '{pattern}' matches no tensor" for pattern in unmatched]
+            self.judge.log.warn(*[f"{option} '{pattern}' matches no tensor" for pattern in unmatched])
         return found
 
     def _hits(self, patterns: Sequence[str], *names: str) -> bool:
@@ -173,8 +171,8 @@ class Folders:
 
     def _compare_sources(self, name: str, a: Source, b: Source) -> Iterator[TensorDiff]:
         judge = self.judge
-        judge.log.notes.add(name, *a.notes, *b.notes)
-        judge.log.warnings.add(name, *a.warnings, *b.warnings)
+        for source in (a, b):
+            judge.log.take(source.log, about=name)
         in_a, in_b = under_every_name(a, b), under_every_name(b, a)
         is_single = len(in_a) == len(in_b) == 1
         if is_single:  # B's tensor takes the name of A's

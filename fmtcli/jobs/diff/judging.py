@@ -17,10 +17,10 @@ from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logica
 from fmtcli.jobs.diff.tolerance import suited
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.fitting import misfit
-from fmtcli.jobs.remarks import Log, about_tensor
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.layouts.table import ND
+from fmtcli.log import Log
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor, can_hold
@@ -51,7 +51,7 @@ class Judge:
     def __init__(self, request: Request) -> None:
         self.request, self.criteria, self.threads = request, request.criteria, stream_threads(request.threads)
         self.log = Log()
-        self.diagnosis = Diagnosis(request, self.threads, self.log.notes)
+        self.diagnosis = Diagnosis(request, self.threads, self.log)
         self.maps: dict[str, MismatchMap] = {}
         self.used: set[str] = set()  # the options that have described some tensor
 
@@ -84,17 +84,17 @@ class Judge:
         options, reading = self.request.options, side.reading
         if side.has_unknown_dtype and side.claim.dtype and not (options.dtype or side.own_dtype):
             note = f"{side.label} is taken to be {side.dtype.name} too; if it is not, give {side.dtype_flag}"
-            self.log.notes.add(name, note)
+            self.log.note(note, about=name)
         used = set(reading.used if reading else options.names) - {"origin_shape"}  # which a side may have borrowed
         self.used |= used - {"dtype"} if side.own_dtype else used
         if reading:
-            self.log.notes.add(name, *(f"{side.label}: {note}" for note in reading.notes))
-            self.log.warnings.add(name, *(f"{side.label}: {warning}" for warning in reading.warnings))
+            self.log.note(*(f"{side.label}: {note}" for note in reading.notes), about=name)
+            self.log.warn(*(f"{side.label}: {warning}" for warning in reading.warnings), about=name)
 
     def pair(self, name: str, a: Side, b: Side, is_alone: bool) -> TensorDiff:
         for side in (a, b):
             if side.tensor.unreadable:
-                with about_tensor(side.source, side.tensor):
+                with side.source.about(side.tensor):
                     raise FmtError(
                         side.tensor.unreadable + ("" if is_alone else f"; leave it out with {flag('exclude')}")
                     )
@@ -104,8 +104,8 @@ class Judge:
                 raise FmtError(
                     f"both files are raw bytes, which do not name their dtype; give {flag('dtype')}, such as fp16"
                 )
-            self.log.notes.add(
-                name, f"both files are raw, so their bytes are compared; give {flag('dtype')} to compare values"
+            self.log.note(
+                f"both files are raw, so their bytes are compared; give {flag('dtype')} to compare values", about=name
             )
             a.own_dtype = b.own_dtype = opaque(1)
         if any(side.tensor.dtype.is_sub_byte and not side.tensor.dtype.is_narrow for side in (a, b)):
@@ -116,12 +116,12 @@ class Judge:
         is_text = a.dtype == b.dtype and a.dtype.kind == "other"  # or the like, which is always compared by its bits
         if self.criteria.by_value and not is_text:
             for side in (a, b):
-                with about_tensor(side.source, side.tensor):
+                with side.source.about(side.tensor):
                     side.dtype.require_values("a tolerance")
         found = self._judged(name, a, b, is_alone)
         is_far_off = found.mismatches is None or 2 * found.mismatches > (found.elements or 0)
         if is_far_off and not (found.equal or found.hint):
-            self.log.warnings.add(name, *_taken_for_plain(a, b), *_taken_for_plain(b, a))
+            self.log.warn(*_taken_for_plain(a, b), *_taken_for_plain(b, a), about=name)
         return found
 
     def _bytes_alone(self, name: str, a: Side, b: Side) -> TensorDiff:
@@ -129,7 +129,7 @@ class Judge:
         if (a.tensor.dtype, a.tensor.shape, a.tensor.record) != (b.tensor.dtype, b.tensor.shape, b.tensor.record):
             reason = "the dtypes, shapes or layouts differ; elements of 1 or 6 bits are compared only as bytes"
             return TensorDiff(name, False, reason=reason)
-        self.log.notes.add(name, f"{a.tensor.dtype.name} is narrower than a byte, so bytes are compared")
+        self.log.note(f"{a.tensor.dtype.name} is narrower than a byte, so bytes are compared", about=name)
         left, right = (View(side.region, opaque(1), unpacked(ND, side.region.shape)) for side in (a, b))
         mismatches = compare(left, right, None, 0, self.threads).mismatches
         return TensorDiff(name, not mismatches, mismatches, a.tensor.nbytes)
@@ -164,9 +164,9 @@ class Judge:
                 f"{way.notes[0]}, but its present shape fits too; "
                 f"give {flag('a_layout')} or {flag('b_layout')} to choose"
             )
-            self.log.warnings.add(name, warning)
+            self.log.warn(warning, about=name)
         else:
-            self.log.notes.add(name, *way.notes)
+            self.log.note(*way.notes, about=name)
         if where and found.mismatches:
             self.maps[name] = where
         if not found.equal:
@@ -182,12 +182,12 @@ class Judge:
                 "A and B differ in scale, which the cosine cannot show; "
                 f"add {flag('rtol')} or {flag('atol')} to check the values"
             )
-            self.log.warnings.add(found.name, warning)
+            self.log.warn(warning, about=found.name)
         for side in (a, b):
             # Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding.
             is_doubtful = side.needs_shape and side.packing.padding
             if is_doubtful and nonzero_padding(side.region, side.packing, self.threads)[0]:
-                self.log.warnings.add(found.name, f"{side.label}: {_data_in_padding(side)}")
+                self.log.warn(f"{side.label}: {_data_in_padding(side)}", about=found.name)
 
 
 def _differs_in_scale(found: TensorDiff) -> bool:

@@ -24,6 +24,7 @@ from fmtcli.jobs.diff.sides import Side, read_alone
 from fmtcli.jobs.diff.tolerance import EXACT, suited
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.sampling import sample_indices
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.values.selecting import NameFilter
 
@@ -42,15 +43,15 @@ def only_in(name: str, is_in_a: bool) -> TensorDiff:
     return TensorDiff(name, False, reason=f"only in {'A' if is_in_a else 'B'}")
 
 
-def _pairs(left: Named, right: Named, names: NameFilter, warnings: list[str]) -> list[tuple[str, str]]:
+def _pairs(left: Named, right: Named, names: NameFilter, log: Log) -> list[tuple[str, str]]:
     """The names in A and in B. They differ only where a file's one tensor takes whatever partner is chosen."""
     listed = [tensor if name == tensor.name else replace(tensor, name=name) for name, tensor in (left | right).items()]
-    chosen = {tensor.name for tensor in names.apply(listed, warnings)}
+    chosen = {tensor.name for tensor in names.apply(listed, log)}
     if not chosen:
         return []
     # A file's only tensor takes part whatever --tensor names, unless it is excluded.
     lone = [tensor for named in (left, right) if len(named) == 1 for tensor in named.values()]
-    free = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(lone, [])}
+    free = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(lone, Log())}
 
     def taking_part(named: Named) -> list[str]:
         return [name for name in named if name in chosen or (len(named) == 1 and name in free)]
@@ -64,7 +65,7 @@ def _pairs(left: Named, right: Named, names: NameFilter, warnings: list[str]) ->
 def compare_by_name(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
     names, left, right = judge.request.names, under_every_name(a, b), under_every_name(b, a)
     with about(f"the pair of {a.name} and {b.name}"):
-        pairs = _pairs(left, right, names, judge.log.warnings.general)
+        pairs = _pairs(left, right, names, judge.log)
     for in_a, in_b in pairs:
         name = in_b if len(left) < len(right) else in_a
         if in_a in left and in_b in right:
@@ -230,12 +231,12 @@ def compare_by_value(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]
     finder = _Finder(judge, [side for side in sides if side.reading])
     for side in sides:
         if side.misfit:
-            judge.log.warnings.general.append(side.misfit)
-    for tensor in judge.request.names.apply(b.tensors, judge.log.warnings.general):
+            judge.log.warn(side.misfit)
+    for tensor in judge.request.names.apply(b.tensors, judge.log):
         side = _read(judge, "B", b, tensor)
         judge.remark_on(tensor.name, side)
         with np.errstate(all="ignore"):
             found = TensorDiff(tensor.name, False, reason=side.misfit) if side.misfit else finder.partner_of(side)
         yield found
     if left := [tensor.name for tensor in a.tensors if tensor.name not in finder.taken]:
-        judge.log.notes.general.append(f"A has {counted(len(left), 'tensor')} left over: {some_of(fold_names(left))}")
+        judge.log.note(f"A has {counted(len(left), 'tensor')} left over: {some_of(fold_names(left))}")

@@ -53,8 +53,9 @@ def _beside_checkpoint(path: str, source: Source) -> Iterator[str]:
 
 def diff_sources(a: Source, b: Source, request: Request, warnings: Iterable[str] = ()) -> Findings:
     judge = Judge(request)
-    judge.log.notes.general += a.notes + b.notes
-    judge.log.warnings.general += [*a.warnings, *b.warnings, *warnings]
+    judge.log.take(a.log)
+    judge.log.take(b.log)
+    judge.log.warn(*warnings)
     compare = compare_by_value if request.pairs_values else compare_by_name
     return _findings(judge, compare(judge, a, b))
 
@@ -67,7 +68,7 @@ def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
     judge = Judge(request)
     for path, other in ((a_path, b_path), (b_path, a_path)):
         if is_checkpoint(path):
-            judge.log.notes.general.append(
+            judge.log.note(
                 f"{path} is a checkpoint and {other} is not, so their files are paired by name; "
                 f"to compare the whole checkpoint, name a file in {other}"
             )
@@ -82,9 +83,9 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
         advice = f"; check {flag('tensor')} and {flag('exclude')}" if names.wanted or names.excluded else ""
         raise FmtError(f"there are no tensors to compare{advice}")
     many = len(tensors) > 1
-    log.warnings.general += _ignored_options(judge.request, judge.used)
+    log.warn(*_ignored_options(judge.request, judge.used))
     judge.diagnosis.conclude(is_one_tensor=not many)
-    result = DiffResult(all(tensors), tensors, log.notes.lines(many), log.warnings.lines(many))
+    result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many))
     return Findings(result, judge.maps, is_in_time_order)
 
 

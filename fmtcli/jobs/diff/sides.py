@@ -12,7 +12,6 @@ from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.views import View
 from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.remarks import about_tensor
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, unpacked
@@ -165,7 +164,7 @@ def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
 
 def _read(side: Side, given: Claim, other: Side) -> None:
     side.claim = _claim_for(side, given, other)
-    with about_tensor(side.source, side.tensor):
+    with side.source.about(side.tensor):
         side.tensor.require_sound_record()
         stored, said = side.tensor.dtype, side.own_dtype
         if said and stored.has_values and not said.is_sub_byte and not stored.is_sub_byte and said.bits != stored.bits:

@@ -100,9 +100,9 @@ def read(file: File) -> Source:
     source = Source(file.name, [tensor], lambda tensor: region_of(file, start + offset, tensor))
     if not tensor.record:
         cause = f"fmtcli cannot read the shape {show(stated.shape)} as the format number {layout_number}"
-        source.warnings.append(without_layout(cause))
+        source.log.warn(without_layout(cause))
     elif tensor.record.layout == _NZ and len(stated.shape) == 4:
-        source.notes.append(
+        source.log.note(
             "ATB does not record sizes before padding; to remove the padding, "
             f"give {flag('ignore_record')} {flag('src')} FRACTAL_NZ {flag('origin_shape')} SHAPE"
         )

@@ -14,6 +14,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_DUMP_HEADER_BYTES
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Label, Tensor, stored_bytes
 from fmtcli.text import flag
 
@@ -83,13 +84,13 @@ def _untyped(size: int, shape: Shape | None) -> DType | None:
     return next(map(opaque, widths), None)
 
 
-def _tensor(name: str, entry: Message, fields: _Fields, notes: list[str]) -> Tensor:
+def _tensor(name: str, entry: Message, fields: _Fields, log: Log) -> Tensor:
     size, shape, number = entry.number(fields.size), _shape(entry.message(_SHAPE)), entry.number(_DATA_TYPE)
     dtype = _untyped(size, shape) if number == _UNDEFINED else SCHEMA_DTYPES.get(number)
     if dtype is None or shape is None:
         cause = "its shape has an unknown size" if shape is None else f"its data type {number} names no type of number"
         advice = f"write it to a .bin file, and read that file with {flag('dtype')} and {flag('shape')}"
-        notes.append(f"'{name}' is read as plain bytes, because {cause}; to get numbers, {advice}")
+        log.note(f"'{name}' is read as plain bytes, because {cause}; to get numbers, {advice}")
         return Tensor(name, opaque(1), (size,))
     tensor = Tensor(name, dtype, shape)
     if dtype.is_narrow and tensor.nbytes < size == stored_bytes(shape, dtype, UINT8):  # each odd row begins a byte
@@ -128,22 +129,22 @@ def read(file: File) -> Source:
     if file.name.rpartition("/")[2].startswith("Opdebug.Node_OpDebug."):
         raise FmtError("this dump holds overflow records, not tensors")
     tensors, offsets = [], {}
-    notes: list[str] = []
+    log = Log()
     for fields in _IN_BODY_ORDER:
         check_count(header.count(fields.entries))
         for number, entry in enumerate(header.messages(fields.entries)):
             name = f"{fields.kind}{number}"
             with about(f"tensor '{name}'"):
-                tensors.append(_tensor(name, entry, fields, notes))
+                tensors.append(_tensor(name, entry, fields, log))
             offsets[name] = end
             end += entry.number(fields.size)
     for kind, field in (("buffer", _BUFFERS), ("workspace", _WORKSPACES)):
         if sizes := [entry.number(_SPARE_SIZE) for entry in header.messages(field)]:
-            notes.append(
+            log.note(
                 f"the dump also holds {counted(len(sizes), kind)} of {sum(sizes):,} bytes, which fmtcli does not read"
             )
             end += sum(sizes)
     check_size(file.size, end)
     if not tensors:
         raise FmtError("the dump holds no inputs or outputs")
-    return Source(file.name, tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor), notes)
+    return Source(file.name, tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor), log)

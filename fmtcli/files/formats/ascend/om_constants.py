@@ -28,6 +28,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Label, Tensor
 
 _DTYPE, _SHAPE, _LAYOUT, _ATTRIBUTES, _COMPRESSED_SIZE = 2, 3, 4, 5, 19
@@ -177,9 +178,10 @@ def read(file: File) -> Source:
         offsets[name] = constant.offset
         if constant.warning:
             doubts.setdefault(constant.warning, []).append(name)
-    warnings = [f"{some_of(about_these, 3)}: {warning}" for warning, about_these in doubts.items()]
+    log = Log()
+    log.warn(*(f"{some_of(about_these, 3)}: {warning}" for warning, about_these in doubts.items()))
     if external:
-        warnings.append(f"weights that the model keeps in other files are left out ({some_of(external)})")
+        log.warn(f"weights that the model keeps in other files are left out ({some_of(external)})")
     if external and not tensors:
         raise FmtError(
             f"the model keeps all its weights in other files, which fmtcli does not open ({some_of(external)})"
@@ -190,6 +192,6 @@ def read(file: File) -> Source:
         file.name,
         tensors,
         lambda tensor: region_of(file, offsets[tensor.name], tensor),
-        warnings=warnings,
+        log=log,
         lost=["the model's graph and kernels"],
     )

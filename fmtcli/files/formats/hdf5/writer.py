@@ -27,6 +27,7 @@ from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, 
 from fmtcli.files.formats.hdf5.tree import ROOT, Link
 from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 
 _ODD_REFERENCES = "it holds references of a kind that fmtcli cannot copy to another file"
@@ -86,7 +87,7 @@ class _Writer:
     def __init__(self, file: File, handle: Id, fill: Fill) -> None:
         self.file, self.handle, self.fill = file, handle, fill
         self.regions: list[tuple[Tensor, Region]] = []
-        self.warnings: list[str] = []
+        self.log = Log()
 
     def create(
         self,
@@ -147,7 +148,7 @@ class _Rebuilder:
         for entry in objects:
             self._copy_pointers(entry, references)
         if references.lost:
-            self.writer.warnings.append(
+            self.writer.log.warn(
                 f"{counted(references.lost, 'reference')} became null, because the data there was changed or left out"
             )
 
@@ -189,7 +190,7 @@ class _Rebuilder:
             old.get_create_plist().get_fill_value(fill_value)
             creation.set_fill_value(fill_value)
         largest, lost = chunks.refit(old, creation, tensor)
-        self.writer.warnings += [f"tensor '{tensor.name}' loses {what}" for what in lost]
+        self.writer.log.warn(*(f"tensor '{tensor.name}' loses {what}" for what in lost))
         stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
         big_endian = keeps_type and before.name in self.original.big_endian
         self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), charset, big_endian)
@@ -207,7 +208,7 @@ class _Rebuilder:
                 skipped.append(DTYPE_ATTRIBUTE)
         for name in attribute_names(old):
             if name not in skipped and not copy_attribute(old, new, name, references.remap):
-                self.writer.warnings.append(f"'{decode(path)}' loses the attribute '{decode(name)}': {_ODD_REFERENCES}")
+                self.writer.log.warn(f"'{decode(path)}' loses the attribute '{decode(name)}': {_ODD_REFERENCES}")
         if comment := self.old_root.get_comment(path):
             self.new_root.set_comment(link.path, comment)
         if tensor:
@@ -218,7 +219,7 @@ class _Rebuilder:
             old, new = h5o.open(self.old, entry.old_path), h5o.open(self.new, entry.link.path)
             references.rewrite(old, new)
             if not references.attach_scales(old, new, tensor.axes_before):
-                self.writer.warnings.append(
+                self.writer.log.warn(
                     f"tensor '{tensor.name}' loses the scale or label of an axis that the conversion changes"
                 )
 
@@ -237,7 +238,6 @@ def _reopen(file: File) -> None:
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     old = original if isinstance(original, Hdf5Source) else None
-    notes = []
     with failures(f"cannot write {file.name}" + (f" from {original.name}" if old else "")):
         creation = h5p.create(h5p.FILE_CREATE)
         creation.set_obj_track_times(False)
@@ -249,8 +249,8 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
             if old:
                 arrangement = Arrangement(old, tensors)
                 _Rebuilder(writer, old).run(arrangement.entries)
-                writer.warnings += cautions(arrangement, file.name)
-                notes = emptied_groups(arrangement)
+                writer.log.warn(*cautions(arrangement, file.name))
+                writer.log.note(*emptied_groups(arrangement))
             else:
                 for tensor in tensors:
                     writer.add(tensor)
@@ -263,4 +263,4 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
     file.write(old.user_block if old else b"", 0)
     _reopen(file)
     fill(writer.regions)
-    return Written(warnings=writer.warnings, notes=notes)
+    return Written(log=writer.log)

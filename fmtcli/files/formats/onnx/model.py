@@ -16,7 +16,7 @@ from fmtcli.files.container import (
     distinct_names,
     refuse_lfs_pointer,
     region_of,
-    renaming_notes,
+    renaming_log,
     stamp,
 )
 from fmtcli.files.encodings.protobuf import BYTES, FIXED32, FIXED64, Message, Span, Wire
@@ -244,5 +244,5 @@ def read(file: File) -> Source:
             return region_of(*locate(), tensor)
 
     tensors = [replace(stored.tensor, name=name) for name, stored in by_name.items()]
-    notes = renaming_notes(own_names, list(by_name))
-    return Source(file.name, tensors, region, notes, lost=["the model's graph"], stamps=values.stamps)
+    log = renaming_log(own_names, list(by_name))
+    return Source(file.name, tensors, region, log, lost=["the model's graph"], stamps=values.stamps)

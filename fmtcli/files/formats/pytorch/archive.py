@@ -8,7 +8,7 @@ from zipfile import ZipInfo
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.strided import dense, reach
 from fmtcli.errors import FmtError, about, some_of
-from fmtcli.files.container import Source, distinct_names, region_of, renaming_notes
+from fmtcli.files.container import Source, distinct_names, region_of, renaming_log
 from fmtcli.files.encodings import pickle
 from fmtcli.files.encodings.zip import Archive, Part
 from fmtcli.files.formats.pytorch import PICKLE, folders_with, is_distributed_part
@@ -133,4 +133,4 @@ def read(file: File) -> Source:
         whole = region_of(storage.file, start, Tensor(tensor.name, view.dtype, view.shape), big_endian=big_endian)
         return dense(replace(whole, strides=_byte_strides(view)))
 
-    return Source(file.name, tensors, region, renaming_notes(paths, list(views)), lost=_lost(contents, views))
+    return Source(file.name, tensors, region, renaming_log(paths, list(views)), lost=_lost(contents, views))

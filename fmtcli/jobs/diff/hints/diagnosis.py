@@ -14,11 +14,11 @@ from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.sides import Side
 from fmtcli.jobs.diff.tolerance import Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.views import View
-from fmtcli.jobs.remarks import Remarks
 from fmtcli.jobs.sampling import sample_indices
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles
+from fmtcli.log import Log
 from fmtcli.text import flag
 
 
@@ -71,8 +71,8 @@ _GLANCED = 16  # elements
 class Diagnosis:
     """For one run of `diff`. Each `of_` method gives a hint, or None. `b_view` is B in the axis order of A."""
 
-    def __init__(self, request: Request, threads: int, notes: Remarks) -> None:
-        self._request, self._threads, self._notes = request, threads, notes
+    def __init__(self, request: Request, threads: int, log: Log) -> None:
+        self._request, self._threads, self._log = request, threads, log
         self._searches = 0
         self._only_rounded: Counter[Tolerance] = Counter()  # how many tensors would pass under each tolerance
 
@@ -100,9 +100,9 @@ class Diagnosis:
         for tolerance, count in self._only_rounded.items():
             subject = "A and B" if is_one_tensor else counted(count, "tensor")
             verb = "differs" if count == 1 and not is_one_tensor else "differ"
-            self._notes.general.append(f"{subject} {verb} only by rounding; give {tolerance.flags}")
+            self._log.note(f"{subject} {verb} only by rounding; give {tolerance.flags}")
         if self._searches > _MOST_DIAGNOSED:
-            self._notes.general.append(
+            self._log.note(
                 f"only the first {_MOST_DIAGNOSED} tensors that differ can get a hint; "
                 f"choose others with {flag('tensor')}"
             )
@@ -122,7 +122,9 @@ class Diagnosis:
         options = self._request.options
         is_flat = a.tensor.headerless and b.tensor.headerless and options.shape is None and options.origin_shape is None
         if is_flat and a.dtype.has_values and not hint:
-            self._notes.add(name, f"the shape is unknown; give {flag('shape')}, so that diff can try other layouts")
+            self._log.note(
+                f"the shape is unknown; give {flag('shape')}, so that diff can try other layouts", about=name
+            )
         return hint
 
 
