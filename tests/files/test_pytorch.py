@@ -102,6 +102,24 @@ def test_tensors_that_are_listed_and_not_read(cli, name, saying):
     cli.refuses("convert -o out.npy --tensor", name, MODELS / "unreadable.pt", saying=saying)
 
 
+@pytest.mark.parametrize("bit", ["neg", "conj"])
+def test_a_view_whose_stored_values_are_not_its_own_is_refused(cli, bit):
+    """PyTorch gives such bits in a dict, as one more argument."""
+    tensor = pickled_tensor([2], [1], 2, kind="Float").removesuffix(b"tR") + f"}}V{bit}\nI01\nstR.".encode()
+    save_pytorch("in.pt", tensor, {"data/0": np.float32([1, 2]).tobytes()})
+    cli.refuses("convert in.pt -o out.npy", saying=f"tensor.resolve_{bit}()")
+
+
+def test_a_negated_view_from_the_installed_pytorch(cli):
+    torch = pytest.importorskip("torch", minversion="2.8")
+    negated = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    torch.save(negated, "in.pt")
+    cli.refuses("convert in.pt -o out.npy", saying="tensor.resolve_neg()")
+    torch.save(negated.resolve_neg(), "in.pt")
+    cli("convert in.pt -o out.npy")
+    assert_same(np.load("out.npy"), np.float32([-2, 4]))
+
+
 def test_unreadable_tensors_can_be_dropped(cli):
     cli("convert -o out.safetensors --drop '[scqm]*'", MODELS / "unreadable.pt")
     assert_same(load_file("out.safetensors")["plain"], A)
