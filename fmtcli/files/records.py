@@ -15,7 +15,6 @@ from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
-from fmtcli.layouts.letters import is_nchw
 from fmtcli.layouts.names import find_layout, lasting_name, parse_origin
 from fmtcli.layouts.packing import packing_of
 from fmtcli.layouts.parameters import PARAMETERS, Parameters
@@ -23,6 +22,7 @@ from fmtcli.limits import MAX_RECORDED_STEPS, MAX_STEP_CHARACTERS
 from fmtcli.tensors.tensor import History, Record, Tensor, can_hold, held_shape
 
 KEY = "fmtcli"  # in safetensors metadata, and as an HDF5 attribute
+VERSION = 2  # each version only adds to the one before, so one reader serves them all
 
 
 def canonical_text(fields: dict[str, Any]) -> str:
@@ -33,14 +33,6 @@ def canonical_text(fields: dict[str, Any]) -> str:
 def checksum(canonical: str) -> str:
     """One changed digit can make another valid record, such as one with other groups."""
     return f"{zlib.crc32(canonical.encode()):08x}"
-
-
-_VERSION_1_KEYS = {"dtype", "shape", "layout", "origin", "origin_shape", "first", "check"}
-_VERSION_1_KEYS |= {"c0", "m0", "groups", "input_size", "hidden_size", "state_size", "reshape_type"}
-_VERSION_1_LAYOUTS = {"ND", "NC1HWC0", "NC1HWC0_C04", "NDC1HWC0", "C1HWNCoC0", "C1HWC0", "ND_RNN_BIAS", "NYUV_A"}
-_VERSION_1_LAYOUTS |= {f"FRACTAL_{end}" for end in ("Z", "Z_3D", "Z_3D_TRANSPOSE", "Z_C04", "Z_WINO", "ZZ", "NZ")}
-_VERSION_1_LAYOUTS |= {"FRACTAL_ZN_RNN", "FRACTAL_ZN_LSTM", *(f"FRACTAL_NZ_C0_{c0}" for c0 in (2, 4, 8, 16, 32))}
-_VERSION_2_DTYPES = {"uint4b8"}
 
 
 def _step_entry(step: Step) -> dict[str, Any]:
@@ -69,24 +61,9 @@ def entry(tensor: Tensor) -> dict[str, Any]:
     return fields | {"check": checksum(canonical_text(fields))}
 
 
-def _version_of(fields: dict[str, Any]) -> int:
-    """The first version that has all that an entry uses, so that older releases read whatever they can."""
-    first = fields.get("first", {})
-    layouts = (fields.get("layout"), fields.get("origin"), first.get("layout"))
-    in_version_1 = (  # so whatever is added to an entry needs version 2
-        fields.keys() <= _VERSION_1_KEYS,
-        all(step.keys() <= {"transpose", "reshape"} for step in first.get("steps", ())),
-        all(name in _VERSION_1_LAYOUTS or is_nchw(name) for name in layouts if name),
-        fields["dtype"] not in _VERSION_2_DTYPES,
-    )
-    return 1 if all(in_version_1) else 2
-
-
 def to_json(**fields: Any) -> str:
     """One entry, or a document that has them under `tensors`."""
-    entries = fields["tensors"].values() if "tensors" in fields else [fields]
-    version = max(map(_version_of, entries), default=1)
-    return json.dumps({"version": version, **fields}, separators=(",", ":"))
+    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
 
 
 def document(tensors: Iterable[Tensor], **fields: Any) -> str:
@@ -94,7 +71,6 @@ def document(tensors: Iterable[Tensor], **fields: Any) -> str:
     return to_json(**fields, tensors={tensor.name: entry(tensor) for tensor in tensors})
 
 
-VERSIONS = (1, 2)
 _KEYS = {"dtype", "shape", "holder", "layout", "origin", "origin_shape", "first", "first_name", *PARAMETERS}
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError, IndexError, OverflowError)
 
@@ -106,7 +82,7 @@ def parse(text: str | bytes) -> dict[str, Any]:
         version = fields["version"]
     except _DAMAGE:
         raise FmtError("its layout record is damaged") from None
-    if version not in VERSIONS:
+    if version not in range(1, VERSION + 1):
         raise FmtError(f"its layout record has version {version!r}, which needs a newer fmtcli")
     return fields
 

@@ -70,7 +70,6 @@ _BY_SPELLING["DEFAULTFORMAT"] = replace(
     _BY_SPELLING["NCHW"], spelling_notes=("MindSpore's DefaultFormat is read as NCHW; give ND for a matrix",)
 )
 _BY_NUMBER = {layout.number: layout for layout in LAYOUTS}
-_FORMER_MEANINGS = {"nZ": "FRACTAL_NZ", "zZ": "FRACTAL_ZZ", "Zz": "FRACTAL_ZZ"}  # from before case mattered
 _LISTED = f"{command('layouts')} lists the layouts"
 
 
@@ -100,9 +99,6 @@ def find_layout(spelling: str) -> Layout:
 
 
 def _row(word: str) -> Layout | None:
-    if word in _FORMER_MEANINGS:
-        note = f"{word} is Ascend's fractal order of that name; earlier releases read it as {_FORMER_MEANINGS[word]}"
-        return replace(_BY_EXACT_SPELLING[word], spelling_notes=(note,))
     if word in ("ZN", "zn"):
         raise FmtError(
             f"unknown layout '{word}': it could be zN, which is FRACTAL_NZ's order, or nZ, which AscendC writes Zn; "

@@ -1,4 +1,4 @@
-"""A record has the lowest version that can hold it, and stored records of version 2 stay readable."""
+"""Records are written in the current version, and stored ones stay readable. test_records.py reads version 1."""
 
 import json
 from pathlib import Path
@@ -14,15 +14,8 @@ def version(cli, options, shape=(2, 3, 4, 5)):
     return json.loads(Path("out.npy.fmtcli.json").read_text())["version"]
 
 
-@pytest.mark.parametrize("layouts", ["ND --to NZ", "IHWO --to FZ", "NCHW --to n,h,w,c", "NCHW --to WHCN"])
-def test_what_the_first_release_reads_is_version_1(cli, layouts):
-    assert version(cli, f"--from {layouts}") == 1
-
-
-@pytest.mark.parametrize(
-    "layouts", ["ND --to nZ", "ND --to zZ", "NCHW --to CHW4", "NCHW --to nChw2c", "abcd --to NHWC", "BSHD --to BHSD"]
-)
-def test_any_other_layout_is_version_2(cli, layouts):
+@pytest.mark.parametrize("layouts", ["ND --to NZ", "NCHW --to nChw2c"])
+def test_every_record_has_the_current_version(cli, layouts):
     assert version(cli, f"--from {layouts}") == 2
 
 
@@ -33,7 +26,7 @@ def test_stored_records_of_version_2_open_whole(cli, name):
 
 
 def test_a_scalars_record_needs_no_parameters(cli):
-    assert version(cli, "--from ND --to ND_RNN_BIAS", shape=()) == 1
+    assert version(cli, "--from ND --to ND_RNN_BIAS", shape=()) == 2
     cli("convert out.npy --to origin -o back.npy")
     assert_same(np.load("back.npy"), counting(()))
 

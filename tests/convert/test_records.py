@@ -84,7 +84,7 @@ def test_an_edited_record_and_a_renamed_tensor_are_noticed(cli):
 def test_a_record_of_a_later_version_is_refused(cli):
     cli(PACK, "-o", "p.npy")
     sidecar = Path("p.npy.fmtcli.json")
-    sidecar.write_text(sidecar.read_text().replace('"version":1', '"version":99'))
+    sidecar.write_text(sidecar.read_text().replace('"version":2', '"version":99'))
     cli.refuses("convert p.npy --to origin", saying="newer fmtcli")
 
 

@@ -188,7 +188,7 @@ def test_rules_take_formulas_and_choose_by_their_rank(cli):
 def test_names_and_their_notes(cli, spelling, name):
     report = cli("shape --json --origin NCHW 1,2,3,4 --dst", spelling).json
     assert report["dst"] == name
-    assert bool(report["notes"]) == (spelling in ("nZ", "zZ", "Zz", "DefaultFormat"))
+    assert bool(report["notes"]) == (spelling == "DefaultFormat")
 
 
 def test_dtypes_and_shapes_as_frameworks_print_them(cli):
