@@ -2,8 +2,10 @@
 
 import operator
 import re
-import shlex
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, BinaryIO
 
 from fmtcli.errors import FmtError
@@ -35,22 +37,69 @@ def command(name: str) -> str:
     return flag(COMMAND, name)
 
 
-def spelt(message: str, spell: Callable[[str, str | None], str], between: str = " ") -> str:
-    """With each marker replaced by what `spell` makes of its keyword and its value. `between` joins a row of them."""
-    message = message.replace(f"{_CLOSE} {_OPEN}", _CLOSE + between + _OPEN)
-    return _MARKER.sub(lambda match: spell(match[1], match[2]), message)
+StandIn = Callable[[str | None], str]  # from a marker's value to the words, and markers, that take its place
 
 
-def as_flag(keyword: str, value: str | None = None) -> str:
-    """
-    >>> spelt(f"'--to' needs {flag('dst', 'origin')}; see {command('inspect')}", as_flag)
-    "'--to' needs --to origin; see `fmtcli inspect`"
-    """
-    if keyword == COMMAND:
-        return f"`fmtcli {value}`"
-    word = {"src": "--from", "dst": "--to", "steps": "--step", "output": "-o"}.get(keyword)
-    word = word or "--" + keyword.replace("_", "-")
-    return word if value is None else f"{word} {shlex.quote(value)}"
+def either(first: str, second: str) -> StandIn:
+    return lambda value: f"{flag(first)} or {flag(second, value)}"
+
+
+class Dialect(ABC):
+    """How one command, or one public function, spells markers. It has stand-ins for options that it lacks."""
+
+    between = " "  # two markers in a row
+
+    def __init__(self, keywords: Collection[str], stand_ins: Mapping[str, StandIn]) -> None:
+        self.keywords = keywords
+        self.stand_ins = {keyword: each for keyword, each in stand_ins.items() if keyword not in keywords}
+
+    @abstractmethod
+    def option(self, keyword: str, value: str | None) -> str: ...
+
+    @abstractmethod
+    def command(self, name: str) -> str: ...
+
+    @contextmanager
+    def spoken(self) -> Iterator[None]:
+        """Make it the dialect of `spelt`, and of an error that leaves the block."""
+        token = _spoken.set(self)
+        try:
+            yield
+        except FmtError as error:
+            error.args = (self.spell(str(error)),)
+            raise
+        finally:
+            _spoken.reset(token)
+
+    def spell(self, message: str) -> str:
+        message = message.replace(f"{_CLOSE} {_OPEN}", _CLOSE + self.between + _OPEN)
+        return _MARKER.sub(lambda marker: self.advice(*marker.groups()), message)
+
+    def advice(self, keyword: str, value: str | None) -> str:
+        stand_in = self.stand_ins.get(keyword)
+        return _MARKER.sub(self._name, stand_in(value) if stand_in else flag(keyword, value))
+
+    def _name(self, marker: re.Match[str]) -> str:
+        keyword, value = marker.groups()
+        return self.command(value) if keyword == COMMAND else self.option(keyword, value)
+
+
+_spoken: ContextVar[Dialect | None] = ContextVar("spoken", default=None)
+
+
+def spelt(message: str) -> str:
+    """As the running command or public function names its options."""
+    dialect = _spoken.get()
+    return dialect.spell(message) if dialect else message
+
+
+def spelt_messages(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a result's fields that hold messages. The others may hold users' text, and are left out."""
+    return {
+        name: spelt(held) if isinstance(held, str) else tuple(map(spelt, held))
+        for name in ("notes", "warnings", "reason", "hint")
+        if (held := fields.get(name))
+    }
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = MAX_SIZE) -> int:

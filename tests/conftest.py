@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from support import snapshot
 
 from fmtcli.cli.main import run
+from fmtcli.text import COMMAND, Dialect
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -33,7 +35,9 @@ class Shell:
 
     def attempt(self, line, *more):
         self.capture.readouterr()
-        return Outcome(run([*shlex.split(line), *map(str, more)], self.owns_process), *self.capture.readouterr())
+        outcome = Outcome(run([*shlex.split(line), *map(str, more)], self.owns_process), *self.capture.readouterr())
+        assert not re.search(r"\ufdd0|\\ufdd0", outcome.out + outcome.err), "a marker was printed unspelt"
+        return outcome
 
     def __call__(self, line, *more, status=0):
         outcome = self.attempt(line, *more)
@@ -54,6 +58,21 @@ class Shell:
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("FMTCLI_TRACEBACK", "1")
+
+
+@pytest.fixture(autouse=True)
+def missing_options(monkeypatch):
+    """Fails the test if a message names an option that its command or function lacks, and has no stand-in for."""
+    missing, advice = [], Dialect.advice
+
+    def checked(dialect, keyword, value):
+        if keyword not in (COMMAND, *dialect.keywords, *dialect.stand_ins):
+            missing.append(keyword)
+        return advice(dialect, keyword, value)
+
+    monkeypatch.setattr(Dialect, "advice", checked)
+    yield missing
+    assert not missing, "a message names an option that its command or function lacks"
 
 
 @pytest.fixture

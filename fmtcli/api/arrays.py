@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, unless_default, warn
+from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, warn
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import rearrange
@@ -24,7 +24,7 @@ from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 from fmtcli.tensors.conversion import Conversion, plan_data
-from fmtcli.tensors.options import Options
+from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.tensor import Tensor, held_shape
 
 
@@ -113,13 +113,13 @@ def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> tup
     return result, warnings
 
 
-@speaks_python
+@speaks_python()
 def convert(
     array: ArrayLike,
     src: LayoutLike,
     dst: LayoutLike | None = None,
     *,
-    groups: int | None = 1,
+    groups: int | None = None,
     c0: int | None = None,
     m0: int | None = None,
     origin: LayoutLike | None = None,
@@ -150,27 +150,9 @@ def convert(
     >>> convert(packed, "FRACTAL_Z", "HWCN", origin_shape=(3, 3, 8, 32), groups=4).shape
     (3, 3, 8, 32)
     """
-    given = {
-        "src": src,
-        "dst": dst,
-        "origin": origin,
-        "origin_shape": origin_shape,
-        "dtype": dtype,
-        "soc": soc,
-        "steps": tuple(steps) if isinstance(steps, list) else steps,
-        "perm": perm,
-        "depthwise": depthwise,
-        "cast": cast,
-        "holder": holder,
-        "groups": unless_default(groups),
-        "c0": c0,
-        "m0": m0,
-        "reshape_type": reshape_type,
-        "input_size": input_size,
-        "hidden_size": hidden_size,
-        "state_size": state_size,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
+    given = {name: value for name, value in locals().items() if value is not None and name in OPTIONS}
+    if isinstance(steps, list):
+        given["steps"] = tuple(steps)
     data = as_array(array)
     is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
     conversion, remarks = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)

@@ -15,13 +15,30 @@ from fmtcli.files.opening import Access
 from fmtcli.jobs.diff.report import DiffResult
 from fmtcli.jobs.diff.request import Criteria, Request, Said, parse_pair, parse_top
 from fmtcli.jobs.diff.run import diff_paths, diff_sources
+from fmtcli.tensors.option_table import WHEN_COMPARING
 from fmtcli.tensors.options import Options
 from fmtcli.values.selecting import NameFilter
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
 
 
-@speaks_python
+def diff_request(given: Mapping[str, Any], access: Access, wants_maps: bool = False) -> Request:
+    """From the arguments of the command, or of a function below."""
+    return Request(
+        Options.among(given),
+        Said.parse(given["a_layout"], given["a_dtype"]),
+        Said.parse(given["b_layout"], given["b_dtype"]),
+        Criteria.parse(given["atol"], given["rtol"], given["max_mismatch"], given["min_cosine"]),
+        NameFilter.of(given["tensor"], given["exclude"]),
+        access,
+        parse_pair(given["pair"]),
+        parse_top(given["top"]),
+        given["threads"],
+        wants_maps,
+    )
+
+
+@speaks_python(WHEN_COMPARING)
 def diff_files(
     a: PathLike,
     b: PathLike,
@@ -75,31 +92,7 @@ def diff_files(
 
     Each keyword is an option of the command: `a_layout` is `--a-layout`. Bad input raises `FmtError`.
     """
-    options = Options.parse(
-        origin=origin,
-        origin_shape=origin_shape,
-        shape=shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
-    request = Request(
-        options,
-        Said.parse(a_layout, a_dtype),
-        Said.parse(b_layout, b_dtype),
-        Criteria.parse(atol, rtol, max_mismatch, min_cosine),
-        NameFilter.of(tensor, exclude),
-        Access(ignore_record=ignore_record),
-        parse_pair(pair),
-        parse_top(top),
-        threads,
-    )
+    request = diff_request(locals(), Access(ignore_record=ignore_record))
     return diff_paths(os.fsdecode(a), os.fsdecode(b), request).result
 
 
@@ -123,7 +116,7 @@ def _source(name: str, given: Arrays) -> Source:
     return source_of_arrays(name, arrays, is_one=False)
 
 
-@speaks_python
+@speaks_python(WHEN_COMPARING)
 def diff_arrays(
     a: Arrays,
     b: Arrays,
@@ -172,28 +165,5 @@ def diff_arrays(
     >>> [(tensor.name, tensor.equal, tensor.reason) for tensor in result.tensors]
     [('w', True, None), ('bias', False, 'only in B')]
     """
-    options = Options.parse(
-        origin=origin,
-        origin_shape=origin_shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
-    request = Request(
-        options,
-        Said.parse(a_layout, a_dtype),
-        Said.parse(b_layout, b_dtype),
-        Criteria.parse(atol, rtol, max_mismatch, min_cosine),
-        NameFilter.of(tensor, exclude),
-        Access(),
-        parse_pair(pair),
-        parse_top(top),
-        threads,
-    )
+    request = diff_request(locals(), Access())
     return diff_sources(_source("a", a), _source("b", b), request).result

@@ -19,11 +19,12 @@ from fmtcli.jobs.convert.rules import RuleTables
 from fmtcli.jobs.convert.run import convert
 from fmtcli.jobs.inspect import InspectResult
 from fmtcli.log import Log
+from fmtcli.tensors.option_table import WHEN_READING
 from fmtcli.tensors.options import Options
 from fmtcli.values.selecting import NameFilter
 
 
-@speaks_python
+@speaks_python()
 def convert_file(
     input: PathLike,
     output: PathLike | None = None,
@@ -80,51 +81,10 @@ def convert_file(
     >>> convert_file("model.npz", "ported.npz", rules=rules).tensors[0].out_shape
     (70, 40)
     """
-    request = make_request(
-        input,
-        output,
-        src=src,
-        dst=dst,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        origin=origin,
-        origin_shape=origin_shape,
-        shape=shape,
-        dtype=dtype,
-        soc=soc,
-        steps=steps,
-        perm=perm,
-        depthwise=depthwise,
-        cast=cast,
-        cast_all=cast_all,
-        holder=holder,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-        tensor=tensor,
-        exclude=exclude,
-        drop=drop,
-        only=only,
-        rules=rules,
-        container=container,
-        input_container=input_container,
-        ignore_record=ignore_record,
-        no_record=no_record,
-        force=force,
-        add_to=add_to,
-        verify=verify,
-        strict=strict,
-        dry_run=dry_run,
-        no_sync=no_sync,
-        threads=threads,
-        scheduler=scheduler,
-    )
-    return convert(request)
+    return convert(make_request(**locals()))
 
 
-@speaks_python
+@speaks_python(passes_on_to=convert_file)
 def convert_files(
     inputs: PathLike | Iterable[PathLike],
     out_dir: PathLike,
@@ -148,7 +108,7 @@ def convert_files(
     return tuple(Batch([os.fsdecode(path) for path in given], os.fsdecode(out_dir), settings).run())
 
 
-@speaks_python
+@speaks_python(WHEN_READING)
 def inspect_file(
     input: PathLike,
     *,
@@ -189,26 +149,12 @@ def inspect_file(
     With `check_padding`, the result's `padding_is_zero` says whether all padding is zero. Each keyword is an option of
     the command, and `src` is `--from`. Bad input raises `FmtError`.
     """
-    options = Options.parse(
-        src=src,
-        origin=origin,
-        origin_shape=origin_shape,
-        shape=shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
+    options = Options.among(locals())
     names, access = NameFilter.of(tensor, exclude), Access(input_container, ignore_record)
     return inspect.inspect(os.fsdecode(input), options, names, access, check_padding, stats, threads)
 
 
-@speaks_python
+@speaks_python(WHEN_READING)
 def load(
     path: PathLike,
     tensor: str | None = None,
@@ -245,21 +191,7 @@ def load(
     >>> load("w.bin", dtype="int8", src="NZ", origin_shape=(2, 3)).tolist()
     [[1, 2, 3], [4, 5, 6]]
     """
-    options = Options.parse(
-        src=src,
-        origin=origin,
-        origin_shape=origin_shape,
-        shape=shape,
-        dtype=dtype,
-        soc=soc,
-        groups=groups,
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
+    options = Options.among(locals())
     names, access, log = NameFilter.of(tensor, None), Access(input_container, ignore_record), Log()
     with show.chosen_tensors(os.fsdecode(path), options, names, access, log) as chosen:
         if len(chosen) > 1:

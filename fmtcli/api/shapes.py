@@ -1,6 +1,6 @@
 """Shapes, places and layouts."""
 
-from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, unless_default, warn
+from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, warn
 from fmtcli.layouts.descriptions import LayoutInfo, describe
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.dims import parse_numbers, parse_shape
@@ -9,14 +9,14 @@ from fmtcli.tensors.shapes import Location, find, infer
 from fmtcli.text import whole_number
 
 
-@speaks_python
+@speaks_python()
 def infer_shape(
     shape: ShapeLike,
     origin: LayoutLike,
     dst: LayoutLike | None = None,
     *,
     dtype: object = "float16",
-    groups: int | None = 1,
+    groups: int | None = None,
     c0: int | None = None,
     m0: int | None = None,
     soc: PathLike | None = None,
@@ -35,28 +35,13 @@ def infer_shape(
     >>> infer_shape((-1, 33), "ND", "FRACTAL_NZ", dtype="int8")
     (2, -1, 16, 32)
     """
-    options = Options.parse(
-        origin=origin,
-        dst=dst,
-        dtype=dtype,
-        soc=soc,
-        steps=steps,
-        perm=perm,
-        depthwise=depthwise,
-        groups=unless_default(groups),
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
+    options = Options.among(locals() | {"shape": None})  # the option of that name is for raw bytes
     conversion = infer(parse_shape(shape, unknown_allowed=True), options)
     warn((*options.ignored(conversion.used), *conversion.warnings))
     return conversion.target.shape
 
 
-@speaks_python
+@speaks_python()
 def locate(
     shape: ShapeLike,
     origin: LayoutLike,
@@ -65,7 +50,7 @@ def locate(
     index: ShapeLike | None = None,
     offset: int | None = None,
     dtype: object = "float16",
-    groups: int | None = 1,
+    groups: int | None = None,
     c0: int | None = None,
     m0: int | None = None,
     soc: PathLike | None = None,
@@ -85,23 +70,7 @@ def locate(
     >>> locate((1, 20, 2, 2), "NCHW", "NC1HWC0", offset=70).index is None  # padding
     True
     """
-    options = Options.parse(
-        origin=origin,
-        dst=dst,
-        dtype=dtype,
-        soc=soc,
-        steps=steps,
-        perm=perm,
-        holder=holder,
-        depthwise=depthwise,
-        groups=unless_default(groups),
-        c0=c0,
-        m0=m0,
-        reshape_type=reshape_type,
-        input_size=input_size,
-        hidden_size=hidden_size,
-        state_size=state_size,
-    )
+    options = Options.among(locals() | {"shape": None})  # the option of that name is for raw bytes
     conversion = infer(parse_shape(shape), options)
     warn((*options.ignored(conversion.used), *conversion.warnings))
     return find(

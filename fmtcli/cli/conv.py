@@ -5,37 +5,30 @@ from typing import Any
 import click
 
 from fmtcli.cli import options
-from fmtcli.cli.options import NegativeNumbers
+from fmtcli.cli.options import REPORTING, TENSOR, NegativeNumbers, Row
+from fmtcli.tensors.option_table import WHEN_READING_TWO
+from fmtcli.tensors.options import Options
+from fmtcli.text import either
 
-_ROLES = ("input", "weight")
+_OPTIONS = [
+    Row("dst", help="The result's layout. Default: the input's."),
+    Row("output", required=True, help="The file for the result."),
+    Row("mode", default="layer"),
+    f"stride padding dilation sparsity {TENSOR} force cast container",
+    Row("origin", help="The plain layout in which --input-shape and --weight-shape are written."),
+    f"input_layout input_shape weight_layout weight_shape ignore_record input_tensor weight_tensor {REPORTING}",
+]
+_STAND_INS = WHEN_READING_TWO | {
+    "src": either("input_layout", "weight_layout"),
+    "shape": either("input_shape", "weight_shape"),
+    "origin_shape": either("input_shape", "weight_shape"),
+    "tensor": either("input_tensor", "weight_tensor"),
+}
 
 
-def _operand(role: str) -> options.Decorator:
-    return options.together(
-        options.layout_option(
-            f"--{role}-layout", help=f"The {role}'s layout. Default: its record, else NCHW or NCDHW."
-        ),
-        click.option(f"--{role}-shape", metavar="DIMS", help=f"The {role}'s logical shape, if it is raw or packed."),
-        click.option(f"--{role}-tensor", metavar="NAME", help=f"The name of the {role}, in a file of many tensors."),
-    )
-
-
-@click.command("conv", cls=NegativeNumbers)
+@click.command("conv", cls=NegativeNumbers, options=_OPTIONS, stand_ins=_STAND_INS)
 @click.argument("input", type=click.Path(readable=False, allow_dash=True))
 @click.argument("weight", type=click.Path(readable=False))
-@click.option("-o", "--output", required=True, type=click.Path(readable=False), help="The file for the result.")
-@click.option("--mode", default="layer", metavar="MODE", help="layer (the default), valid, flipped or inverse.")
-@click.option("--stride", metavar="N", help="The stride of a layer: one number, or one for each spatial axis.")
-@click.option("--padding", metavar="N", help="The zeros that a layer adds on both sides of each spatial axis.")
-@click.option("--dilation", metavar="N", help="The dilation of a layer.")
-@click.option("--sparsity", metavar="N", help="Keep every Nth term of a volume convolution. Give one number or three.")
-@options.together(*map(_operand, _ROLES))
-@options.layout_option("--origin", help="The plain layout in which --input-shape and --weight-shape are written.")
-@options.layout_option("--to", "--dst", "dst", help="The result's layout. Default: the input's.")
-@options.tensor
-@options.ignore_record
-@options.writing
-@options.printing
 def command(as_json: bool, quiet: bool, **given: Any) -> None:
     """Compute a reference convolution, as a golden output.
 
@@ -63,10 +56,10 @@ def command(as_json: bool, quiet: bool, **given: Any) -> None:
             given[f"{role}_tensor"],
             options.access(given),
         )
-        for role in _ROLES
+        for role in ("input", "weight")
     )
     settings = {
         name: given[name] for name in ("output", "stride", "padding", "dilation", "sparsity", "container", "force")
     }
-    request = ConvRequest(data, weight, mode=given["mode"].lower(), options=options.about_tensors(given), **settings)
+    request = ConvRequest(data, weight, mode=given["mode"].lower(), options=Options.among(given), **settings)
     convert_report.show_result(convolve(request), as_json=as_json, quiet=quiet)

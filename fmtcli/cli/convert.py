@@ -5,43 +5,19 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, summary
-from fmtcli.cli.options import Command
+from fmtcli.cli.options import MOVES, READING, REPORTING, STORED, TENSOR, Command, Row
 from fmtcli.errors import FmtError
 
+_OPTIONS = [
+    STORED,
+    Row("dst", shell_complete=options.completing("origin")),
+    f"output {TENSOR} force holder {READING} rules only drop {MOVES} cast cast_all dry_run verify strict",
+    f"out_dir container add_to no_record no_sync scheduler {REPORTING}",
+]
 
-@click.command("convert", cls=Command)
+
+@click.command("convert", cls=Command, options=_OPTIONS)
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
-@click.option(
-    "-o", "--output", type=click.Path(readable=False), help="The output. Default: INPUT's name with the layout added."
-)
-@click.option(
-    "--out-dir", type=click.Path(readable=False), help="Convert each INPUT into this folder, under its own name."
-)
-@options.layout_option(
-    "--to", "--dst", "dst", help="The layout that you want. `origin` undoes every conversion.", also=("origin",)
-)
-@options.stored
-@options.tensor
-@options.steps
-@options.holder
-@options.writing
-@click.option("--rules", type=click.Path(readable=False), help="A TOML file that gives tensors their own options.")
-@options.reading
-@click.option("--drop", multiple=True, metavar="GLOB", help="Leave these tensors out of the output.")
-@click.option("--only", multiple=True, metavar="GLOB", help="Leave all other tensors out of the output.")
-@click.option("--cast-all", metavar="DTYPE", help="Cast every float tensor, also those that are only copied.")
-@options.flag(
-    "--strict", help="Treat every warning as an error. With --rules, every tensor of rank 2 or more needs a rule."
-)
-@options.flag("--no-record", help="Write no layout records.")
-@options.flag("--add-to", help="Add the converted values to those in the existing OUTPUT.")
-@options.flag("--verify", help="Read the result back and check it, before the output appears.")
-@options.flag("--dry-run", help="Print the plan for each tensor, and write nothing.")
-@options.flag("--no-sync", help="Do not wait until the data is on the disk (fsync).")
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Convert a checkpoint's shards, or many files, on this Dask cluster."
-)
-@options.printing
 def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Convert the tensors in a file to another layout.
 

@@ -6,54 +6,24 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.options import Command
+from fmtcli.cli.options import READING, REPORTING, TENSOR, Command, Row
 from fmtcli.errors import FmtError
+from fmtcli.tensors.option_table import WHEN_COMPARING
 
 if TYPE_CHECKING:
     from fmtcli.jobs.diff.request import Request
     from fmtcli.jobs.diff.run import Findings
 
-
-def _request(given: dict[str, Any], wants_maps: bool) -> "Request":
-    from fmtcli.jobs.diff.request import Criteria, Request, Said, parse_pair, parse_top
-    from fmtcli.values.selecting import NameFilter
-
-    return Request(
-        options.about_tensors(given),
-        Said.parse(given["a_layout"], given["a_dtype"]),
-        Said.parse(given["b_layout"], given["b_dtype"]),
-        Criteria.parse(given["atol"], given["rtol"], given["max_mismatch"], given["min_cosine"]),
-        NameFilter(given["tensor"], given["exclude"]),
-        options.access(given),
-        parse_pair(given["pair"]),
-        parse_top(given["top"]),
-        given["threads"],
-        wants_maps,
-    )
+_OPTIONS = [
+    f"a_layout b_layout atol rtol max_mismatch min_cosine {TENSOR} origin_shape origin",
+    Row("shape", help="The shape of a raw file. Without it, two raw files are compared as 1-D."),
+    f"a_dtype b_dtype {READING} pair top with_map as_csv {REPORTING}",
+]
 
 
-@click.command("diff", cls=Command)
+@click.command("diff", cls=Command, options=_OPTIONS, stand_ins=WHEN_COMPARING)
 @click.argument("a", type=click.Path(readable=False, allow_dash=True))
 @click.argument("b", type=click.Path(readable=False, allow_dash=True))
-@options.layout_option("--a-layout", help="The layout of A. You do not need it if A has a record.")
-@options.layout_option("--b-layout", help="The layout of B. You do not need it if B has a record.")
-@click.option("--a-dtype", metavar="DTYPE", help="Like --dtype, but only for A.")
-@click.option("--b-dtype", metavar="DTYPE", help="Like --dtype, but only for B.")
-@click.option("--shape", metavar="DIMS", help="The shape of a raw file. Without it, two raw files are compared as 1-D.")
-@click.option("--atol", type=float, metavar="X", help="The absolute tolerance. Default: 0.")
-@click.option("--rtol", type=float, metavar="X", help="The relative tolerance. Default: 0.")
-@click.option(
-    "--max-mismatch", type=float, metavar="SHARE", help="Allow this share of the elements to differ: 0.001 is 0.1%."
-)
-@click.option("--min-cosine", type=float, metavar="X", help="Require at least this cosine similarity, such as 0.999.")
-@click.option("--pair", metavar="BY", help="Pair the tensors by `names` (the default), or by `values` if renamed.")
-@click.option("--top", metavar="N", help="List the first N mismatches of each tensor. Default: 5.")
-@options.flag("--map", "with_map", help="Draw a map of the mismatches, even if the output is not a terminal.")
-@options.flag("--csv", "as_csv", help="Print CSV, with one row of figures for each tensor.")
-@options.origin
-@options.tensor
-@options.reading
-@options.printing
 def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: Any) -> int:
     """Compare two files or two folders. B is the golden (expected) data.
 
@@ -75,13 +45,15 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff dumps/new dumps/good --min-cosine 0.999
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
+    from fmtcli.api.comparing import diff_request
     from fmtcli.cli.diff_report import csv_rows
     from fmtcli.jobs.diff.run import diff_paths
 
     if as_json and as_csv:
         raise FmtError("--json and --csv both print to stdout; give only one of them")
     is_text, has_top = not (as_json or as_csv), given["top"] is not None
-    request = _request(given, wants_maps=with_map or (is_text and not quiet and sys.stderr.isatty()))
+    wants_maps = with_map or (is_text and not quiet and sys.stderr.isatty())
+    request = diff_request(given, options.access(given), wants_maps)
     findings = diff_paths(given["a"], given["b"], request)
     result, warnings = findings.result, list(findings.result.warnings)
     if is_text:

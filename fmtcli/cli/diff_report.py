@@ -16,7 +16,7 @@ from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Criteria
 from fmtcli.jobs.diff.run import Findings
-from fmtcli.text import as_flag, spelt
+from fmtcli.text import spelt, spelt_messages
 
 _WIDTH = 80
 _MOST_IN_DETAIL = 5  # tensors
@@ -58,7 +58,7 @@ def _clauses(text: str, room: int) -> Iterator[str]:
 
 def _labelled(label: str, text: str, indent: str = "") -> list[str]:
     """On one line if that fits. Else lines break only between clauses, so that a phrase can be found with grep."""
-    label, text = terminal.printable(label), terminal.printable(text)
+    label, text = terminal.printable(label), terminal.printable(spelt(text))
     lines = [f"{indent}{label}:"]
     is_short = len(label) < _SHORT_LABEL
     room = _WIDTH - (len(lines[0]) + 1 if is_short else len(indent) + 2)
@@ -242,7 +242,7 @@ def _cell(value: object) -> object:
         return f"[{', '.join(str(_cell(each)) for each in value)}]"
     if not isinstance(value, str):
         return value
-    text = terminal.printable(value) if sys.stdout.isatty() else spelt(value, as_flag)
+    text = terminal.printable(value) if sys.stdout.isatty() else value
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return "'" + text if is_formula else text
 
@@ -251,6 +251,6 @@ def csv_rows(result: DiffResult) -> Iterator[str]:
     columns = _COLUMNS.split()
     yield ",".join(columns)
     for tensor in result.tensors:
-        line = io.StringIO()
-        csv.writer(line).writerow(_cell(getattr(tensor, name)) for name in columns)
+        line, fields = io.StringIO(), vars(tensor) | spelt_messages(vars(tensor))
+        csv.writer(line).writerow(_cell(fields[name]) for name in columns)
         yield line.getvalue().removesuffix("\r\n")

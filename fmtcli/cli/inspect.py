@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.options import Command
+from fmtcli.cli.options import READING, REPORTING, STORED, TENSOR, Command
 from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.index.sizes import show
+from fmtcli.tensors.option_table import WHEN_READING
+from fmtcli.tensors.options import Options
 
 if TYPE_CHECKING:
     from fmtcli.jobs.inspect import TensorInfo
@@ -55,14 +57,11 @@ def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
     return [_HEADING + _STATISTICS, *rows]
 
 
-@click.command("inspect", cls=Command)
+_OPTIONS = [f"{STORED} {TENSOR} check_padding stats {READING} {REPORTING}"]
+
+
+@click.command("inspect", cls=Command, options=_OPTIONS, stand_ins=WHEN_READING)
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
-@options.flag("--check-padding", help="Check that all padding is zero. If it is not, the exit status is 1.")
-@options.flag("--stats", help="Also print min, max and mean, and count the zeros and the NaNs or infinities.")
-@options.stored
-@options.tensor
-@options.reading
-@options.printing
 def command(as_json: bool, quiet: bool, **given: Any) -> int:
     """List the tensors in a file.
 
@@ -79,7 +78,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
     from fmtcli.jobs.inspect import inspect
     from fmtcli.values.selecting import NameFilter
 
-    parsed, names = options.about_tensors(given), NameFilter(given["tensor"], given["exclude"])
+    parsed, names = Options.among(given), NameFilter(given["tensor"], given["exclude"])
     access = options.access(given)
     result = inspect(given["input"], parsed, names, access, given["check_padding"], given["stats"], given["threads"])
     tensors = result.tensors

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fmtcli.cli import options, terminal
-from fmtcli.cli.options import Command
+from fmtcli.cli.options import REPORTING, TENSOR, Command
 from fmtcli.cli.picture import PADDING, draw, example_for, example_packing, is_legible
 from fmtcli.index.sizes import show
 from fmtcli.layouts import descriptions as formulas
@@ -18,8 +18,9 @@ from fmtcli.layouts.letters import are_positions, is_nchw
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.layouts.table import ASCEND, FRACTAL_ORDERS, LAYOUTS, OTHER_STACKS, PACKED, PLAIN
 from fmtcli.layouts.tiling import refuse_unused_groups
+from fmtcli.tensors.option_table import of_convert
 from fmtcli.tensors.options import Options
-from fmtcli.text import flag
+from fmtcli.text import flag, spelt
 
 _OTHER_LAYOUTS = (
     "A formula lists the stored axes, with the digits of each index: n,c/16,h,w,c%16.",
@@ -103,16 +104,14 @@ def _page(spec: Spec, given: Options, width: int) -> list[str]:
     details = [*_details(layout), *(f"where {line}" for line in placement.definitions)]
     details += [f"element [{formulas.index_formula(layout)}]", *(f"where {line}" for line in placement.index_formulas)]
     if layout.number is None and (layout.is_free_word or not layout.is_plain):
-        details += formulas.explanation(layout)
+        details += map(spelt, formulas.explanation(layout))
     lines = _wrapped(f"{_title(layout)}: {layout.use}", width)
     lines += (line for detail in details for line in _wrapped(detail, width, "  "))
     return [*lines, "", *_picture(spec, given, width)]
 
 
-@click.command("layouts", cls=Command)
+@click.command("layouts", cls=Command, options=[TENSOR, REPORTING], stand_ins=of_convert("src", "origin"))
 @click.argument("layout", required=False, shell_complete=options.completing())
-@options.tensor
-@options.printing
 def command(layout: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """List the layouts, or draw one. It may be a formula or a tag.
 
@@ -127,7 +126,7 @@ def command(layout: str | None, as_json: bool, quiet: bool, **given: Any) -> Non
       fmtcli layouts k/4,m,k%4
     """
     spec = None if layout is None else parse_layout(layout)
-    chosen = options.about_tensors(given)
+    chosen = Options.among(given)
     if spec:
         typed = spec.layout.typed_as
         if typed and typed.isalpha() and not are_positions(typed):  # any other word is likelier a mistyped name

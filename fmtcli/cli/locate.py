@@ -4,27 +4,17 @@ from typing import Any
 
 import click
 
-from fmtcli.cli import options, terminal
-from fmtcli.cli.options import NegativeNumbers
+from fmtcli.cli import terminal
+from fmtcli.cli.options import INFERRING, REPORTING, NegativeNumbers
 from fmtcli.index.sizes import show
 from fmtcli.tensors.dims import parse_numbers, parse_shape
+from fmtcli.tensors.options import Options
 from fmtcli.tensors.shapes import find, infer
 
 
-def offset(text: str) -> int:
-    """Addresses are often pasted in hexadecimal."""
-    return int(text, 16 if text.strip().lower().startswith("0x") else 10)
-
-
-@click.command("locate", cls=NegativeNumbers)
+@click.command("locate", cls=NegativeNumbers, options=[*INFERRING, "index offset", REPORTING])
 @click.argument("dims")
-@click.option("--index", metavar="I", help="Find the element with this logical index, such as 3,17,0,0.")
-@click.option(
-    "--offset", "at", type=offset, metavar="N", help="Find the element at this offset. It counts elements, not bytes."
-)
-@options.inferring
-@options.printing
-def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: bool, **given: Any) -> None:
+def command(dims: str, index: str | None, offset: int | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Find where an element is stored, or which element is at an offset.
 
     \b
@@ -32,9 +22,9 @@ def command(dims: str, index: str | None, at: int | None, as_json: bool, quiet: 
       fmtcli locate --origin NCHW --dst FRACTAL_Z 32,20,3,3 --index 3,17,0,0
       fmtcli locate --origin ND --dst NZ 100,60 --offset 0x700
     """
-    parsed = options.about_tensors(given)
+    parsed = Options.among(given)
     conversion = infer(parse_shape(dims), parsed)
-    location = find(conversion, None if index is None else parse_numbers(index, "index"), at)
+    location = find(conversion, None if index is None else parse_numbers(index, "index"), offset)
     place = [
         ("packed index", show(location.packed_index)),
         ("offset", str(location.offset)),

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
-from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.options import NegativeNumbers
+from fmtcli.cli import summary, terminal
+from fmtcli.cli.options import INFERRING, REPORTING, NegativeNumbers
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.descriptions import filled_in, padding_causes
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.dims import parse_shape
+from fmtcli.tensors.options import Options
 from fmtcli.tensors.shapes import ShapeReport, infer, with_named_axes
 from fmtcli.text import read_typed
 
@@ -93,11 +94,8 @@ def _shapes(dims: tuple[str, ...]) -> list[Shape]:
     ]
 
 
-@click.command("shape", cls=NegativeNumbers)
+@click.command("shape", cls=NegativeNumbers, options=[*INFERRING, "explain", REPORTING])
 @click.argument("dims", nargs=-1, required=True)
-@options.inferring
-@options.flag("--explain", help="Also print the formula, the causes of padding, the alignment and the axis maps.")
-@options.printing
 def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **given: Any) -> None:
     """Print the shape that a tensor has in another layout.
 
@@ -111,7 +109,7 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
       fmtcli shape --origin HWCN --dst FRACTAL_Z:32 --explain 3,3,4,128
       fmtcli shape --origin NCHW --perm 0,2,3,1 1,3,224,224
     """
-    parsed = options.about_tensors(given)
+    parsed = Options.among(given)
     conversions = [infer(shape, parsed) for shape in _shapes(dims)]
     if quiet and not (as_json or explain):
         terminal.result(*(show(each.target.shape) for each in conversions))

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fmtcli.cli import options, summary, terminal
-from fmtcli.cli.options import NegativeNumbers
+from fmtcli.cli.options import READING, REPORTING, STORED, TENSOR, NegativeNumbers
 from fmtcli.index.sizes import show
+from fmtcli.tensors.option_table import WHEN_READING
+from fmtcli.tensors.options import Options
 
 if TYPE_CHECKING:
     from fmtcli.jobs.show import Shown
@@ -49,13 +51,9 @@ def _described(shown: "Shown") -> str:
     return f"{whole}; the index selects " + (f"the shape {show(shown.shape)}" if shown.shape else "one element")
 
 
-@click.command("show", cls=NegativeNumbers)
+@click.command("show", cls=NegativeNumbers, options=[STORED, TENSOR, READING, REPORTING], stand_ins=WHEN_READING)
 @click.argument("input", metavar="FILE", type=click.Path(readable=False, allow_dash=True))
 @click.argument("index", required=False, default="")
-@options.stored
-@options.tensor
-@options.reading
-@options.printing
 def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     """Print a tensor's values in logical order, whatever its layout.
 
@@ -74,7 +72,7 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     from fmtcli.values.selecting import NameFilter
 
     selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
-    with chosen_tensors(given["input"], options.about_tensors(given), names, options.access(given), log) as chosen:
+    with chosen_tensors(given["input"], Options.among(given), names, options.access(given), log) as chosen:
         parts = [part(opened, selection, may_shorten=not as_json) for opened in chosen]
     if given["threads"] is not None:
         log.warn("--threads is ignored: show reads only a few values, in one thread")

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from fmtcli import interrupts
 from fmtcli.errors import system_errors
-from fmtcli.text import as_flag, spelt
+from fmtcli.text import spelt, spelt_messages
 
 DIFFERENT = 1  # the exit status of a comparison or check that found a difference
 _JSON_KEYS = {"src": "from", "dst": "to"}
@@ -24,7 +24,6 @@ def printable(text: str) -> str:
     """
     if text.isprintable():
         return text
-    text = spelt(text, as_flag)
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
@@ -66,19 +65,20 @@ def result_json(document: Any, renames: bool = False) -> None:
     import json
 
     def fields(instance: object) -> dict[str, Any]:
-        return {_JSON_KEYS.get(key, key) if renames else key: value for key, value in vars(instance).items()}
+        given = instance if isinstance(instance, dict) else vars(instance)
+        items = (given | spelt_messages(given)).items()
+        return {_JSON_KEYS.get(key, key) if renames else key: value for key, value in items}
 
-    text = json.dumps(document, default=fields, allow_nan=False, ensure_ascii=False)
-    result(json.dumps(json.loads(spelt(text, as_flag))))
+    result(json.dumps(fields(document), default=fields, allow_nan=False))
 
 
 def error(message: str) -> None:
-    write(sys.stderr, [f"error: {printable(message)}"])
+    write(sys.stderr, [f"error: {printable(spelt(message))}"])
 
 
 def remarks(notes: Iterable[str], warnings: Iterable[str] = (), *, quiet: bool) -> None:
     lines = [f"note: {note}" for note in notes if not quiet] + [f"warning: {warning}" for warning in warnings]
-    write(sys.stderr, map(printable, dict.fromkeys(lines)))
+    write(sys.stderr, (printable(spelt(line)) for line in dict.fromkeys(lines)))
 
 
 def _width(text: str) -> int:

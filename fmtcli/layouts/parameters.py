@@ -56,6 +56,6 @@ class Parameters:
         for name, value in options.given().items():
             if getattr(self, name) not in (None, value):
                 raise FmtError(
-                    f"{flag(name)} {value} contradicts {whose}, which has {name}={getattr(self, name)}; {advice}"
+                    f"{flag(name, value)} contradicts {whose}, which has {name}={getattr(self, name)}; {advice}"
                 )
         return self.over(options)

@@ -2,72 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from fmtcli.dtypes import DType, parse_dtype
+from fmtcli.dtypes import DType
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.names import Spec, parse_layout, parse_origin
+from fmtcli.layouts.names import Spec
 from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
-from fmtcli.layouts.tiling import Chip, find_chip
-from fmtcli.tensors.dims import parse_shape
+from fmtcli.layouts.tiling import Chip
 from fmtcli.tensors.identify import Claim
+from fmtcli.tensors.option_table import RESTORE as RESTORE
+from fmtcli.tensors.option_table import TABLE, WHOLE
 from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Move, Transform
-from fmtcli.tensors.tensor import parse_holder
 from fmtcli.text import flag
 
-RESTORE = "origin"  # as a destination
-WHOLE = "whole"  # as an origin shape: all that is stored
-
-
-@dataclass(frozen=True)
-class Option:
-    parse: Callable[[Any], Any]
-    purpose: str = "no tensor that it fits is converted"  # completes "it is ignored:", where it acts on nothing
-
-
-def _parse_destination(value: object) -> Spec | str:
-    return RESTORE if str(value).strip().lower() == RESTORE else parse_layout(value)
-
-
-def _parse_origin_shape(value: object) -> Shape | str:
-    return WHOLE if isinstance(value, str) and value.strip().lower() == WHOLE else parse_shape(value)
-
-
-def _parameter(name: str, purpose: str) -> tuple[str, Option]:
-    return name, Option(lambda value: getattr(Parameters.parse({name: value}), name), purpose)
-
-
-_RECURRENT = "it is for the recurrent layouts"
-OPTIONS: dict[str, Option] = dict(
-    [
-        ("src", Option(parse_layout, "no tensor has a rank that fits it")),
-        ("dst", Option(_parse_destination, "no tensor has a conversion to undo, or every rule names its own layout")),
-        ("origin", Option(parse_origin, "it is for packed tensors, and a plain tensor's origin is its own layout")),
-        ("origin_shape", Option(_parse_origin_shape, "it is for packed tensors that have no record")),
-        ("shape", Option(parse_shape, "it is for raw bytes, and these tensors have their shapes")),
-        ("dtype", Option(parse_dtype, "no chosen tensor has elements that it can name")),
-        ("holder", Option(parse_holder, "it is for 4-bit and 2-bit elements")),
-        ("soc", Option(find_chip, "it is for layouts whose tiles are still to be chosen")),
-        _parameter("c0", "it is for layouts that have a C0"),
-        _parameter("m0", "it is for layouts that have an M0"),
-        _parameter("groups", "it is for layouts that have groups"),
-        _parameter("input_size", _RECURRENT),
-        _parameter("hidden_size", _RECURRENT),
-        _parameter("state_size", _RECURRENT),
-        _parameter("reshape_type", "it is for shapes with fewer axes than their origin"),
-        *((transform.option, Option(transform.parse)) for transform in TRANSFORMS),
-    ]
-)
+OPTIONS = {keyword: row.parse for keyword, row in TABLE.items() if row.parse}  # those that are about tensors
 
 
 def _is_given(name: str, value: object) -> bool:
-    may_repeat = any(transform.option == name and transform.may_repeat for transform in TRANSFORMS)
-    return value is not None and not (may_repeat and value in ((), []))
+    return value is not None and not (TABLE[name].may_repeat and value in ((), []))
 
 
 _SomeTransform = TypeVar("_SomeTransform", bound=Transform)
@@ -105,7 +62,12 @@ class Options:
     @classmethod
     def parse(cls, **given: object) -> Options:
         """Check and normalise options, given by their Python names. None means "not given"."""
-        return cls({name: OPTIONS[name].parse(value) for name, value in given.items() if _is_given(name, value)})
+        return cls({name: OPTIONS[name](value) for name, value in given.items() if _is_given(name, value)})
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, object]) -> Options:
+        """Those of a command's or a function's arguments that describe tensors or change them."""
+        return cls.parse(**{name: value for name, value in arguments.items() if name in OPTIONS})
 
     def transform(self, kind: type[_SomeTransform]) -> _SomeTransform | None:
         return self.values.get(kind.option)
@@ -142,7 +104,7 @@ class Options:
 
     def ignored(self, used: Collection[str]) -> tuple[str, ...]:
         """A remark for each option that is not among those that acted on some tensor."""
-        return tuple(f"{flag(name)} is ignored: {OPTIONS[name].purpose}" for name in self.names if name not in used)
+        return tuple(f"{flag(name)} is ignored: {TABLE[name].if_idle}" for name in self.names if name not in used)
 
     def over(self, defaults: Options) -> Options:
         """A rule's options over the command's. Whatever the rule settles, in any way, the command does not."""

@@ -41,3 +41,12 @@ def test_convert_keeps_any_dtype(dtype):
 def test_scalars_and_empty_arrays():
     assert_same(fmtcli.convert(np.float32(3), "ND", "NZ"), np.array(3, "f4"))
     assert fmtcli.convert(np.zeros((0, 3, 4, 5)), "NCHW", "NC1HWC0").shape == (0, 1, 4, 5, 16)
+
+
+def test_one_group_contradicts_a_layout_that_has_four():
+    weight = counting((32, 8, 3, 3))
+    assert_same(fmtcli.convert(weight, "NCHW", "FZ:groups=4"), oracle.pack(weight, "NCHW", "FRACTAL_Z", groups=4))
+    with pytest.raises(fmtcli.FmtError, match="groups=1 contradicts"):
+        fmtcli.convert(weight, "NCHW", "FZ:groups=4", groups=1)
+    with pytest.raises(fmtcli.FmtError, match="contradicts"):
+        fmtcli.infer_shape(weight.shape, "NCHW", "FZ:groups=4", groups=1)

@@ -70,7 +70,7 @@ def make_request(
     return Request(
         os.fsdecode(input),
         None if output is None else os.fsdecode(output),
-        Options.parse(**{name: value for name, value in others.items() if name in OPTIONS}),
+        Options.among(others),
         Access(input_container, ignore_record, may_fork),
         names=NameFilter.of(tensor, exclude),
         drop=as_patterns(drop),
