@@ -14,6 +14,12 @@ from typing import Any
 from fmtcli.errors import FmtError
 from fmtcli.limits import MAX_PICKLE_STEPS
 
+DICT = "builtins.dict"
+_LITERALS = frozenset(
+    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING "  # noqa: SIM905
+    "UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Name:
@@ -48,13 +54,6 @@ class Object:
     def first_keys(self) -> list[Any]:
         """Only a hundred, since a pickle can have one long dict searched any number of times."""
         return (self.entries or [])[:200:2]
-
-
-DICT = "builtins.dict"
-_LITERALS = frozenset(
-    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING "  # noqa: SIM905
-    "UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()
-)
 
 
 class _Malformed(Exception):

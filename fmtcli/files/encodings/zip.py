@@ -21,6 +21,14 @@ from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_LZMA_WINDOW_BYTES, MAX_ZIP_MEMBERS
 
+_PIECE_BYTES = 4 * 1024 * 1024
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
+_LZMA_HEADER = struct.Struct("<4xBI")  # three settings in one byte, and the size of the dictionary
+_ENCRYPTED = 1  # a flag
+_TAIL_BYTES = 2**17  # holds the end records and the longest comment
+_FAILURES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
+_names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
+
 
 @dataclass(frozen=True)
 class Part:
@@ -60,15 +68,6 @@ class _Stream(io.RawIOBase):
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-_PIECE_BYTES = 4 * 1024 * 1024
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and the extra field
-_LZMA_HEADER = struct.Struct("<4xBI")  # three settings in one byte, and the size of the dictionary
-_ENCRYPTED = 1  # a flag
-_TAIL_BYTES = 2**17  # holds the end records and the longest comment
-_FAILURES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
-_names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
 
 
 @contextmanager

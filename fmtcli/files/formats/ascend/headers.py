@@ -10,6 +10,8 @@ from fmtcli.layouts.table import ND
 from fmtcli.tensors.labels import complete
 from fmtcli.tensors.tensor import Label, Tensor
 
+_UNNAMED_PLAIN = {26: "MD", 34: "CN", 35: "NC", 47: "NCL"}
+
 
 def numbered_dtypes(names: str) -> dict[int, DType]:
     """From names in the order of their numbers, with a dash for a type that holds no numbers."""
@@ -22,7 +24,6 @@ SCHEMA_DTYPES = numbered_dtypes("""
     int8 int16 int32 uint8 uint16 - - - - bfloat16 int4 uint1 int2 uint2 complex32 hifloat8 float8_e5m2 float8_e4m3fn
     float8_e8m0 float6_e3m2 float6_e2m3 float4_e2m1 float4_e1m2 hifloat4
 """)
-_UNNAMED_PLAIN = {26: "MD", 34: "CN", 35: "NC", 47: "NCL"}
 
 
 def header_layout(value: int | str) -> Spec:

@@ -35,6 +35,10 @@ _DTYPE, _SHAPE, _LAYOUT, _ATTRIBUTES, _COMPRESSED_SIZE = 2, 3, 4, 5, 19
 _DIMS = 1
 NO_DATA = "the file is damaged: the tensor's data is neither in the graph nor within the model's weights"
 
+_DESCRIPTION, _DATA = 1, 2  # of a tensor
+_WEIGHT_SIZE, _DATA_OFFSET = 11, 18  # of a description
+_COMPRESSING_TYPES = ("Conv2DCompress", "FullyConnectionCompress", "MatMulV2Compress")
+
 
 def _layout(attributes: Attributes, number_key: str, name: str) -> Spec | None:
     """Older files have only the name."""
@@ -98,11 +102,6 @@ def describe(description: Message, size: int, codes: list[Codes]) -> tuple[Tenso
         return replace(tensor, record=_label(tensor, description, attributes)), None
     except FmtError as error:
         return tensor, without_layout(str(error))
-
-
-_DESCRIPTION, _DATA = 1, 2  # of a tensor
-_WEIGHT_SIZE, _DATA_OFFSET = 11, 18  # of a description
-_COMPRESSING_TYPES = ("Conv2DCompress", "FullyConnectionCompress", "MatMulV2Compress")
 
 
 class _OfflineModel(Source):

@@ -21,6 +21,16 @@ _NARROW = struct.Struct("<I"), struct.Struct("<I4xI")
 _WIDE = struct.Struct("<I4x"), struct.Struct("<I12xQ")
 _GRAPHS, _WEIGHTS = 0, 1
 
+_KEY, _VALUE = 1, 2
+_LIST, _TEXT, _NUMBER, _FLAG, _TENSOR = 1, 2, 3, 5, 12  # of a value; a list has the middle three
+_CODED = b"\0"
+_MODEL_ATTRIBUTES = 11
+
+_MODEL_GRAPHS = 7
+_GRAPH_NAME, _OPS = 1, 6
+OP_NAME, OP_TYPE, _INPUTS, OP_ATTRIBUTES = 1, 2, 5, 10
+_CONSTANT_TYPES, EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
+
 
 @dataclass(frozen=True)
 class Partitions:
@@ -83,12 +93,6 @@ def partitions_of(file: File) -> list[Partitions]:
     if at != file.size:
         raise _damaged(f"the partitions end at byte {at:,}, but the file has {file.size:,} bytes")
     return models
-
-
-_KEY, _VALUE = 1, 2
-_LIST, _TEXT, _NUMBER, _FLAG, _TENSOR = 1, 2, 3, 5, 12  # of a value; a list has the middle three
-_CODED = b"\0"
-_MODEL_ATTRIBUTES = 11
 
 
 def _look_up(table: list[bytes], index: int) -> bytes:
@@ -167,12 +171,6 @@ class Attributes:
         value, texts = self._value(key)
         items = value.message(_LIST)
         return items.texts(_TEXT) if texts is None else [self._decoded(texts, at) for at in items.numbers(_NUMBER)]
-
-
-_MODEL_GRAPHS = 7
-_GRAPH_NAME, _OPS = 1, 6
-OP_NAME, OP_TYPE, _INPUTS, OP_ATTRIBUTES = 1, 2, 5, 10
-_CONSTANT_TYPES, EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,30 @@ from dataclasses import dataclass, replace
 from h5py import h5a, h5d, h5o, h5t
 
 from fmtcli.errors import some_of
-from fmtcli.files.formats.hdf5.datasets import Hdf5Source, has_own_attributes
+from fmtcli.files.formats.hdf5.datasets import Hdf5Source, has_named_values, has_own_attributes
 from fmtcli.files.formats.hdf5.library import Id, decode, encode
-from fmtcli.files.formats.hdf5.tree import ROOT, Link, linked_names
-from fmtcli.files.formats.hdf5.types import has_named_values
+from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names
 from fmtcli.tensors.tensor import Tensor
+
+# Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
+_ABOUT_AXES = (
+    "_Netcdf4Coordinates",
+    "_Netcdf4Dimid",
+    "_ARRAY_DIMENSIONS",
+    "axes",
+    "INTERLACE_MODE",
+    "EXTDIM",
+    "Python.Shape",
+)
+_ABOUT_TYPE = (
+    "MATLAB_class",
+    "MATLAB_int_decode",
+    "_FillValue",
+    "missing_value",
+    "valid_range",
+    "_Unsigned",
+    "Python.numpy.UnderlyingType",
+)
 
 
 @dataclass(frozen=True)
@@ -88,27 +107,6 @@ class Arrangement:
             if group in self._others and group not in self.original.groups:
                 return f"its name needs a group '{decode(group)}', but the file keeps a link or object of that name"
         return None
-
-
-# Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
-_ABOUT_AXES = (
-    "_Netcdf4Coordinates",
-    "_Netcdf4Dimid",
-    "_ARRAY_DIMENSIONS",
-    "axes",
-    "INTERLACE_MODE",
-    "EXTDIM",
-    "Python.Shape",
-)
-_ABOUT_TYPE = (
-    "MATLAB_class",
-    "MATLAB_int_decode",
-    "_FillValue",
-    "missing_value",
-    "valid_range",
-    "_Unsigned",
-    "Python.numpy.UnderlyingType",
-)
 
 
 def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool) -> Iterator[str]:

@@ -17,7 +17,7 @@ from fmtcli.errors import FmtError
 from fmtcli.files.formats.hdf5.attributes import attribute_names, copy_attribute, has_odd_references, make_room
 from fmtcli.files.formats.hdf5.copying import copy_dataset
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, open_file
-from fmtcli.files.formats.hdf5.tree import ROOT, walk
+from fmtcli.files.formats.hdf5.links import ROOT, walk
 
 _SECONDS_FOR_A_STEP = 4  # of processor time, so that a slow disk does not count; a sound one takes a millisecond
 _COPIED_BYTES = 2**20  # larger datasets are nearly all plain data, which the library does not interpret

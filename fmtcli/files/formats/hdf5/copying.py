@@ -17,6 +17,9 @@ from fmtcli.files.formats.hdf5.attributes import has_variable_length, make_room,
 from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.text import flag
 
+SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")
+LABELS_ATTRIBUTE = b"DIMENSION_LABELS"
+
 
 def _copy_by_library(old: Id, new_file: Id, path: bytes, link_creation: Id) -> None:
     if h5i.get_file_id(old).get_create_plist().get_sizes() != new_file.get_create_plist().get_sizes():
@@ -57,10 +60,6 @@ def copy_dataset(old: Id, new_file: Id, path: bytes, link_creation: Id = None) -
         _copy_chunks(old, new)
     else:
         chunks.copy_elements(old, new)
-
-
-SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")
-LABELS_ATTRIBUTE = b"DIMENSION_LABELS"
 
 
 class References:

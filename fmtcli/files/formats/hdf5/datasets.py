@@ -1,26 +1,146 @@
 """Lists the datasets of an HDF5 file as tensors."""
 
+import json
 import math
 import os
+import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from h5py import h5a, h5d, h5g, h5o, h5s, h5t
 
+from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Source, region_of, stamp
-from fmtcli.files.formats.hdf5 import chunks, roles
-from fmtcli.files.formats.hdf5.attributes import attribute_names, text_attribute
+from fmtcli.files.formats import npy
+from fmtcli.files.formats.hdf5 import chunks
+from fmtcli.files.formats.hdf5.attributes import attribute_names, parts_of, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
-from fmtcli.files.formats.hdf5.tree import ROOT, Link, linked_names, walk
-from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, elements_of, has_named_values, has_tag
-from fmtcli.index.sizes import stored_shape
+from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names, walk
+from fmtcli.index.sizes import Shape, stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
-from fmtcli.tensors.tensor import Tensor
+from fmtcli.tensors.tensor import Role, Tensor
+
+DTYPE_ATTRIBUTE = b"dtype"  # where Keras names the type of opaque data
+_BFLOAT16_FIELDS = (15, 7, 8, 0, 7)  # the places and widths of sign, exponent and mantissa
+_BOOL = h5t.py_create(np.dtype(bool), logical=True)
+_UNMOVABLE = "its elements are text or lists of variable length, references, or a type that NumPy lacks"
+
+_BY_PATH = {
+    r"(^|/)optimizer(_weights)?/": Role.OPTIMIZER,
+    r"(^|/)(depthwise_kernel(:0)?|(depthwise|separable)_conv[12]d(_\d+)?/vars/0)$": Role.DEPTHWISE,
+    r"(^|/)conv[123]d_transpose(_\d+)?/(vars/0|kernel(:0)?)$": Role.TRANSPOSED,
+}
+_KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
 
 RECORD_ATTRIBUTE = records.KEY.encode()
+
+
+@dataclass(frozen=True)
+class Elements:
+    dtype: DType
+    big_endian: bool = False
+    unreadable: str | None = None
+
+
+def _is_exact(stored: Id) -> bool:
+    """Whether the NumPy type that h5py gives it means the same by the same bytes."""
+    try:
+        numpy_type = stored.dtype
+    except (TypeError, ValueError, KeyError):
+        return False
+    if numpy_type.itemsize != stored.get_size() or numpy_type.hasobject:
+        return False
+    if stored.get_class() == h5t.FLOAT:
+        return bool(stored.equal(h5t.py_create(numpy_type, logical=True)))
+    return bool(stored.get_class() != h5t.INTEGER or stored.get_precision() == 8 * stored.get_size())
+
+
+def has_named_values(stored: Id) -> bool:
+    """Whether it holds an enumeration, other than the one that h5py writes for bool."""
+    return any(part.get_class() == h5t.ENUM and not part.equal(_BOOL) for part in parts_of(stored))
+
+
+def has_tag(stored: Id) -> bool:
+    """By such a tag h5py marks NumPy's dates, for example."""
+    return any(part.get_class() == h5t.OPAQUE and part.get_tag() for part in parts_of(stored))
+
+
+def elements_of(dataset: Id) -> Elements:
+    stored = dataset.get_type()
+    kind, size = stored.get_class(), stored.get_size()
+    if kind == h5t.OPAQUE:
+        named = find_dtype(text_attribute(dataset, DTYPE_ATTRIBUTE) or "")
+        return Elements(named if named and named.bits == 8 * size else opaque(size))
+    if kind == h5t.FLOAT and size == 2 and stored.get_fields() == _BFLOAT16_FIELDS and stored.get_ebias() == 127:
+        return Elements(DTYPES["bfloat16"], stored.get_order() == h5t.ORDER_BE)
+    if kind == h5t.ARRAY or not all(map(_is_exact, parts_of(stored))):
+        return Elements(DType("other", 8 * size, "other"), unreadable=_UNMOVABLE)
+    numpy_type = stored.dtype
+    plain = np.lib.format.descr_to_dtype(numpy_type.str) if not numpy_type.fields else _without_metadata(numpy_type)
+    dtype = npy.dtype_of(plain)
+    return Elements(dtype, numpy_type.byteorder == ">" and dtype.kind != "other")
+
+
+def _without_metadata(compound: "np.dtype[np.void]") -> "np.dtype[np.void]":
+    """h5py marks strings and enumerations with metadata, which a .npy header cannot hold.
+
+    Nor can it list fields in another order than that of their places.
+    """
+    assert compound.fields
+    fields = {
+        name: ((_without_metadata(part.base) if part.base.fields else part.base.str, part.shape), offset)
+        for name, (part, offset, *_) in sorted(compound.fields.items(), key=lambda field: field[1][1])
+    }
+    formats, offsets = zip(*fields.values())
+    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": compound.itemsize})
+
+
+def type_for(dtype: DType) -> Id:
+    """A type that NumPy lacks is opaque, as Keras writes bfloat16. Raises TypeError where HDF5 has none."""
+    return h5t.py_create(np.lib.format.descr_to_dtype(npy.descr_of(dtype)), logical=True)
+
+
+def _roles_by_layer(model_config: str) -> dict[str, Role]:
+    roles = {}
+
+    def note(fields: dict[str, object]) -> dict[str, object]:
+        kind, config = str(fields.get("class_name")), fields.get("config")
+        if isinstance(config, dict) and re.fullmatch(r"DepthwiseConv\dD|Conv\dDTranspose", kind):
+            roles[str(config.get("name"))] = Role.DEPTHWISE if kind.startswith("Depthwise") else Role.TRANSPOSED
+        return fields
+
+    try:
+        json.loads(model_config, object_hook=note)
+    except (ValueError, RecursionError):
+        return {}
+    return roles
+
+
+def with_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
+    by_layer = _roles_by_layer(model_config)
+    shapes = {tensor.name: tensor.shape for tensor in tensors}
+
+    def role(tensor: Tensor) -> Role | None:
+        for pattern, found in _BY_PATH.items():
+            if re.search(pattern, tensor.name):
+                return found
+        kernel = _KERNEL.fullmatch(tensor.name)
+        if not kernel or len(tensor.shape) < 3:
+            return None
+        # A file of weights alone names no classes, but a bias has one value for each output channel.
+        bias = shapes.get("bias".join(tensor.name.rsplit("kernel", 1)))
+        *_, second_last, last = tensor.shape
+        by_bias: dict[Shape, Role | None] = {
+            (second_last * last,): Role.DEPTHWISE,
+            (second_last,): Role.TRANSPOSED if last > 1 else Role.DEPTHWISE,
+            (last,): None,
+        }
+        return by_layer.get(kernel[1]) or by_bias.get(bias or ())
+
+    return [replace(tensor, role=found) if (found := role(tensor)) else tensor for tensor in tensors]
 
 
 @dataclass
@@ -100,7 +220,7 @@ def _list(source: Hdf5Source, file: File) -> None:
     tensors = [
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
-    source.tensors = roles.with_roles(tensors, text_attribute(root, b"model_config") or "")
+    source.tensors = with_roles(tensors, text_attribute(root, b"model_config") or "")
     for what, names in (
         ("attributes", with_attributes),
         ("links", links),

@@ -22,10 +22,9 @@ from fmtcli.files.formats.hdf5.attributes import (
     set_text,
 )
 from fmtcli.files.formats.hdf5.copying import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References, copy_dataset
-from fmtcli.files.formats.hdf5.datasets import RECORD_ATTRIBUTE, Hdf5Source, read
+from fmtcli.files.formats.hdf5.datasets import DTYPE_ATTRIBUTE, RECORD_ATTRIBUTE, Hdf5Source, read, type_for
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, encode, failures
-from fmtcli.files.formats.hdf5.tree import ROOT, Link
-from fmtcli.files.formats.hdf5.types import DTYPE_ATTRIBUTE, type_for
+from fmtcli.files.formats.hdf5.links import ROOT, Link
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor

@@ -42,6 +42,19 @@ _TYPED_FIELDS = {"float32": 4, "complex64": 4, "int64": 7, "float64": 10, "compl
 _FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "complex128": FIXED64}
 _KEY, _VALUE = 1, 2
 
+_FUNCTIONS = 25  # of a model
+_NODES, _INITIALIZERS, _SPARSE_INITIALIZERS = 1, 5, 15  # of a graph
+_FUNCTION_NAME, _FUNCTION_NODES = 1, 7
+_OUTPUTS, _OP_TYPE, _ATTRIBUTES, _DOMAIN = 2, 4, 5, 7  # of a node
+_ATTRIBUTE_NAME, _TENSOR, _SUBGRAPHS, _REFERENCE, _SPARSE_TENSOR = 1, 5, (6, 11), 21, 22  # of an attribute
+_SPARSE_VALUES, _SPARSE_DIMS = 1, 3
+_PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether it is a list
+    "value_float": (2, DTYPES["float32"], False),
+    "value_int": (3, DTYPES["int64"], False),
+    "value_floats": (7, DTYPES["float32"], True),
+    "value_ints": (8, DTYPES["int64"], True),
+}
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -152,20 +165,6 @@ def _byte_count(text: str) -> int:
     if not text.isascii() or not text.isdigit() or len(text) > 18:
         raise FmtError(f"the offset or length of its external data is damaged: {text[:40]!r} is not a number of bytes")
     return int(text)
-
-
-_FUNCTIONS = 25  # of a model
-_NODES, _INITIALIZERS, _SPARSE_INITIALIZERS = 1, 5, 15  # of a graph
-_FUNCTION_NAME, _FUNCTION_NODES = 1, 7
-_OUTPUTS, _OP_TYPE, _ATTRIBUTES, _DOMAIN = 2, 4, 5, 7  # of a node
-_ATTRIBUTE_NAME, _TENSOR, _SUBGRAPHS, _REFERENCE, _SPARSE_TENSOR = 1, 5, (6, 11), 21, 22  # of an attribute
-_SPARSE_VALUES, _SPARSE_DIMS = 1, 3
-_PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether it is a list
-    "value_float": (2, DTYPES["float32"], False),
-    "value_int": (3, DTYPES["int64"], False),
-    "value_floats": (7, DTYPES["float32"], True),
-    "value_ints": (8, DTYPES["int64"], True),
-}
 
 
 def _sparse(name: str, proto: Message) -> Stored:

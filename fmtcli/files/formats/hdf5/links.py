@@ -18,6 +18,8 @@ from fmtcli.limits import MAX_HDF5_PATH_BYTES
 
 ROOT = b"/"
 
+_MOST_SOFT_LINKS = 16  # in a row, as in the HDF5 library
+
 
 @dataclass(frozen=True)
 class Link:
@@ -63,9 +65,6 @@ def walk(file: Id) -> Iterator[tuple[Link, Id]]:
                 yield Link(path, "object", info.u, info.cset), found
                 if isinstance(found, h5g.GroupID):
                     waiting.append((path + b"/", found))
-
-
-_MOST_SOFT_LINKS = 16  # in a row, as in the HDF5 library
 
 
 def _resolved(path: str, targets: dict[str, str]) -> str | None:
