@@ -1,4 +1,4 @@
-"""Reads zip archives: .npz, PyTorch's files and .keras."""
+"""Reads zip archives (.npz, PyTorch's files and .keras), and gives each member as a part of a file."""
 
 from __future__ import annotations
 

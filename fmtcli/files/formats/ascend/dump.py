@@ -20,7 +20,7 @@ from fmtcli.text import flag
 
 _UNDEFINED = 0  # a data type
 _VERSION = b"\n\x032.0"
-NANO_MARK = b"ZZZZ"
+_NANO_MARK = b"ZZZZ"
 
 _OUTPUTS, _INPUTS, _BUFFERS, _ATTRIBUTES, _WORKSPACES = 3, 4, 5, 7, 8
 _DATA_TYPE, _FORMAT, _SHAPE = 1, 2, 3
@@ -107,7 +107,7 @@ def _tensor(name: str, entry: Message, fields: _Fields, log: Log) -> Tensor:
 def recognises(file: File) -> bool:
     """A dump has no signature. Most begin with their version, and the others are known by sizes that add up."""
     length = int.from_bytes(file.read(0, 8), "little")
-    if 0 < length < 2**32 and file.read(8, 8).startswith((_VERSION, NANO_MARK)):
+    if 0 < length < 2**32 and file.read(8, 8).startswith((_VERSION, _NANO_MARK)):
         return True
     try:
         return 0 < length <= file.size - 8 and bool(read(file))
@@ -117,7 +117,7 @@ def recognises(file: File) -> bool:
 
 def read(file: File) -> Source:
     length = int.from_bytes(file.read(0, 8), "little")
-    if file.read(8, 4) == NANO_MARK:
+    if file.read(8, 4) == _NANO_MARK:
         raise FmtError("this is the Nano variant of the dump format, which fmtcli does not read")
     if length > MAX_DUMP_HEADER_BYTES:
         raise FmtError(f"its dump header of {length:,} bytes is past the limit of {MAX_DUMP_HEADER_BYTES:,}")

@@ -19,9 +19,9 @@ from fmtcli.files.formats.ascend.om_graphs import (
     Codes,
     Graph,
     Use,
+    constants_and_uses,
     graphs_of,
     layer_name,
-    scan,
 )
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.layouts.layout import Layout
@@ -31,12 +31,11 @@ from fmtcli.layouts.table import ND
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Label, Tensor
 
-_DTYPE, _SHAPE, _LAYOUT, _ATTRIBUTES, _COMPRESSED_SIZE = 2, 3, 4, 5, 19
-_DIMS = 1
-NO_DATA = "the file is damaged: the tensor's data is neither in the graph nor within the model's weights"
-
 _DESCRIPTION, _DATA = 1, 2  # of a tensor
-_WEIGHT_SIZE, _DATA_OFFSET = 11, 18  # of a description
+# The fields of a description.
+_DTYPE, _SHAPE, _LAYOUT, _ATTRIBUTES, _WEIGHT_SIZE, _DATA_OFFSET, _COMPRESSED_SIZE = 2, 3, 4, 5, 11, 18, 19
+_DIMS = 1  # of a shape
+_NO_DATA = "the file is damaged: the tensor's data is neither in the graph nor within the model's weights"
 _COMPRESSING_TYPES = ("Conv2DCompress", "FullyConnectionCompress", "MatMulV2Compress")
 
 
@@ -78,25 +77,25 @@ def _label(tensor: Tensor, description: Message, attributes: Attributes) -> Labe
     return checked_label(tensor, Label(layout, replace(parameters, reshape_type=reshape_type), origin, shape))
 
 
-def as_bytes(size: int, cause: str) -> tuple[Tensor, str]:
+def _as_bytes(size: int, cause: str) -> tuple[Tensor, str]:
     return Tensor("", DTYPES["uint8"], (size,)), f"{cause}, so the tensor is read as raw bytes"
 
 
-def describe(description: Message, size: int, codes: list[Codes]) -> tuple[Tensor, str | None]:
+def _tensor(description: Message, size: int, codes: list[Codes]) -> tuple[Tensor, str | None]:
     """A constant of `size` bytes, still without its name, and a warning if its layout is not known."""
     if description.number(_COMPRESSED_SIZE):
-        return as_bytes(size, "the compiler compressed it")
+        return _as_bytes(size, "the compiler compressed it")
     number, dims = description.number(_DTYPE), description.message(_SHAPE).numbers(_DIMS)
     if number not in SCHEMA_DTYPES:
-        return as_bytes(size, f"its data type number {number} is unknown or is not a numeric type")
+        return _as_bytes(size, f"its data type number {number} is unknown or is not a numeric type")
     try:
         tensor = Tensor("", SCHEMA_DTYPES[number], stored_shape(dims))
     except FmtError:
-        return as_bytes(size, "its shape is not valid")
+        return _as_bytes(size, "its shape is not valid")
     if tensor.nbytes and not size:
-        raise FmtError(NO_DATA)
+        raise FmtError(_NO_DATA)
     if tensor.nbytes != size:
-        return as_bytes(size, f"it has {size:,} bytes, but {tensor.dtype.name} {show(dims)} needs {tensor.nbytes:,}")
+        return _as_bytes(size, f"it has {size:,} bytes, but {tensor.dtype.name} {show(dims)} needs {tensor.nbytes:,}")
     attributes = Attributes(description, _ATTRIBUTES, codes)
     try:
         return replace(tensor, record=_label(tensor, description, attributes)), None
@@ -125,7 +124,7 @@ def _place(value: Message, description: Message, weights: Span) -> Span:
     if not size:
         return Span(0, 0)
     if not offset or offset + size > weights.size:
-        raise FmtError(NO_DATA)
+        raise FmtError(_NO_DATA)
     return Span(weights.start + offset, weights.start + offset + size)
 
 
@@ -138,16 +137,16 @@ def _constant(name: str, op: Message, use: Use | None, graph: Graph) -> _Constan
     description = value.message(_DESCRIPTION)
     place = _place(value, description, graph.weights)
     if use and use.op_type in _COMPRESSING_TYPES and use.position in (1, 2):
-        tensor, warning = as_bytes(place.size, f"the compiler compressed it for {use.op_type}")
+        tensor, warning = _as_bytes(place.size, f"the compiler compressed it for {use.op_type}")
         return _Constant(name, tensor, place.start, warning)
-    tensor, doubt = describe(description, place.size, graph.codes)
+    tensor, doubt = _tensor(description, place.size, graph.codes)
     return _Constant(name, tensor, place.start, doubt)
 
 
 def _constants(graph: Graph) -> Iterator[tuple[_Constant, str]]:
     """Each with the name of its own operator."""
     wire = graph.message.wire
-    spans, uses = scan(graph.message)
+    spans, uses = constants_and_uses(graph.message)
     layer_of = cache(lambda span: layer_name(Message(wire, [span]), graph.codes))
     for span in spans:
         op = Message(wire, [span])

@@ -1,4 +1,4 @@
-"""The frame of an offline model, and its graphs: which operators are constants, and which layer uses each."""
+"""The structure of an offline model: its partitions, its coded attributes, and the constants in its graphs."""
 
 from __future__ import annotations
 
@@ -19,14 +19,13 @@ _OTHER_TYPES = {1: "standard", 2: "tiny", 3: "flow", 4: "lite", 5: "bundle"}
 # A table's count, and each entry's type and size. The offsets between them are ignored, as the vendor does.
 _NARROW = struct.Struct("<I"), struct.Struct("<I4xI")
 _WIDE = struct.Struct("<I4x"), struct.Struct("<I12xQ")
-_GRAPHS, _WEIGHTS = 0, 1
+_GRAPHS, _WEIGHTS = 0, 1  # types of partition
 
-_KEY, _VALUE = 1, 2
+_KEY, _VALUE = 1, 2  # of an attribute
 _LIST, _TEXT, _NUMBER, _FLAG, _TENSOR = 1, 2, 3, 5, 12  # of a value; a list has the middle three
-_CODED = b"\0"
-_MODEL_ATTRIBUTES = 11
+_CODED = b"\0"  # begins a key that counts into the model's list of keys
 
-_MODEL_GRAPHS = 7
+_MODEL_GRAPHS, _MODEL_ATTRIBUTES = 7, 11
 _GRAPH_NAME, _OPS = 1, 6
 OP_NAME, OP_TYPE, _INPUTS, OP_ATTRIBUTES = 1, 2, 5, 10
 _CONSTANT_TYPES, EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
@@ -103,7 +102,7 @@ def _look_up(table: list[bytes], index: int) -> bytes:
 
 @dataclass(frozen=True)
 class Codes:
-    """One model's lists."""
+    """One model's lists of keys and texts, into which its coded attributes count."""
 
     keys: list[bytes]
     texts: list[bytes]
@@ -205,7 +204,7 @@ def graphs_of(file: File) -> Iterator[Graph]:
                 yield Graph(graph, codes, each.weights)
 
 
-def scan(graph: Message) -> tuple[list[Span], dict[str, Use]]:
+def constants_and_uses(graph: Message) -> tuple[list[Span], dict[str, Use]]:
     """The graph's constants, and the first use of each operator's output."""
     constants: list[Span] = []
     uses: dict[str, Use] = {}

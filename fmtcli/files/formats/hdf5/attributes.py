@@ -1,4 +1,7 @@
-"""Attributes, copied with their own types. `attrs[key] = attrs[key]` would change byte orders and encodings."""
+"""Reads, sets and copies attributes, and tells which HDF5 types can be copied as they are.
+
+A copy keeps its own type. `attrs[key] = attrs[key]` would change byte orders and encodings.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,14 +21,14 @@ _TEXT = h5py.string_dtype()
 Remap = Callable[[Any], None]
 
 
-def _is_ordered(holder: Id) -> bool:
-    return bool(holder.get_create_plist().get_attr_creation_order() & h5p.CRT_ORDER_TRACKED)
+def _is_ordered(owner: Id) -> bool:
+    return bool(owner.get_create_plist().get_attr_creation_order() & h5p.CRT_ORDER_TRACKED)
 
 
-def attribute_names(holder: Id) -> list[bytes]:
+def attribute_names(owner: Id) -> list[bytes]:
     names: list[bytes] = []
-    if h5a.get_num_attrs(holder):
-        h5a.iterate(holder, names.append, index_type=h5.INDEX_CRT_ORDER if _is_ordered(holder) else h5.INDEX_NAME)
+    if h5a.get_num_attrs(owner):
+        h5a.iterate(owner, names.append, index_type=h5.INDEX_CRT_ORDER if _is_ordered(owner) else h5.INDEX_NAME)
     return names
 
 
@@ -40,52 +43,52 @@ def make_room(old: Id, creation: Id) -> None:
         creation.set_attr_creation_order(h5p.CRT_ORDER_TRACKED | h5p.CRT_ORDER_INDEXED)
 
 
-def parts_of(stored: Id) -> Iterator[Id]:
+def nested_types(stored: Id) -> Iterator[Id]:
     """A type, and each type within it."""
     yield stored
     if stored.get_class() == h5t.COMPOUND:
         for member in range(stored.get_nmembers()):
-            yield from parts_of(stored.get_member_type(member))
+            yield from nested_types(stored.get_member_type(member))
     elif stored.get_class() in (h5t.ARRAY, h5t.VLEN):
-        yield from parts_of(stored.get_super())
+        yield from nested_types(stored.get_super())
 
 
 def has_variable_length(stored: Id) -> bool:
     return any(
         part.get_class() == h5t.VLEN or (part.get_class() == h5t.STRING and part.is_variable_str())
-        for part in parts_of(stored)
+        for part in nested_types(stored)
     )
 
 
 def has_odd_references(stored: Id) -> bool:
     """Those that h5py cannot point anew: HDF5 1.12's, and region references in a list, on which it crashes."""
     known = [h5t.STD_REF_OBJ]
-    if not any(part.get_class() == h5t.VLEN for part in parts_of(stored)):
+    if not any(part.get_class() == h5t.VLEN for part in nested_types(stored)):
         known.append(h5t.STD_REF_DSETREG)
-    return any(part.get_class() == h5t.REFERENCE and not any(map(part.equal, known)) for part in parts_of(stored))
+    return any(part.get_class() == h5t.REFERENCE and not any(map(part.equal, known)) for part in nested_types(stored))
 
 
-def values_of(attribute: Id) -> Any:
+def attribute_values(attribute: Id) -> Any:
     values = np.zeros(attribute.shape, attribute.dtype)
     attribute.read(values, mtype=h5t.py_create(attribute.dtype))
     return values
 
 
-def text_attribute(holder: Id, name: bytes) -> str | None:
+def text_attribute(owner: Id, name: bytes) -> str | None:
     """None if there is no such attribute, and "" if it is not one string."""
-    if not h5a.exists(holder, name):
+    if not h5a.exists(owner, name):
         return None
-    attribute = h5a.open(holder, name)
+    attribute = h5a.open(owner, name)
     if attribute.get_type().get_class() != h5t.STRING or attribute.shape not in ((), (1,)):
         return ""
-    return decode(values_of(attribute).item())
+    return decode(attribute_values(attribute).item())
 
 
-def set_text(holder: Id, name: bytes, text: str | list[str]) -> None:
+def set_text(owner: Id, name: bytes, text: str | list[str]) -> None:
     values = np.array(encode(text) if isinstance(text, str) else list(map(encode, text)), _TEXT)
-    if h5a.exists(holder, name):
-        h5a.delete(holder, name)
-    attribute = h5a.create(holder, name, h5t.py_create(_TEXT, logical=True), h5s.create_simple(values.shape))
+    if h5a.exists(owner, name):
+        h5a.delete(owner, name)
+    attribute = h5a.create(owner, name, h5t.py_create(_TEXT, logical=True), h5s.create_simple(values.shape))
     attribute.write(values, mtype=h5t.py_create(_TEXT))
 
 
@@ -99,7 +102,7 @@ def copy_attribute(old: Id, new: Id, name: bytes, remap: Remap) -> bool:
     if attribute.shape is None or 0 in attribute.shape:
         return True
     if stored.detect_class(h5t.REFERENCE):
-        values = values_of(attribute)
+        values = attribute_values(attribute)
         remap(values)
         copy.write(values, mtype=h5t.py_create(attribute.dtype))
     else:

@@ -39,10 +39,10 @@ def _touch(found: Id, scratch: Id) -> None:
     with suppress(Exception):  # the parent will meet the same error, and word it
         creation = h5p.create(h5p.GROUP_CREATE)
         make_room(found, creation)
-        holder = h5g.create(scratch, None, gcpl=creation)
+        owner = h5g.create(scratch, None, gcpl=creation)
         for name in attribute_names(found):
             _allow_time()
-            copy_attribute(found, holder, name, lambda _: None)
+            copy_attribute(found, owner, name, lambda _: None)
     with suppress(Exception):
         if isinstance(found, h5d.DatasetID) and _is_small(found) and not has_odd_references(found.get_type()):
             copy_dataset(found, scratch, b"copy")

@@ -115,15 +115,14 @@ def _slabs(dataset: Id, itemsize: int) -> Iterator[tuple[Box, Bytes, tuple[Id, I
         yield box, np.zeros(box.size * itemsize, np.uint8), spaces_of(dataset, box)
 
 
-def unload(dataset: Id, spool: Region) -> None:
+def to_spool(dataset: Id, spool: Region) -> None:
     """Copy a dataset's bytes, as they are, to a region."""
     for box, memory, spaces in _slabs(dataset, spool.itemsize):
         dataset.read(*spaces, memory, mtype=dataset.get_type())
         spool.write(box, memory)
 
 
-def load(dataset: Id, spool: Region) -> None:
-    """The reverse of `unload`."""
+def from_spool(dataset: Id, spool: Region) -> None:
     for box, memory, spaces in _slabs(dataset, spool.itemsize):
         spool.read(box, memory)
         dataset.write(*spaces, memory, mtype=dataset.get_type())

@@ -13,7 +13,13 @@ from h5py import h5a, h5d, h5ds, h5i, h5o, h5p, h5r, h5t
 from fmtcli import interrupts
 from fmtcli.errors import FmtError
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.attributes import has_variable_length, make_room, set_text, text_attribute, values_of
+from fmtcli.files.formats.hdf5.attributes import (
+    attribute_values,
+    has_variable_length,
+    make_room,
+    set_text,
+    text_attribute,
+)
 from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.text import flag
 
@@ -110,7 +116,7 @@ class References:
         axes = range(old.rank) if axes_before is None else axes_before
         gone = [axis for axis in range(old.rank) if axis not in axes]
         scales, labels = (
-            values_of(h5a.open(old, name)) if h5a.exists(old, name) else [b""] * old.rank
+            attribute_values(h5a.open(old, name)) if h5a.exists(old, name) else [b""] * old.rank
             for name in (SCALE_ATTRIBUTES[0], LABELS_ATTRIBUTE)
         )
         for axis, before in enumerate(axes):

@@ -1,4 +1,4 @@
-"""Lists the datasets of an HDF5 file as tensors."""
+"""The datasets of an HDF5 file as tensors: their element types, their roles in a Keras model, and their bytes."""
 
 import json
 import math
@@ -16,30 +16,29 @@ from fmtcli.files import records
 from fmtcli.files.container import Source, region_of, stamp
 from fmtcli.files.formats import npy
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.attributes import attribute_names, parts_of, text_attribute
+from fmtcli.files.formats.hdf5.attributes import attribute_names, nested_types, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names, walk
 from fmtcli.index.sizes import Shape, stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Role, Tensor
 
+RECORD_ATTRIBUTE = records.KEY.encode()
 DTYPE_ATTRIBUTE = b"dtype"  # where Keras names the type of opaque data
 _BFLOAT16_FIELDS = (15, 7, 8, 0, 7)  # the places and widths of sign, exponent and mantissa
 _BOOL = h5t.py_create(np.dtype(bool), logical=True)
 _UNMOVABLE = "its elements are text or lists of variable length, references, or a type that NumPy lacks"
 
-_BY_PATH = {
+_ROLES_BY_PATH = {
     r"(^|/)optimizer(_weights)?/": Role.OPTIMIZER,
     r"(^|/)(depthwise_kernel(:0)?|(depthwise|separable)_conv[12]d(_\d+)?/vars/0)$": Role.DEPTHWISE,
     r"(^|/)conv[123]d_transpose(_\d+)?/(vars/0|kernel(:0)?)$": Role.TRANSPOSED,
 }
-_KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
-
-RECORD_ATTRIBUTE = records.KEY.encode()
+_KERAS_KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
 
 
 @dataclass(frozen=True)
-class Elements:
+class _ElementType:
     dtype: DType
     big_endian: bool = False
     unreadable: str | None = None
@@ -60,28 +59,29 @@ def _is_exact(stored: Id) -> bool:
 
 def has_named_values(stored: Id) -> bool:
     """Whether it holds an enumeration, other than the one that h5py writes for bool."""
-    return any(part.get_class() == h5t.ENUM and not part.equal(_BOOL) for part in parts_of(stored))
+    return any(part.get_class() == h5t.ENUM and not part.equal(_BOOL) for part in nested_types(stored))
 
 
-def has_tag(stored: Id) -> bool:
+def _has_tag(stored: Id) -> bool:
     """By such a tag h5py marks NumPy's dates, for example."""
-    return any(part.get_class() == h5t.OPAQUE and part.get_tag() for part in parts_of(stored))
+    return any(part.get_class() == h5t.OPAQUE and part.get_tag() for part in nested_types(stored))
 
 
-def elements_of(dataset: Id) -> Elements:
+def _element_type(dataset: Id) -> _ElementType:
+    """h5py would show a 16-bit bfloat16 as float32, so the stored type is examined itself."""
     stored = dataset.get_type()
     kind, size = stored.get_class(), stored.get_size()
     if kind == h5t.OPAQUE:
         named = find_dtype(text_attribute(dataset, DTYPE_ATTRIBUTE) or "")
-        return Elements(named if named and named.bits == 8 * size else opaque(size))
+        return _ElementType(named if named and named.bits == 8 * size else opaque(size))
     if kind == h5t.FLOAT and size == 2 and stored.get_fields() == _BFLOAT16_FIELDS and stored.get_ebias() == 127:
-        return Elements(DTYPES["bfloat16"], stored.get_order() == h5t.ORDER_BE)
-    if kind == h5t.ARRAY or not all(map(_is_exact, parts_of(stored))):
-        return Elements(DType("other", 8 * size, "other"), unreadable=_UNMOVABLE)
+        return _ElementType(DTYPES["bfloat16"], stored.get_order() == h5t.ORDER_BE)
+    if kind == h5t.ARRAY or not all(map(_is_exact, nested_types(stored))):
+        return _ElementType(DType("other", 8 * size, "other"), unreadable=_UNMOVABLE)
     numpy_type = stored.dtype
     plain = np.lib.format.descr_to_dtype(numpy_type.str) if not numpy_type.fields else _without_metadata(numpy_type)
     dtype = npy.dtype_of(plain)
-    return Elements(dtype, numpy_type.byteorder == ">" and dtype.kind != "other")
+    return _ElementType(dtype, numpy_type.byteorder == ">" and dtype.kind != "other")
 
 
 def _without_metadata(compound: "np.dtype[np.void]") -> "np.dtype[np.void]":
@@ -119,15 +119,16 @@ def _roles_by_layer(model_config: str) -> dict[str, Role]:
     return roles
 
 
-def with_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
+def _with_keras_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
+    """Marks the tensors whose axes are not those of an ordinary kernel of their rank."""
     by_layer = _roles_by_layer(model_config)
     shapes = {tensor.name: tensor.shape for tensor in tensors}
 
     def role(tensor: Tensor) -> Role | None:
-        for pattern, found in _BY_PATH.items():
+        for pattern, found in _ROLES_BY_PATH.items():
             if re.search(pattern, tensor.name):
                 return found
-        kernel = _KERNEL.fullmatch(tensor.name)
+        kernel = _KERAS_KERNEL.fullmatch(tensor.name)
         if not kernel or len(tensor.shape) < 3:
             return None
         # A file of weights alone names no classes, but a bias has one value for each output channel.
@@ -174,7 +175,7 @@ def _why_unreadable(creation: Id, itemsize: int) -> str | None:
 
 
 def _add_dataset(source: Hdf5Source, file: File, name: str, dataset: Id) -> None:
-    elements = elements_of(dataset)
+    elements = _element_type(dataset)
     dtype, big_endian, unreadable = elements.dtype, elements.big_endian, elements.unreadable
     creation = dataset.get_create_plist()
     unreadable = unreadable or _why_unreadable(creation, dtype.itemsize)
@@ -215,12 +216,12 @@ def _list(source: Hdf5Source, file: File) -> None:
                 _add_dataset(source, file, name, found)
             if has_named_values(found.get_type()):
                 enumerations.append(name)
-            if has_tag(found.get_type()):
+            if _has_tag(found.get_type()):
                 tagged.append(name)
     tensors = [
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
-    source.tensors = with_roles(tensors, text_attribute(root, b"model_config") or "")
+    source.tensors = _with_keras_roles(tensors, text_attribute(root, b"model_config") or "")
     for what, names in (
         ("attributes", with_attributes),
         ("links", links),
@@ -265,7 +266,7 @@ def read(file: File) -> Hdf5Source:
             return region_of(file, source.offsets[tensor.name], tensor, big_endian=big_endian)
         spool = File.spool(tensor.nbytes)
         with about(f"{file.name}: tensor '{tensor.name}'"), failures(DAMAGED):
-            chunks.unload(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
+            chunks.to_spool(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
         return region_of(spool, 0, tensor, big_endian=big_endian)
 
     with failures(DAMAGED):

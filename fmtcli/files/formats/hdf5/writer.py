@@ -106,18 +106,18 @@ class _Writer:
         if is_chunked:
             spool = File.spool(tensor.nbytes, beside=self.file)
             self.fill([(tensor, region_of(spool, 0, tensor, big_endian=big_endian))])
-            chunks.load(dataset, region_of(spool, 0, tensor))
+            chunks.from_spool(dataset, region_of(spool, 0, tensor))
         elif tensor.nbytes:
             self.regions.append((tensor, region_of(self.file, dataset.get_offset(), tensor, big_endian=big_endian)))
         return dataset
 
     def add(self, tensor: Tensor) -> None:
-        _describe(
+        _set_own_attributes(
             self.create(tensor, type_for(tensor.dtype), chunks.new_creation(), h5s.create_simple(tensor.shape)), tensor
         )
 
 
-def _describe(dataset: Id, tensor: Tensor) -> None:
+def _set_own_attributes(dataset: Id, tensor: Tensor) -> None:
     if tensor.needs_dtype_name and tensor.dtype.kind != "other" and dataset.get_type().get_class() == h5t.OPAQUE:
         set_text(dataset, DTYPE_ATTRIBUTE, tensor.dtype.name)
     if tensor.needs_entry:
@@ -211,7 +211,7 @@ class _Rebuilder:
         if comment := self.old_root.get_comment(path):
             self.new_root.set_comment(link.path, comment)
         if tensor:
-            _describe(new, tensor)
+            _set_own_attributes(new, tensor)
 
     def _copy_pointers(self, entry: Entry, references: References) -> None:
         if tensor := entry.tensor:

@@ -1,4 +1,4 @@
-"""Walks the graphs of an ONNX model. A tensor's values are bytes, a list of protobuf numbers, or in another file."""
+"""The constants in an ONNX model's graphs. Their values are bytes, a list of protobuf numbers, or in another file."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -34,13 +34,13 @@ _DTYPES = numbered_dtypes("""
     float6_e3m2
 """)
 _STRING_TYPE = 8
-HOLDS_TEXT = "it holds text, and fmtcli reads only numbers"
+_HOLDS_TEXT = "it holds text, and fmtcli reads only numbers"
 # The fields of a TensorProto.
-_DIMS, _DATA_TYPE, _SEGMENT, NAME, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 3, 8, 9, 13, 14
+_DIMS, _DATA_TYPE, _SEGMENT, _NAME, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 1, 2, 3, 8, 9, 13, 14
 _INT32_DATA = 5  # holds every type that is not named here: floats by their bits, and narrow types a byte at a time
 _TYPED_FIELDS = {"float32": 4, "complex64": 4, "int64": 7, "float64": 10, "complex128": 10, "uint32": 11, "uint64": 11}
 _FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "complex128": FIXED64}
-_KEY, _VALUE = 1, 2
+_KEY, _VALUE = 1, 2  # of an entry of the external data
 
 _FUNCTIONS = 25  # of a model
 _NODES, _INITIALIZERS, _SPARSE_INITIALIZERS = 1, 5, 15  # of a graph
@@ -57,13 +57,13 @@ _PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether i
 
 
 @dataclass(frozen=True)
-class Stored:
+class _Constant:
     tensor: Tensor
     locate: Callable[[], tuple[File, int]] | None = None  # gives its file and offset, unless it is unreadable
 
 
-def unreadable(name: str, cause: str, shape: Shape = (0,), dtype: DType | None = None) -> Stored:
-    return Stored(Tensor(name, dtype or opaque(1), shape, unreadable=cause))
+def _unreadable(name: str, cause: str, shape: Shape = (0,), dtype: DType | None = None) -> _Constant:
+    return _Constant(Tensor(name, dtype or opaque(1), shape, unreadable=cause))
 
 
 def _check_bytes(tensor: Tensor, size: int) -> None:
@@ -80,12 +80,12 @@ def _listed_pieces(message: Message, field: int, dtype: DType) -> Iterator[bytes
             yield numbers.astype(f"<u{dtype.itemsize}").tobytes()
 
 
-def listed_bytes(message: Message, field: int, dtype: DType) -> int:
+def _listed_bytes(message: Message, field: int, dtype: DType) -> int:
     """Of a list of numbers, once decoded."""
     return sum(map(len, _listed_pieces(message, field, dtype)))
 
 
-class Values:
+class _Locator:
     """Finds the values of one model's tensors."""
 
     def __init__(self, file: File) -> None:
@@ -103,36 +103,36 @@ class Values:
             refuse_lfs_pointer(file)
         return file
 
-    def of(self, name: str, proto: Message) -> Stored:
+    def constant(self, name: str, proto: Message) -> _Constant:
         """`proto` is a TensorProto."""
         shape, number = stored_shape(proto.numbers(_DIMS)), proto.number(_DATA_TYPE)
         if number not in _DTYPES:
-            cause = HOLDS_TEXT if number == _STRING_TYPE else f"fmtcli does not know its ONNX type {number}"
-            return unreadable(name, cause, shape)
+            cause = _HOLDS_TEXT if number == _STRING_TYPE else f"fmtcli does not know its ONNX type {number}"
+            return _unreadable(name, cause, shape)
         tensor = Tensor(name, _DTYPES[number], shape)
         if _SEGMENT in proto:
-            return unreadable(
+            return _unreadable(
                 name, "it is one segment of a larger tensor, and fmtcli does not join segments", shape, tensor.dtype
             )
         if proto.number(_DATA_LOCATION):
             return self._external(tensor, proto)
         if (raw := proto.last_span(_RAW_DATA)) is not None:
             _check_bytes(tensor, raw.size)
-            return Stored(tensor, lambda: (self._file, raw.start))
+            return _Constant(tensor, lambda: (self._file, raw.start))
         if tensor.dtype.bits == 6:
-            return unreadable(name, "fmtcli reads 6-bit types only from raw_data", shape, tensor.dtype)
+            return _unreadable(name, "fmtcli reads 6-bit types only from raw_data", shape, tensor.dtype)
         return self.listed(tensor, proto, _TYPED_FIELDS.get(tensor.dtype.name, _INT32_DATA))
 
-    def listed(self, tensor: Tensor, message: Message, field: int) -> Stored:
+    def listed(self, tensor: Tensor, message: Message, field: int) -> _Constant:
         """Values that are a field's list of numbers. They are decoded, and counted, only when they are wanted."""
         if tensor.dtype.name in _FIXED_WIDTH and message.count(field) == 1:
             (span,) = message.spans(field, BYTES, _FIXED_WIDTH[tensor.dtype.name])
             _check_bytes(tensor, span.size)
-            return Stored(tensor, lambda: (self._file, span.start))
+            return _Constant(tensor, lambda: (self._file, span.start))
         parts = message.parts
         if tensor.nbytes > tensor.dtype.itemsize * sum(part.size for part in parts):
             raise FmtError(f"it has too few values for {tensor.dtype.name} {show(tensor.shape)}")
-        return Stored(tensor, lambda: (self._decoded(tensor, parts, field), 0))
+        return _Constant(tensor, lambda: (self._decoded(tensor, parts, field), 0))
 
     def _decoded(self, tensor: Tensor, parts: list[Span], field: int) -> File:
         spool, size = File.spool(), 0
@@ -144,7 +144,7 @@ class Values:
         _check_bytes(tensor, size)
         return spool
 
-    def _external(self, tensor: Tensor, proto: Message) -> Stored:
+    def _external(self, tensor: Tensor, proto: Message) -> _Constant:
         """A model whose data is out of reach can still be listed."""
         place = {entry.text(_KEY): entry.text(_VALUE) for entry in proto.messages(_EXTERNAL_DATA)}
         location = place.get("location", "")
@@ -152,13 +152,13 @@ class Values:
         try:
             available = self._open_external(location).size - offset
         except FmtError as error:
-            return Stored(replace(tensor, unreadable=f"its data is in another file, but {error}"))
+            return _Constant(replace(tensor, unreadable=f"its data is in another file, but {error}"))
         if available < tensor.nbytes:
             cause = f"its data is in {location}, but that file is truncated; copy the file again"
-            return Stored(replace(tensor, unreadable=cause))
+            return _Constant(replace(tensor, unreadable=cause))
         # Without a length the data runs to the end of the file, but ONNX Runtime takes just what the shape needs.
         _check_bytes(tensor, _byte_count(place.get("length") or "0") or tensor.nbytes)
-        return Stored(tensor, lambda: (self._open_external(location), offset))
+        return _Constant(tensor, lambda: (self._open_external(location), offset))
 
 
 def _byte_count(text: str) -> int:
@@ -167,57 +167,57 @@ def _byte_count(text: str) -> int:
     return int(text)
 
 
-def _sparse(name: str, proto: Message) -> Stored:
+def _sparse(name: str, proto: Message) -> _Constant:
     shape = stored_shape(proto.numbers(_SPARSE_DIMS))
-    return unreadable(name, "fmtcli does not read sparse tensors", shape)
+    return _unreadable(name, "fmtcli does not read sparse tensors", shape)
 
 
-def _constant(values: Values, name: str, attribute: Message) -> Stored:
+def _of_constant_node(locator: _Locator, name: str, attribute: Message) -> _Constant:
     kind = attribute.text(_ATTRIBUTE_NAME)
     if kind == "value":
-        return values.of(name, attribute.message(_TENSOR))
+        return locator.constant(name, attribute.message(_TENSOR))
     if kind == "sparse_value":
         return _sparse(name, attribute.message(_SPARSE_TENSOR))
     if kind not in _PLAIN_NUMBERS:
-        return unreadable(name, HOLDS_TEXT if kind.startswith("value_string") else "it holds no numbers")
+        return _unreadable(name, _HOLDS_TEXT if kind.startswith("value_string") else "it holds no numbers")
     field, dtype, is_list = _PLAIN_NUMBERS[kind]
-    shape = (listed_bytes(attribute, field, dtype) // dtype.itemsize,) if is_list else ()
+    shape = (_listed_bytes(attribute, field, dtype) // dtype.itemsize,) if is_list else ()
     if not is_list and field not in attribute:  # writers that follow proto3 leave a zero out
-        return Stored(Tensor(name, dtype, ()), lambda: (File.spool(dtype.itemsize), 0))
-    return values.listed(Tensor(name, dtype, shape), attribute, field)
+        return _Constant(Tensor(name, dtype, ()), lambda: (File.spool(dtype.itemsize), 0))
+    return locator.listed(Tensor(name, dtype, shape), attribute, field)
 
 
-def _in_nodes(values: Values, nodes: Iterator[Message], prefix: str, depth: int) -> Iterator[Stored]:
+def _in_nodes(locator: _Locator, nodes: Iterator[Message], prefix: str, depth: int) -> Iterator[_Constant]:
     for node in nodes:
         is_constant = node.text(_OP_TYPE) == "Constant" and node.text(_DOMAIN) in ("", "ai.onnx")
         for attribute in node.messages(_ATTRIBUTES):
             if is_constant and not attribute.text(_REFERENCE):  # else the function's caller gives the value
                 name = prefix + node.text(_OUTPUTS)
                 with about(f"tensor '{name}'"):
-                    yield _constant(values, name, attribute)
+                    yield _of_constant_node(locator, name, attribute)
             for field in _SUBGRAPHS:
                 for graph in attribute.messages(field):
-                    yield from _in_graph(values, graph, prefix, depth + 1)
+                    yield from _in_graph(locator, graph, prefix, depth + 1)
 
 
-def _in_graph(values: Values, graph: Message, prefix: str, depth: int) -> Iterator[Stored]:
+def _in_graph(locator: _Locator, graph: Message, prefix: str, depth: int) -> Iterator[_Constant]:
     if depth > MAX_NESTING:
         raise FmtError(f"its graphs are nested past the limit of {MAX_NESTING} levels")
     check_count(graph.count(_INITIALIZERS))
     for proto in graph.messages(_INITIALIZERS):
-        name = prefix + proto.text(NAME)
+        name = prefix + proto.text(_NAME)
         with about(f"tensor '{name}'"):
-            yield values.of(name, proto)
+            yield locator.constant(name, proto)
     for proto in graph.messages(_SPARSE_INITIALIZERS):
-        yield _sparse(prefix + proto.message(_SPARSE_VALUES).text(NAME), proto)
-    yield from _in_nodes(values, graph.messages(_NODES), prefix, depth)
+        yield _sparse(prefix + proto.message(_SPARSE_VALUES).text(_NAME), proto)
+    yield from _in_nodes(locator, graph.messages(_NODES), prefix, depth)
 
 
-def _in_model(values: Values, model: Message) -> Iterator[Stored]:
-    yield from _in_graph(values, model.message(GRAPH), "", 0)
+def _in_model(locator: _Locator, model: Message) -> Iterator[_Constant]:
+    yield from _in_graph(locator, model.message(GRAPH), "", 0)
     for function in model.messages(_FUNCTIONS):
         prefix = function.text(_FUNCTION_NAME)[:200] + "/"  # each function has names of its own
-        yield from _in_nodes(values, function.messages(_FUNCTION_NODES), prefix, 0)
+        yield from _in_nodes(locator, function.messages(_FUNCTION_NODES), prefix, 0)
 
 
 def read(file: File) -> Source:
@@ -227,13 +227,13 @@ def read(file: File) -> Source:
             "the file has no graph, so it is not an ONNX model; "
             f"if it is raw data, give {flag('input_container', 'raw')}"
         )
-    values, found = Values(file), []
-    for stored in _in_model(values, model):
-        found.append(stored)
+    locator, found = _Locator(file), []
+    for constant in _in_model(locator, model):
+        found.append(constant)
         check_count(len(found))
     if not found:
         raise FmtError("the model holds no initializers and no constants")
-    own_names = [stored.tensor.name for stored in found]
+    own_names = [constant.tensor.name for constant in found]
     by_name = dict(zip(distinct_names(own_names), found))
 
     def region(tensor: Tensor) -> Region:
@@ -242,6 +242,6 @@ def read(file: File) -> Source:
         with about(f"{file.name}: tensor '{tensor.name}'"):
             return region_of(*locate(), tensor)
 
-    tensors = [replace(stored.tensor, name=name) for name, stored in by_name.items()]
+    tensors = [replace(constant.tensor, name=name) for name, constant in by_name.items()]
     log = renaming_log(own_names, list(by_name))
-    return Source(file.name, tensors, region, log, lost=["the model's graph"], stamps=values.stamps)
+    return Source(file.name, tensors, region, log, lost=["the model's graph"], stamps=locator.stamps)

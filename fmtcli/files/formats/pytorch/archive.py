@@ -13,22 +13,22 @@ from fmtcli.files.encodings import pickle
 from fmtcli.files.encodings.zip import Archive, Part
 from fmtcli.files.formats.pytorch import PICKLE, folders_with, is_distributed_part
 from fmtcli.files.formats.pytorch.tree import Contents, contents_of
-from fmtcli.files.formats.pytorch.views import View
+from fmtcli.files.formats.pytorch.views import TorchView
 from fmtcli.files.paths import stem
 from fmtcli.index.sizes import Shape, c_strides, check_extent
 from fmtcli.tensors.tensor import Tensor
 
 
-def _byte_strides(view: View) -> Shape:
+def _byte_strides(view: TorchView) -> Shape:
     return tuple(stride * view.dtype.itemsize for stride in view.strides)
 
 
-def _is_in_c_order(view: View) -> bool:
+def _is_in_c_order(view: TorchView) -> bool:
     axes = zip(view.shape, view.strides, c_strides(view.shape))
     return 0 in view.shape or all(size == 1 or stride == packed for size, stride, packed in axes)
 
 
-def _tensor(name: str, view: View, storage: ZipInfo | None) -> Tensor:
+def _tensor(name: str, view: TorchView, storage: ZipInfo | None) -> Tensor:
     tensor = Tensor(name, view.dtype, view.shape, unreadable=view.unreadable)
     if view.unreadable:
         return tensor
@@ -92,7 +92,7 @@ def _open(file: File) -> tuple[Archive, str]:
     return archive, folders[0]
 
 
-def _lost(contents: Contents, views: dict[str, View]) -> list[str]:
+def _lost(contents: Contents, views: dict[str, TorchView]) -> list[str]:
     """What the file holds and no output keeps."""
     lost = []
     if contents.others:

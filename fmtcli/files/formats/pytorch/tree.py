@@ -7,7 +7,7 @@ from typing import Any
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_count
 from fmtcli.files.encodings.pickle import DICT, Object
-from fmtcli.files.formats.pytorch.views import View, view_of
+from fmtcli.files.formats.pytorch.views import TorchView, view_of
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_NESTING, MAX_PICKLE_STEPS, MAX_SIZE
 
 Path = tuple[str, ...]
@@ -18,7 +18,7 @@ _MOST_OTHERS = 10_000  # they are only for a warning
 
 @dataclass
 class Contents:
-    tensors: list[tuple[str, View]] = field(default_factory=list)  # the root's name is empty
+    tensors: list[tuple[str, TorchView]] = field(default_factory=list)  # the root's name is empty
     others: list[str] = field(default_factory=list)  # the outermost entries that hold no tensor
     classes: dict[str, None] = field(default_factory=dict)  # of the objects that hold tensors
 
@@ -32,8 +32,8 @@ def _key(key: Any, position: int) -> str:
     return str(position)
 
 
-def _entries(holder: Object) -> Iterator[tuple[str, Any]]:
-    return ((_key(key, position), value) for position, (key, value) in enumerate(holder.pairs))
+def _entries(owner: Object) -> Iterator[tuple[str, Any]]:
+    return ((_key(key, position), value) for position, (key, value) in enumerate(owner.pairs))
 
 
 def _attributes(state: Any) -> Iterator[tuple[str, Any]]:
@@ -74,7 +74,7 @@ class _Walk:
     def __init__(self) -> None:
         self.contents = Contents()
         self._others: list[Path] = []
-        self._views: dict[int, View] = {}  # a tensor may be met many times
+        self._views: dict[int, TorchView] = {}  # a tensor may be met many times
         self._closed: set[int] = set()  # what is not entered again
         self._steps = self._name_bytes = 0
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the functions by which PyTorch rebuilds tensors. They only read their arguments."""
+"""Each tensor as a view of a storage, read from the pickle's call that would rebuild it. Nothing is called."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,7 +54,7 @@ _OTHER_KIND = _NOT_READ.format(kind="this kind of tensor", instead="a plain tens
 
 
 @dataclass(frozen=True)
-class View:
+class TorchView:
     """A tensor as PyTorch describes it. The offset and the strides count its own elements."""
 
     dtype: DType
@@ -93,7 +93,7 @@ def _last_word(name: Any) -> str:
     return name.text.rpartition(".")[2]
 
 
-def _storage(reference: Any) -> View:
+def _storage(reference: Any) -> TorchView:
     """A whole storage, as one axis."""
     match reference:
         case Persistent(("storage", kind, str(key), _, count)) if len(key) <= 255:
@@ -101,11 +101,11 @@ def _storage(reference: Any) -> View:
             if dtype_name is None:
                 raise FmtError(f"fmtcli does not know the PyTorch storage type {kind.text!r}")
             dtype = DTYPES[dtype_name]
-            return View(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
+            return TorchView(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
     raise _damaged()
 
 
-def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | None) -> View:
+def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | None) -> TorchView:
     if len(arguments) < 4 or (dtype_at and len(arguments) <= dtype_at):
         raise _damaged()
     storage, offset, shape, strides = arguments[:4]
@@ -120,27 +120,27 @@ def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | 
             return replace(view, dtype=opaque(1), unreadable=f"fmtcli does not know its type, torch.{word}")
         view = replace(view, dtype=dtype)
     if metadata_at and len(arguments) > metadata_at and isinstance(arguments[metadata_at], Object):
-        flags = arguments[metadata_at].first_keys
-        for flag in ("conj", "neg"):  # the stored values are then not the tensor's
-            if flag in flags:
-                cause = _NOT_READ.format(kind=f"tensors with the {flag} bit set", instead=f"tensor.resolve_{flag}()")
+        bits = arguments[metadata_at].first_keys
+        for bit in ("conj", "neg"):  # the stored values are then not the tensor's
+            if bit in bits:
+                cause = _NOT_READ.format(kind=f"tensors with the {bit} bit set", instead=f"tensor.resolve_{bit}()")
                 return replace(view, unreadable=cause)
     return view
 
 
-def _unreadable(function: str, arguments: tuple[Any, ...]) -> View:
+def _unreadable(function: str, arguments: tuple[Any, ...]) -> TorchView:
     """Its type and shape are listed where they are easy to find."""
-    view = View(opaque(1), (0,))
+    view = TorchView(opaque(1), (0,))
     if function == "_rebuild_qtensor":
         view = _plain(arguments, None, None)
     elif function == "_rebuild_meta_tensor_no_storage" and len(arguments) > 1:
-        view = View(find_dtype(_last_word(arguments[0])) or opaque(1), _sizes(arguments[1]))
+        view = TorchView(find_dtype(_last_word(arguments[0])) or opaque(1), _sizes(arguments[1]))
     elif function == "_rebuild_sparse_tensor":
         match arguments:
             case (_, (_indices, _values, Object("torch.Size") as size, *_)):  # COO
-                view = View(opaque(1), _sizes(size))
+                view = TorchView(opaque(1), _sizes(size))
             case (_, (_rows, _columns, _values, Object("torch.Size") as size, *_)):  # CSR and its like
-                view = View(opaque(1), _sizes(size))
+                view = TorchView(opaque(1), _sizes(size))
     check_extent(view.shape)
     return replace(view, unreadable=_UNREADABLE.get(function, _OTHER_KIND))
 
@@ -153,7 +153,7 @@ def _sets_attributes(wrapper_arguments: tuple[Any, ...]) -> bool:
     return isinstance(state, tuple) or (isinstance(state, Object) and bool(state.entries))
 
 
-def view_of(value: Any) -> View | None:
+def view_of(value: Any) -> TorchView | None:
     """The tensor that a value of the pickle stands for, if it is one."""
     if isinstance(value, Persistent):
         return _storage(value)
