@@ -14,7 +14,7 @@ from fmtcli.limits import MAX_SIZE, MAX_TYPED_BYTES
 COMMAND = "command"
 # Unicode keeps these two code points for a program's own use, so no text of a user's is taken for a marker.
 _OPEN, _CLOSE = "\ufdd0", "\ufdd1"
-_MARKER = re.compile(f"{_OPEN}([a-z0-9_]+)(?:=([^{_OPEN}{_CLOSE}]*))?{_CLOSE}")
+_MARKER = f"{_OPEN}([a-z0-9_]+)(?:=([^{_OPEN}{_CLOSE}]*))?{_CLOSE}"  # slow to compile, and often not needed
 
 
 def read_typed(stream: BinaryIO, errors: str = "strict") -> str:
@@ -73,11 +73,11 @@ class Dialect(ABC):
 
     def spell(self, message: str) -> str:
         message = message.replace(f"{_CLOSE} {_OPEN}", _CLOSE + self.between + _OPEN)
-        return _MARKER.sub(lambda marker: self.advice(*marker.groups()), message)
+        return re.sub(_MARKER, lambda marker: self.advice(*marker.groups()), message)
 
     def advice(self, keyword: str, value: str | None) -> str:
         stand_in = self.stand_ins.get(keyword)
-        return _MARKER.sub(self._name, stand_in(value) if stand_in else flag(keyword, value))
+        return re.sub(_MARKER, self._name, stand_in(value) if stand_in else flag(keyword, value))
 
     def _name(self, marker: re.Match[str]) -> str:
         keyword, value = marker.groups()

@@ -10,11 +10,10 @@ from fmtcli.cli import summary, terminal
 from fmtcli.cli.options import INFERRING, REPORTING, NegativeNumbers
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
-from fmtcli.layouts.descriptions import filled_in, padding_causes
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.shapes import ShapeReport, infer, with_named_axes
+from fmtcli.tensors.shapes import ShapeReport, infer, report, with_named_axes
 from fmtcli.text import read_typed
 
 
@@ -46,6 +45,8 @@ def _axis_map(axes: tuple[Shape, ...]) -> str:
 
 def lines(conversion: Conversion, report: ShapeReport) -> list[str]:
     """For --explain."""
+    from fmtcli.layouts.descriptions import filled_in, padding_causes
+
     packing = with_named_axes(conversion)
     causes = [f"{cause}: {factor:.2f} times the size" for cause, factor in padding_causes(packing)]
     sections = {
@@ -115,8 +116,6 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
         terminal.result(*(show(each.target.shape) for each in conversions))
         terminal.remarks((), (warning for each in conversions for warning in each.warnings), quiet=True)
         return
-    from fmtcli.tensors.shapes import report
-
     reports = [report(conversion, parsed) for conversion in conversions]
     for conversion, each in zip(conversions, reports):
         if as_json:

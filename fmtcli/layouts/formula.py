@@ -147,7 +147,7 @@ def parse_formula(text: str, *, allows_diagonal: bool = False) -> Formula:
         if plain.startswith("[") and plain.endswith("]"):
             plain = plain[1:-1]
         plain = re.sub(r"\s*([/%])\s*", r"\1", plain.replace("//", "/"))
-        parts = [part.strip() for part in re.split("[,\N{IDEOGRAPHIC COMMA}]", plain)]
+        parts = [part.strip() for part in plain.replace("\N{IDEOGRAPHIC COMMA}", ",").split(",")]
         has_batch = parts[0] == BATCH
         formula = Formula(tuple(map(_stored_axis, parts[1:] if has_batch else parts)), has_batch)
         if len(formula.terms) > MAX_FORMULA_TERMS:
