@@ -208,4 +208,7 @@ def of_convert(*keywords: str) -> dict[str, StandIn]:
 # What a job's messages say in place of an option that the job lacks.
 WHEN_READING = of_convert("cast", "perm", "out_dir") | {"exclude": lambda _: "do not choose"}
 WHEN_READING_TWO = WHEN_READING | {"input_container": lambda _: "it a name that ends in .bin"}
-WHEN_COMPARING = WHEN_READING_TWO | {"src": either("a_layout", "b_layout")}
+WHEN_COMPARING = WHEN_READING_TWO | {
+    "src": either("a_layout", "b_layout"),
+    "steps": lambda step: flag("steps", step),  # a hint names a step to say what happened, not to advise it
+}
