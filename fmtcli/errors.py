@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 
 
 class FmtError(ValueError):
@@ -18,7 +19,9 @@ def about(subject: str) -> Iterator[None]:
     try:
         yield
     except FmtError as error:
-        raise type(error)(f"{subject}: {error}") from None
+        said = copy(error)
+        said.args = (f"{subject}: {error}",)
+        raise said from None
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 An element of 4 or 2 bits, or of float8_e8m0, is a code in a byte of its own.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -216,6 +218,49 @@ def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     if lost.any():
         raise FmtError(f"the sum {a[lost.argmax()]} + {b[lost.argmax()]} would overflow {dtype.name}")
     return total.view(np.uint8)  # type: ignore[no-any-return]
+
+
+class Operation(ABC):
+    """Computes each element of a tensor from the elements at the same place in others."""
+
+    dtype: DType  # of its result
+    keeps_zero_bits: bool  # whether zero bits give zero bits, so that padding needs no care
+    working_bytes: int = WORKING_BYTES
+
+    @abstractmethod
+    def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
+        """It may be called by several threads at once. It need not use `allocate` for its result."""
+
+    def apply_where(self, mask: Array, operands: Sequence[Bytes]) -> Bytes:
+        """With zero bits in the other places."""
+        chosen = [each.reshape(mask.size, -1)[mask].reshape(-1) for each in operands]
+        result = np.zeros((mask.size, self.dtype.itemsize), np.uint8)
+        result[mask] = self.apply(chosen, new_bytes).reshape(-1, self.dtype.itemsize)
+        return result.reshape(-1)
+
+
+class Casting(Operation):
+    def __init__(self, source: DType, dtype: DType) -> None:
+        self.source, self.dtype = source, dtype
+        self.keeps_zero_bits = source.has_zero_of_zero_bits and dtype.has_zero_of_zero_bits
+        self._may_round = dtype.is_integer and not source.is_integer
+        if self.keeps_zero_bits and not self._may_round:
+            self.working_bytes = dtype.itemsize
+        self.rounded: list[int] = []  # how many values it has made whole, in each call
+
+    def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
+        result = cast_bytes(operands[0], self.source, self.dtype, allocate)
+        if self._may_round:
+            self.rounded.append(count_rounded(values_of(operands[0], self.source), self.dtype))
+        return result
+
+
+class Adding(Operation):
+    def __init__(self, dtype: DType) -> None:
+        self.dtype, self.keeps_zero_bits = dtype, dtype.has_zero_of_zero_bits
+
+    def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
+        return reduce(partial(add, dtype=self.dtype), operands)
 
 
 def rounding_warning(count: int, where: str) -> str:

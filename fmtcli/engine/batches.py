@@ -5,7 +5,7 @@ packed, and each of its windows is widened from memory.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import Region, view_of_box
+from fmtcli.engine.stream import Flow
 from fmtcli.engine.threads import Task
 from fmtcli.engine.windows import Cutter, Feed, Window
 from fmtcli.index.mapping import Box
@@ -56,19 +57,20 @@ def _fetched(region: NarrowRegion, box: Box) -> NarrowRegion:
     return replace(region, words=_InMemory.of(region.lines, words, memory, strides))
 
 
-def _move(source: NarrowRegion, sink: NarrowRegion, batch: Window, put: Put) -> None:
-    ((mapping, read),) = batch.parts
+def _move(flow: Flow, source: NarrowRegion, sink: NarrowRegion, batch: Window, put: Put) -> None:
+    ((_, mapping, read),) = batch.parts
     feeds = [Feed(_fetched(source, read) if read else source, mapping)]
     words, _ = sink.words_of(batch.box)
     memory = thread_buffer("batch target", words.size * sink.words.itemsize)
     held = replace(sink, words=_InMemory.of(sink.lines, words, memory, c_strides(words.shape, sink.words.itemsize)))
     for window in Cutter(feeds, held, 1, windows.CACHED_BYTES).windows(batch.box):
-        stream.pass_on(feeds, 1, window, partial(put, held))
+        stream.pass_on([replace(flow, feeds=feeds)], window, partial(put, held))
     sink.lines.write(words, memory)
 
 
-def batch_tasks(feeds: Sequence[Feed], sink: Region, put: Put, threads: int) -> Iterator[Task] | None:
+def batch_tasks(flow: Flow, sink: Region, put: Put, threads: int) -> Iterator[Task] | None:
     """A task for each batch, if the job has one input, narrow elements in full words, and more than one window."""
+    feeds = flow.feeds
     source, budget = feeds[0].region, stream.window_budget(threads)
     if len(feeds) > 1 or not isinstance(source, NarrowRegion) or not isinstance(sink, NarrowRegion):
         return None
@@ -76,4 +78,4 @@ def batch_tasks(feeds: Sequence[Feed], sink: Region, put: Put, threads: int) -> 
         return None
     shrinking = sink.working_bytes * 8 // max(source.bits, sink.bits)  # from the widened elements to the packed ones
     batches = Cutter(feeds, sink, sink.working_bytes, budget * shrinking).windows()
-    return (partial(_move, source, sink, batch, put) for batch in batches)
+    return (partial(_move, flow, source, sink, batch, put) for batch in batches)

@@ -16,9 +16,8 @@ from fmtcli.engine import native
 from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import run_tasks
-from fmtcli.engine.windows import Feed
 from fmtcli.index.mapping import Box
 
 Mask = NDArray[np.bool_]
@@ -232,7 +231,7 @@ def _of_values(values: Array) -> Statistics:
     return Statistics(zeros, values.size - finite.size, (finite.min().item(), finite.max().item()), total, finite.size)
 
 
-def statistics(elements: Feed, dtype: DType, threads: int) -> Statistics:
+def statistics(elements: Flow, dtype: DType, threads: int) -> Statistics:
     found: dict[Box, Statistics] = {}
     step = _SUMMED_PIECE * dtype.itemsize
 

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -261,6 +261,12 @@ class Region:
             strides[axis] = extent
             extent *= box.shape[axis]
         return View(memory, -dot(box.start, strides), tuple(strides))
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        found = np.empty((len(indices), self.itemsize), np.uint8)
+        for element, index in zip(found, indices):
+            self.read(Box(index, (1,) * len(index)), element)
+        return found.reshape(-1)
 
     def write(self, box: Box, memory: Bytes) -> None:
         """Write a box of a C-order region from little-endian memory, which may be changed."""

@@ -1,8 +1,12 @@
 """Streams tensors through memory a window at a time."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,7 +16,7 @@ from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
 from fmtcli.index.mapping import Box, IndexMap, identity
-from fmtcli.index.sizes import c_strides, dot, unravel
+from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.layouts.mappings import connect
 from fmtcli.layouts.packing import Packing
 
@@ -21,6 +25,7 @@ ALL_WINDOWS_BYTES = 64 * 1024 * 1024  # over all threads and feeds; reading take
 MOST_THREADS = 8  # more only queue for the output file, with smaller windows
 
 Consumer = Callable[[Box, list[Bytes]], object]
+Allocate = Callable[[int], Bytes]
 
 
 def stream_threads(wanted: int | None) -> int:
@@ -32,67 +37,100 @@ def window_budget(count: int) -> int:
     return min(WINDOW_BYTES, ALL_WINDOWS_BYTES // count)
 
 
-def spare_buffer(size: int) -> Bytes:
-    """Where this thread reads a window's source. That is over when the consumer runs, which may then use it too."""
+def _spare_buffer(size: int) -> Bytes:
+    """Where this thread reads a window's source. Once the last is read, a result may take its place in the cache."""
     return thread_buffer("source", size)
 
 
-def _load(feeds: Sequence[Feed], parts: Sequence[Part], box: Box, buffer_name: str) -> Bytes:
+def _copied(box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
     """The elements that some feeds together put in a box of the target, in C order, with zeros for padding."""
-    memory = thread_buffer(buffer_name, box.size * feeds[0].region.itemsize)
+    memory = thread_buffer(name, box.size * parts[0].region.itemsize)
     if sum(part.mapping.moved for part in parts) < box.size:
         memory.fill(0)
-    for (region, _), (mapping, read) in zip(feeds, parts):
-        if read is not None:
-            _load_part(region, mapping, read, box, memory)
+    for region, mapping, read in parts:
+        if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
+            region.read(box, memory)
+        elif read is not None:
+            source = region.read(read, _spare_buffer(read.size * region.itemsize))
+            for copy in copies(mapping, region.itemsize, source, view_of_box(memory, box, region.itemsize)):
+                copy()
     return memory
 
 
-def _load_part(region: Region, mapping: IndexMap, read: Box, box: Box, memory: Bytes) -> None:
-    if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
-        region.read(box, memory)
-        return
-    source = region.read(read, spare_buffer(read.size * region.itemsize))
-    for copy in copies(mapping, region.itemsize, source, view_of_box(memory, box, region.itemsize)):
-        copy()
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """One tensor's elements on their way to a target: what is read, and how a window is made of that."""
+
+    feeds: Sequence[Feed]
+    # Is given a box of the target, each feed's part in it, a name for its buffers, and where a result may go.
+    make: Callable[[Box, Sequence[Part], str, Allocate], Bytes] = _copied
+    working_bytes: int = 0  # for each element, if that is more than reading takes
+    buffers: int = 1  # of a window's size, that it holds at once
+
+    @classmethod
+    def of(
+        cls,
+        flows: Sequence[Flow],
+        make: Callable[[Box, Sequence[Part], str, Allocate], Bytes],
+        working_bytes: int,
+        in_turn: bool = False,
+    ) -> Flow:
+        """One that makes its windows of those of others, which it holds all at once, or else in turn."""
+        buffers = [flow.buffers for flow in flows]
+        working_bytes = max(working_bytes, *(flow.working_bytes for flow in flows))
+        feeds = [each for flow in flows for each in flow.feeds]
+        return cls(feeds, make, working_bytes, max(buffers) + 2 if in_turn else sum(buffers))
+
+    @property
+    def is_copy(self) -> bool:
+        return self.make is _copied
+
+    @property
+    def shape(self) -> Shape:
+        return self.feeds[0].mapping.target_shape
 
 
-def pass_on(feeds: Sequence[Feed], joined: int, window: Window, consume: Consumer) -> None:
-    groups = [slice(joined), *(slice(number, number + 1) for number in range(joined, len(feeds)))]
-    loaded = [
-        _load(feeds[each], window.parts[each], window.box, f"feed {number}") for number, each in enumerate(groups)
-    ]
-    consume(window.box, loaded)
+def shares(flows: Sequence[Flow], parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
+    """Each flow's own parts of a window."""
+    ends = [0, *accumulate(len(flow.feeds) for flow in flows)]
+    return (parts[start:end] for start, end in pairwise(ends))
+
+
+def windows_of(flows: Sequence[Flow], box: Box, parts: Sequence[Part], name: str, last: bool = False) -> list[Bytes]:
+    """What each flow has in a box. `last` says that no other window is read while these are in use."""
+    windows = []
+    for number, (flow, own) in enumerate(zip(flows, shares(flows, parts)), 1):
+        allocate = _spare_buffer if last and number == len(flows) else partial(thread_buffer, f"{name}.{number} result")
+        windows.append(flow.make(box, own, f"{name}.{number}", allocate))
+    return windows
+
+
+def pass_on(flows: Sequence[Flow], window: Window, consume: Consumer) -> None:
+    consume(window.box, windows_of(flows, window.box, window.parts, "flow", last=True))
 
 
 def window_tasks(
-    feeds: Sequence[Feed],
-    consume: Consumer,
-    threads: int,
-    sink: Region | None = None,
-    working_bytes: int = 0,
-    joined: int = 1,
+    flows: Sequence[Flow], consume: Consumer, threads: int, sink: Region | None = None, working_bytes: int = 0
 ) -> Iterator[Task]:
-    """A task for each window of the feeds' common target, which hands `consume` what each feed holds there.
+    """A task for each window of the flows' common target, which hands `consume` what each flow has there.
 
-    `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element. The
-    first `joined` feeds are parts of one tensor, and reach the consumer as one.
+    `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element.
     """
-    itemsize = max(working_bytes, *(region.working_bytes for region, _ in feeds))
-    budget = window_budget(threads * (len(feeds) - joined + 1))
-    for window in Cutter(feeds, sink, itemsize, budget).windows():
-        yield partial(pass_on, feeds, joined, window, consume)
+    feeds = [each for flow in flows for each in flow.feeds]
+    needs = (working_bytes, *(flow.working_bytes for flow in flows), *(region.working_bytes for region, _ in feeds))
+    budget = window_budget(threads * sum(flow.buffers for flow in flows))
+    for window in Cutter(feeds, sink, max(needs), budget).windows():
+        yield partial(pass_on, flows, window, consume)
 
 
-def load(*parts: Feed) -> Bytes:
-    """The whole target of a feed, or of the feeds that are its parts, in memory."""
-    shape, itemsize = parts[0].mapping.target_shape, parts[0].region.itemsize
-    whole = np.empty((*shape, itemsize), np.uint8)
+def load(flow: Flow, itemsize: int) -> Bytes:
+    """The whole target in memory."""
+    whole = np.empty((*flow.shape, itemsize), np.uint8)
 
     def keep(box: Box, loaded: list[Bytes]) -> None:
         whole[box.slices] = loaded[0].reshape(*box.shape, itemsize)
 
-    run_tasks(window_tasks(parts, keep, 1, joined=len(parts)), 1)
+    run_tasks(window_tasks([flow], keep, 1), 1)
     return whole.reshape(-1)
 
 
@@ -110,7 +148,8 @@ def nonzero_padding(region: Region, packing: Packing, threads: int) -> tuple[int
             first = (start + at for start, at in zip(box.start, unravel(int(dirty.argmax()), box.shape)))
             found.append((int(np.count_nonzero(dirty)), dot(first, c_strides(shape))))
 
-    run_tasks(window_tasks([elements, Feed(elements.region, identity(shape))], compare, threads), threads)
+    flows = [Flow([elements]), Flow([Feed(elements.region, identity(shape))])]
+    run_tasks(window_tasks(flows, compare, threads), threads)
     return sum(count for count, _ in found), min((first for _, first in found), default=None)
 
 

@@ -31,6 +31,7 @@ def feed(region: Region, mapping: IndexMap) -> Feed:
 class Part(NamedTuple):
     """One feed's share of a window."""
 
+    region: Region
     mapping: IndexMap
     box: Box | None  # what to read; None where the window is all padding
 
@@ -117,11 +118,11 @@ class Cutter:
         parts = []
         for region, mapping in self.feeds:
             inside = mapping.within(box)
-            parts.append(Part(inside, region.widened(inside.source_box, gap) if inside.blocks else None))
+            parts.append(Part(region, inside, region.widened(inside.source_box, gap) if inside.blocks else None))
         return Window(box, tuple(parts))
 
     def _reads(self, window: Window) -> list[tuple[Region, Box]]:
-        return [(region, part.box) for (region, _), part in zip(self.feeds, window.parts) if part.box]
+        return [(part.region, part.box) for part in window.parts if part.box]
 
     def _fits(self, window: Window) -> bool:
         return self._needed_bytes(window) <= self.budget or not self._can_cut(window.box)

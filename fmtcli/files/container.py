@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -99,7 +99,6 @@ Fill = Callable[[Iterable[tuple[Tensor, Region]]], None]
 class Written:
     keeps_records: bool = True  # else they need a sidecar
     log: Log = field(default_factory=Log)
-    rounded: Counter[str] = field(default_factory=Counter)  # how many values of each tensor a cast made whole
 
 
 @dataclass(frozen=True)
@@ -109,6 +108,27 @@ class Unfit:
     tensor: Tensor
     cause: str
     advice: str | None = None  # if there is better than to choose another container
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One file of an output. It has tensors, or a text, or is a copy of another file."""
+
+    name: str  # in the output's folder; "" is the output itself
+    tensors: Sequence[Tensor] = ()
+    original: Source | None = None  # whose metadata it keeps, if not that of the whole input
+    text: bytes | None = None
+    copy_of: str | None = None
+
+
+class FolderModule(Protocol):
+    def read(self, path: str) -> Source: ...
+
+    def members(self, tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
+        """In the order in which they are published."""
+
+    def check_earlier(self, path: str, members: list[Member], may_replace: bool, log: Log) -> None:
+        """Refuse to write into a folder whose present files would be lost, or taken for the result."""
 
 
 class ReadingModule(Protocol):
@@ -136,7 +156,7 @@ class Container:
     writer: WritingModule | None = None
     converts_to: Container | None = None  # the default output of a container that is only read
     holds_one_tensor: bool = False  # which its reader names after the file
-    is_folder: bool = False  # the reader and the writer are then those of the files in it
+    folder: FolderModule | None = None  # the reader and the writer are then those of the files in it
     is_headerless: bool = False  # so any file can be read as this
     has_signature: bool = True  # else a file that only its name puts here is given to the reader, to say what is wrong
     has_sidecar: bool = False  # for records that it has no room for
@@ -148,6 +168,13 @@ class Container:
         source = self.reader.read(file)
         source.container = self
         return source
+
+    @property
+    def is_folder(self) -> bool:
+        return self.folder is not None
+
+    def members(self, tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
+        return self.folder.members(tensors, original, index_name) if self.folder else [Member("", tensors)]
 
     @property
     def default_output(self) -> Container:

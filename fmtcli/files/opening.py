@@ -82,10 +82,9 @@ def _open_file(path: str, given: Container | None, access: Access) -> Source:
 
 
 def _open_folder(path: str) -> Source:
-    from fmtcli.files.formats import checkpoint
-
+    assert SHARDED.folder
     with about(path):
-        source = checkpoint.read(path)
+        source = SHARDED.folder.read(path)
     source.container = SHARDED
     return source
 

@@ -59,7 +59,7 @@ def publishing_alone(folder: str) -> Iterator[None]:
             os.close(descriptor)
 
 
-class Output:
+class Staging:
     """A file with its sidecar, a folder, or a stream. Leaving the `with` block removes what is unpublished."""
 
     def __init__(self, path: str, *, is_folder: bool, replace: bool, sync: bool) -> None:
@@ -129,7 +129,7 @@ class Output:
         except PermissionError:  # a folder can be open to writing alone
             return [name for name in self._members if os.path.lexists(os.path.join(self._target, name))]
 
-    def __enter__(self) -> Output:
+    def __enter__(self) -> Staging:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -138,8 +138,8 @@ class Output:
                 os.rename(self._staged(""), os.path.join(self._staging, "unpublished"))
             shutil.rmtree(self._staging, ignore_errors=True)
 
-    def stage(self, member: str | None = None) -> str:
-        """Where to write the file, or one member of the folder. Members are published in this order.
+    def place(self, member: str) -> str:
+        """Where to write a member of the folder, or with "" the file. Members are published in this order.
 
         Each has its final name already, so that a name which the disk refuses is met before anything is replaced.
         """
@@ -157,24 +157,25 @@ class Output:
     def _staged(self, member: str) -> str:
         return os.path.join(self._staging, "new", member)
 
-    def stage_bytes(self, member: str, data: bytes) -> None:
-        File.create(self.stage(member), self.name).write(data, 0)
+    def write(self, member: str, data: bytes) -> None:
+        File.create(self.place(member), self.name).write(data, 0)
 
-    def stage_sidecar(self, text: bytes) -> None:
-        self.stage_bytes(self._file_name + SUFFIX, text)
+    def write_sidecar(self, text: bytes) -> None:
+        self.write(self._file_name + SUFFIX, text)
 
-    def stage_copy(self, path: str, member: str) -> None:
+    def copy(self, path: str, member: str) -> None:
         """`member` may be in a subfolder."""
-        staged = self.stage(member)
+        staged = self.place(member)
         with system_errors(f"copy {path} to {self.name}"):
             os.makedirs(os.path.dirname(staged), exist_ok=True)
             shutil.copyfile(path, staged)
 
-    def publish(self, last_check: Callable[[], None]) -> None:
-        """`last_check` runs when nothing else can publish here, and may still refuse."""
+    def publish(self, *last_checks: Callable[[], None]) -> None:
+        """`last_checks` run when nothing else can publish here, and may still refuse."""
         with system_errors(f"write {self.name}"):
             if self.is_stream:
-                last_check()
+                for check in last_checks:
+                    check()
                 self._copy_to_stream()
                 interrupts.settle()
                 return
@@ -182,7 +183,8 @@ class Output:
                 _sync_path(self._staged(member))
             with publishing_alone(self._parent):
                 self._check_target()  # another run may have published since the first check
-                last_check()
+                for check in last_checks:
+                    check()
                 interrupts.check()
                 with interrupts.postponed():
                     self._rename()

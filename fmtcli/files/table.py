@@ -2,7 +2,7 @@
 
 from fmtcli.dtypes import E2M1
 from fmtcli.files.container import Container
-from fmtcli.files.formats import hdf5, keras, npy, npz, onnx, pytorch, raw, safetensors
+from fmtcli.files.formats import checkpoint, hdf5, keras, npy, npz, onnx, pytorch, raw, safetensors
 from fmtcli.files.formats.ascend import atb, dump, om
 
 NPY = Container("npy", (".npy",), npy, npy, holds_one_tensor=True, has_sidecar=True)
@@ -10,7 +10,7 @@ NPZ = Container("npz", (".npz",), npz, npz, has_sidecar=True)
 SAFETENSORS = Container(
     "safetensors", (".safetensors",), safetensors, safetensors, own_narrow_type=E2M1, has_signature=False
 )
-SHARDED = Container("sharded", (), safetensors, safetensors, own_narrow_type=E2M1, is_folder=True)
+SHARDED = Container("sharded", (), safetensors, safetensors, own_narrow_type=E2M1, folder=checkpoint)
 RAW = Container("raw", (".bin", ".raw"), raw, raw, holds_one_tensor=True, is_headerless=True, has_sidecar=True)
 
 # An input is of the first kind whose reader recognises it.

@@ -1,7 +1,7 @@
 """Shapes, and arithmetic on sizes through which an unknown size flows."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from fmtcli.errors import FmtError
@@ -44,6 +44,16 @@ def c_strides(shape: Shape, itemsize: int = 1) -> Shape:
 
 def unravel(offset: int, shape: Shape) -> Shape:
     return tuple(offset // stride % size for size, stride in zip(shape, c_strides(shape)))
+
+
+def sample_indices(shape: Shape, count: int) -> Iterator[Shape]:
+    """Indices spread over a shape, the last among them. A step of the golden ratio falls in with no tile size."""
+    size = math.prod(shape)
+    step = int(size * 0.6180339887) | 1
+    while size and math.gcd(step, size) > 1:  # else it would keep to some columns, and repeat itself
+        step += 2
+    offsets = range(size) if size <= count else ((size - 1 + turn * step) % size for turn in range(count))
+    return (unravel(offset, shape) for offset in offsets)
 
 
 def dot(index: Iterable[int], strides: Iterable[int]) -> int:

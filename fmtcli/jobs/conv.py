@@ -4,6 +4,7 @@ import math
 import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,31 +12,31 @@ from fmtcli.dtypes import DTYPES
 from fmtcli.engine import arithmetic, convolution
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import File
-from fmtcli.engine.stream import load, occupied
+from fmtcli.engine.stream import Flow, load, occupied
 from fmtcli.engine.windows import feed
-from fmtcli.errors import FmtError, about, counted, some_of
+from fmtcli.errors import FmtError, counted, some_of
 from fmtcli.files import naming
 from fmtcli.files.container import Source, region_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.table import NPY
-from fmtcli.index.mapping import Box, IndexMap, identity
+from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import reorder
+from fmtcli.index.steps import Steps, reorder
 from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import convert_source
-from fmtcli.jobs.opened import Opened
-from fmtcli.layouts.mappings import connect, unpacking
-from fmtcli.layouts.names import Spec, find_layout, parse_layout
-from fmtcli.layouts.packing import bind
+from fmtcli.layouts.names import Spec, find_layout
+from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
-from fmtcli.tensors.dims import parse_numbers, parse_shape
-from fmtcli.tensors.identify import Claim, identify
+from fmtcli.log import Log
+from fmtcli.tensors.dims import parse_numbers
+from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
+from fmtcli.values.describing import Described, describe_file
 from fmtcli.values.selecting import NameFilter
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
@@ -52,9 +53,13 @@ class OperandRequest:
 
 
 @dataclass(frozen=True)
-class Operand(Opened):
+class Operand:
+    described: Described
     is_labelled: bool
-    notes: tuple[str, ...]
+
+    @property
+    def packing(self) -> Packing:
+        return self.described.reading.packing
 
     @property
     def shape(self) -> Shape:
@@ -73,85 +78,89 @@ class Operand(Opened):
         """N, C, D, H and W."""
         return tuple(dict(zip(self.letters, self.shape)).get(letter, 1) for letter in "NCDHW")
 
-    def _values(self, mapping: IndexMap) -> Array:
-        memory = load(feed(self.region, mapping))
-        dtype = self.reading.dtype
-        found = arithmetic.values_of(memory, dtype)
-        mask = None if dtype.has_zero_of_zero_bits else occupied([mapping], Box.whole(mapping.target_shape))
-        if mask is not None:
+    def _values(self, target: Packing, steps: Steps = ()) -> Array:
+        value = self.described.value
+        flow = value.flow(target, steps)
+        found = arithmetic.values_of(load(flow, value.dtype.itemsize), value.dtype)
+        mappings = [each.mapping for each in flow.feeds]
+        if not value.dtype.has_zero_of_zero_bits and (mask := occupied(mappings, Box.whole(flow.shape))) is not None:
             found[~mask] = 0  # padding adds nothing to a sum, whatever its bits mean
-        return found.reshape(mapping.target_shape)
+        return found.reshape(flow.shape)
 
     def stored(self) -> Array:
-        if self.reading.dtype.has_zero_of_zero_bits:
-            return self._values(identity(self.packing.fine_shape))
-        return self._values(connect(self.packing, (), self.packing))
+        """With its padding as it is, as a cube unit would meet it."""
+        stored = self.described.stored
+        if not stored.dtype.has_zero_of_zero_bits:
+            return self._values(self.packing)
+        flow = Flow([feed(stored.region(), identity(self.packing.fine_shape))])
+        return arithmetic.values_of(load(flow, stored.dtype.itemsize), stored.dtype).reshape(flow.shape)
 
     def logical(self) -> Array:
-        return self._values(unpacking(self.packing))
+        return self._values(unpacked(ND, self.shape))
 
     def in_ncdhw(self) -> Array:
-        return self._values(unpacking(self.packing, reorder(self.letters, self.shape, "NCDHW")))
+        return self._values(unpacked(ND, self.sizes), reorder(self.letters, self.shape, "NCDHW"))
 
     def in_blocks(self, c0: int) -> Array:
         """As NDC1HWC0. An input that is stored so already only has its padding cleared."""
-        blocked = bind(find_layout("NDC1HWC0"), plain_layout(self.letters), self.shape, Parameters(c0=c0))
-        return self._values(connect(self.packing, (), blocked))
+        return self._values(bind(find_layout("NDC1HWC0"), plain_layout(self.letters), self.shape, Parameters(c0=c0)))
 
 
-def _only_tensor(source: Source, request: OperandRequest) -> Tensor:
-    with about(source.name):
-        tensors = NameFilter([request.tensor] if request.tensor else []).apply(source.tensors, source.log)
-        if len(tensors) != 1:
-            found = f"{counted(len(tensors), 'tensor')} to choose from ({some_of([each.name for each in tensors], 3)})"
-            raise FmtError(f"it has {found}; name one with {flag(request.role + '_tensor')}")
-    return tensors[0].without_record() if request.access.ignore_record else tensors[0]
-
-
-def _claim(tensor: Tensor, request: OperandRequest, given: Options, is_layer: bool) -> Claim:
-    src = None if request.layout is None else parse_layout(request.layout)
-    shape = None if request.shape is None else parse_shape(request.shape)
-    parameters = given.parameters if request.role == "weight" else replace(given.parameters, groups=None)
-    is_unnamed = tensor.headerless or tensor.dtype.kind == "opaque"
-    claim = Claim(src, origin_shape=shape, dtype=given.dtype if is_unnamed else None, parameters=parameters)
+def _completed(request: OperandRequest, is_layer: bool, tensor: Tensor, claim: Claim) -> Claim:
+    """The options are for two operands and a result. A layer's plain operands are NCHW unless they say otherwise."""
+    is_packed = claim.src is not None and not claim.src.layout.is_plain
+    own = replace(
+        claim,
+        dtype=claim.dtype if tensor.headerless or tensor.dtype.kind == "opaque" else None,
+        soc=claim.soc if is_packed and not tensor.record else None,
+        parameters=claim.parameters if request.role == "weight" else claim.parameters.without("groups"),
+    )
     if tensor.record:  # --c0 is then the result's
-        origin = None if tensor.record.origin else given.origin
-        return replace(claim, origin=origin, parameters=replace(parameters, c0=None, m0=None))
-    is_packed = src is not None and not src.layout.is_plain
-    if shape is None and (is_packed or tensor.headerless):
+        origin = None if tensor.record.origin else claim.origin
+        return replace(own, origin=origin, parameters=own.parameters.without("c0", "m0"))
+    if claim.origin_shape is None and (is_packed or tensor.headerless):
         raise FmtError(f"its logical shape is unknown; give {flag(request.role + '_shape')}")
-    order = _ORDERS.get(len(tensor.shape if shape is None else shape)) if is_layer else None
+    order = _ORDERS.get(len(tensor.shape if claim.origin_shape is None else claim.origin_shape)) if is_layer else None
     assumed = plain_layout(order) if order else ND
     if is_packed:
-        return replace(claim, origin=given.origin or assumed, soc=given.soc)
-    return replace(claim, src=src or Spec(assumed))
+        return replace(own, origin=claim.origin or assumed)
+    return replace(own, src=claim.src or Spec(assumed), origin=None)
 
 
-def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Operand:
-    tensor = _only_tensor(source, request)
-    with source.about(tensor):
-        tensor.require_readable()
-        reading = identify(tensor, _claim(tensor, request, given, is_layer))
-        reading.dtype.require_values("conv")
-        if reading.dtype.kind == "complex":
-            raise FmtError(f"conv takes real numbers, not {reading.dtype.name}")
-        packing, notes = reading.packing, reading.notes
-        if given.dtype not in (None, reading.dtype):
-            notes += (f"{flag('dtype')} is ignored for the {request.role}, whose file says {reading.dtype.name}",)
-        is_labelled = bool(tensor.record or request.layout)
+def _described(source: Source, request: OperandRequest, given: Options, is_layer: bool) -> Described:
+    own = Options.parse(src=request.layout, origin_shape=request.shape)
+    options = Options(given.without("dst").without("cast").values | own.values)
+    names, completed = NameFilter([request.tensor] if request.tensor else []), partial(_completed, request, is_layer)
+    chosen = list(describe_file(source, options, names, request.access.ignore_record, completed))
+    if len(chosen) != 1:
+        found = f"{counted(len(chosen), 'tensor')} to choose from ({some_of([each.listed.name for each in chosen], 3)})"
+        raise FmtError(f"{source.name}: it has {found}; name one with {flag(request.role + '_tensor')}")
+    return chosen[0]
+
+
+def read_operand(source: Source, request: OperandRequest, given: Options, is_layer: bool, log: Log) -> Operand:
+    described = _described(source, request, given, is_layer)
+    record, role = described.listed.record, request.role
+    with source.about(described.listed):
+        dtype, packing = described.value.dtype, described.reading.packing
+        dtype.require_values("conv")
+        if dtype.kind == "complex":
+            raise FmtError(f"conv takes real numbers, not {dtype.name}")
         if is_layer and len(packing.letters or packing.origin_shape) not in _ORDERS:
             raise FmtError(
-                f"a layer's {request.role} has rank 4 or 5, not {show(packing.origin_shape)}; "
-                f"volumes need {flag('mode')}"
+                f"a layer's {role} has rank 4 or 5, not {show(packing.origin_shape)}; volumes need {flag('mode')}"
             )
         if is_layer and not set(packing.letters or "") <= set("NCDHW"):
-            raise FmtError(f"a layer's {request.role} has the axes N, C, (D,) H and W, not those of {packing.letters}")
-        operand = Operand(source, tensor, reading, is_labelled, notes)
-    names_order = packing.letters and (tensor.record or (request.layout and packing.layout.is_plain) or given.origin)
-    if is_layer and not (is_labelled and names_order):
-        what = flag(f"{request.role}_shape") if request.shape is not None and is_labelled else f"the {request.role}"
-        notes += (f"{what} is read as {operand.letters}",)
-    return replace(operand, notes=notes)
+            raise FmtError(f"a layer's {role} has the axes N, C, (D,) H and W, not those of {packing.letters}")
+    described.tell(log)
+    if given.dtype not in (None, dtype):
+        log.note(f"{flag('dtype')} is ignored for the {role}, whose file says {dtype.name}")
+    operand = Operand(described, is_labelled=bool(record or request.layout))
+    names_order = packing.letters and (record or (request.layout and packing.layout.is_plain) or given.origin)
+    if is_layer and not (operand.is_labelled and names_order):
+        what = flag(f"{role}_shape") if request.shape is not None and operand.is_labelled else f"the {role}"
+        log.note(f"{what} is read as {operand.letters}")
+    return operand
 
 
 MODES = ("layer", "valid", "flipped", "inverse")
@@ -224,7 +233,7 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
     """The result, in the axis order of the input's origin."""
     batch, channels, *sizes = data.sizes
     filters, per_group, *kernel = weight.sizes
-    rank, groups = data.spatial_rank, weight.reading.record.parameters.groups or 1
+    rank, groups = data.spatial_rank, weight.described.reading.record.parameters.groups or 1
     if weight.spatial_rank != rank and (sizes[0], kernel[0]) != (1, 1):
         raise FmtError(f"the input is {rank}-D and the weight {weight.spatial_rank}-D; check their layouts")
     if 0 in data.sizes + weight.sizes:
@@ -293,7 +302,7 @@ def _result_options(request: ConvRequest, operands: list[Operand]) -> Options:
     if takes_c0 and not given.soc and data.packing.parameters.c0:
         values.setdefault("c0", data.packing.parameters.c0)
     options = Options(values)
-    if not takes_c0 and any(each.reading.c0_source and not each.tensor.record for each in operands):
+    if not takes_c0 and any(each.described.reading.c0_source and not each.described.listed.record for each in operands):
         return options.without("c0").without("soc")  # they describe an operand
     return options
 
@@ -303,7 +312,7 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
     tensor = Tensor("output", DTYPES[result.dtype.name], result.shape)
     spool = File.spool(tensor.nbytes)
     spool.write(result.astype(result.dtype.newbyteorder("<"), copy=False).tobytes(), 0)
-    stamps = {path: stamp for operand in operands for path, stamp in operand.source.stamps.items()}
+    stamps = {path: stamp for operand in operands for path, stamp in operand.described.stored.source.stamps.items()}
     source = Source("the result", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
     source.container = NPY
     options = _result_options(request, operands)
@@ -317,7 +326,7 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
 def convolve(request: ConvRequest) -> ConvertResult:
     _refuse_other_modes_options(request)
     is_layer = request.mode == "layer"
-    options = request.options
+    options, log = request.options, Log()
     number = _number(request.weight.path)
     if is_layer and number is not None:
         raise FmtError(f"a number such as {number} is a kernel only for volumes; give {flag('mode')}, or name a file")
@@ -325,15 +334,14 @@ def convolve(request: ConvRequest) -> ConvertResult:
         wanted = (request.input,) if number is not None else (request.input, request.weight)
         sources = [stack.enter_context(open_source(each.path, each.access)) for each in wanted]
         data, *weights = operands = [
-            read_operand(source, each, options, is_layer) for source, each in zip(sources, wanted)
+            read_operand(source, each, options, is_layer, log) for source, each in zip(sources, wanted)
         ]
         if is_layer:
             result = _layer(request, data, weights[0])
         else:
             result = _volume(request, data, weights[0] if number is None else number)
         written = _written(request, result, operands)
-    notes = tuple(note for operand in operands for note in operand.notes)
-    warnings = tuple(warning for operand in operands for warning in operand.reading.warnings)
     if weights and "groups" in weights[0].packing.layout.parameters and np.isnan(result).any():
-        warnings += ("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups",)
-    return replace(written, input=request.input.path, notes=notes + written.notes, warnings=warnings + written.warnings)
+        log.warn("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups")
+    notes, warnings = log.notes(with_names=False) + written.notes, log.warnings(with_names=False) + written.warnings
+    return replace(written, input=request.input.path, notes=notes, warnings=warnings)

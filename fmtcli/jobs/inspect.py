@@ -4,19 +4,16 @@ from dataclasses import dataclass, replace
 
 from fmtcli.engine.figures import statistics
 from fmtcli.engine.stream import nonzero_padding, stream_threads
-from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access, open_source
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.identifying import identified
-from fmtcli.jobs.opened import Opened
-from fmtcli.layouts.mappings import unpacking
 from fmtcli.log import Log
-from fmtcli.tensors.identify import Claim, Reading, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
+from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
 from fmtcli.values.selecting import NameFilter
+from fmtcli.values.value import Stored, Value
 
 
 @dataclass(frozen=True)
@@ -69,11 +66,11 @@ def _from_header(tensor: Tensor) -> TensorInfo:
     return info
 
 
-def _from_reading(tensor: Tensor, reading: Reading) -> TensorInfo:
-    packing = reading.packing
-    info = _listed(reading.applied_to(tensor))
+def _from_reading(described: Described) -> TensorInfo:
+    info, reading = _listed(described.tensor), described.reading
     if not reading.is_labelled:
         return info
+    packing = reading.packing
     return replace(
         info,
         layout=packing.layout.name,
@@ -85,25 +82,37 @@ def _from_reading(tensor: Tensor, reading: Reading) -> TensorInfo:
     )
 
 
-def _with_padding_checked(info: TensorInfo, opened: Opened, threads: int) -> TensorInfo:
-    dtype = opened.reading.dtype
-    if not opened.packing.padding:
+def _with_padding_checked(info: TensorInfo, stored: Stored, threads: int) -> TensorInfo:
+    if not stored.packing.padding:
         return replace(info, nonzero_padding=0)
-    if opened.tensor.unreadable or (dtype.is_sub_byte and not dtype.is_narrow):
-        raise FmtError(opened.tensor.unreadable or f"the padding of {dtype.name} cannot be checked")
-    count, first = nonzero_padding(opened.region, opened.packing, threads)
+    if stored.tensor.unreadable or (stored.dtype.is_sub_byte and not stored.dtype.is_narrow):
+        raise FmtError(stored.tensor.unreadable or f"the padding of {stored.dtype.name} cannot be checked")
+    count, first = nonzero_padding(stored.region(), stored.packing, threads)
     return replace(info, nonzero_padding=count, first_nonzero_offset=first)
 
 
-def _with_statistics(info: TensorInfo, opened: Opened, threads: int, log: Log) -> TensorInfo:
-    dtype = opened.reading.dtype
-    if not dtype.has_values:
-        advice = f"; {flag('dtype')} names its type" if dtype.kind == "opaque" else ""
-        log.note(f"{dtype.name} has no values to measure{advice}", about=info.name)
+def _with_statistics(info: TensorInfo, value: Value, threads: int, log: Log) -> TensorInfo:
+    if not value.dtype.has_values:
+        advice = f"; {flag('dtype')} names its type" if value.dtype.kind == "opaque" else ""
+        log.note(f"{value.dtype.name} has no values to measure{advice}", about=info.name)
         return info
-    found = statistics(feed(opened.region, unpacking(opened.packing)), dtype, threads)
+    found = statistics(value.logical(), value.dtype, threads)
     least, most = found.extremes or (None, None)
     return replace(info, min=least, max=most, mean=found.mean, zeros=found.zeros, not_finite=found.not_finite)
+
+
+def _info(described: Described, check_padding: bool, stats: bool, threads: int, log: Log) -> TensorInfo:
+    tensor = described.listed
+    if tensor.unreadable:
+        log.note(tensor.unreadable, about=tensor.name)
+    if described.fault and not (described.options.values or check_padding or (stats and tensor.headerless)):
+        if tensor.record or tensor.record_fault:  # a mere listing goes on past a record that cannot be used
+            log.warn(tensor.record_fault or str(described.fault), about=tensor.name)
+        return _from_header(tensor)
+    info = _from_reading(described)
+    if check_padding and described.reading.is_labelled:
+        info = _with_padding_checked(info, described.stored, threads)
+    return _with_statistics(info, described.value, threads, log) if stats and not tensor.unreadable else info
 
 
 def inspect(
@@ -117,20 +126,13 @@ def inspect(
 ) -> InspectResult:
     workers = stream_threads(threads)
     with open_source(path, access) as source:
-        log, infos = Log(), []
-        for tensor, reading in identified(source, options, names, access, log, check_padding, reads_values=stats):
-            info = _from_reading(tensor, reading) if reading else _from_header(tensor)
-            with source.about(tensor):
-                if stats and not (reading or tensor.record or tensor.record_fault):
-                    reading = identify(tensor, Claim())
-                opened = reading and Opened(source, tensor, reading)
-                if opened and check_padding and opened.reading.is_labelled:
-                    info = _with_padding_checked(info, opened, workers)
-                if opened and stats and not tensor.unreadable:
-                    info = _with_statistics(info, opened, workers, log)
-            if tensor.unreadable:
-                log.note(tensor.unreadable, about=tensor.name)
-            infos.append(info)
+        log, infos, used = source.log, [], set[str]()
+        for each in describe_file(source, options, names, access.ignore_record, flat_unless_shaped if stats else None):
+            with source.about(each.listed):
+                infos.append(_info(each, check_padding, stats, workers, log))
+            if not each.fault:
+                used |= each.tell(log)
+        log.warn(*options.ignored(used))
         if check_padding and not any(info.layout for info in infos):
             raise FmtError(
                 f"{source.name} has no layout record, so its padding is unknown; "

@@ -12,25 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine import arithmetic, stream
+from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.folding import fold_names
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import shape_after, source_of
-from fmtcli.jobs.identifying import identified
-from fmtcli.jobs.opened import Opened
-from fmtcli.jobs.sampling import element_at
-from fmtcli.layouts.mappings import unpacking
 from fmtcli.limits import MAX_LISTED
 from fmtcli.log import Log
-from fmtcli.tensors.identify import Claim, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.patterns import Selection
 from fmtcli.text import command, flag
+from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
 from fmtcli.values.selecting import NameFilter
 
 EDGE = 3  # elements that are printed at each end of a long axis, as NumPy prints
@@ -49,30 +43,32 @@ class Shown:
 
 
 @contextmanager
-def chosen_tensors(path: str, options: Options, names: NameFilter, access: Access, log: Log) -> Iterator[list[Opened]]:
+def chosen_tensors(
+    path: str, options: Options, names: NameFilter, access: Access, log: Log
+) -> Iterator[list[Described]]:
     with open_source(path, access) as source:
         if len(source.tensors) > 1 and not (names.wanted or names.excluded):
             listed = some_of(fold_names(tensor.name for tensor in source.tensors))
             raise FmtError(
                 f"{source.name} holds {len(source.tensors):,} tensors ({listed}); choose one with {flag('tensor')}"
             )
-        chosen = []
-        for tensor, reading in identified(source, options, names, access, log, must_succeed=True, reads_values=True):
-            with source.about(tensor):
-                tensor.require_readable()
-                reading = reading or identify(tensor, Claim())
-                reading.packing.require_placement()
-                if reading.dtype.kind != "other":
-                    reading.dtype.require_values("looking at it")
-            chosen.append(Opened(source, tensor, reading))
+        chosen = list(describe_file(source, options, names, access.ignore_record, flat_unless_shaped))
         if not chosen:
             raise FmtError(f"{source.name}: no tensor is chosen; {command('inspect')} lists them")
+        log.take(source.log)
+        used: set[str] = set()
+        for each in chosen:
+            with source.about(each.listed):
+                if each.value.dtype.kind != "other":
+                    each.value.dtype.require_values("looking at it")
+                each.reading.packing.require_placement()
+            used |= each.tell(log)
+        log.warn(*options.ignored(used))
         yield chosen
 
 
-def _as_array(opened: Opened, memory: Bytes, keeps_type: bool) -> Array:
+def _as_array(memory: Bytes, dtype: DType, keeps_type: bool) -> Array:
     """Narrow elements come as values of int8 or float32, as do all that NumPy lacks unless `keeps_type`."""
-    dtype = opened.reading.dtype
     if dtype.kind == "other":
         return memory.view(np.lib.format.descr_to_dtype(ast.literal_eval(dtype.numpy_code or "")))
     if keeps_type and not dtype.is_narrow:
@@ -80,9 +76,9 @@ def _as_array(opened: Opened, memory: Bytes, keeps_type: bool) -> Array:
     return arithmetic.values_of(memory, dtype)
 
 
-def whole(opened: Opened) -> Array:
-    memory = stream.load(feed(opened.region, unpacking(opened.packing)))
-    return _as_array(opened, memory, keeps_type=True).reshape(opened.packing.origin_shape)
+def whole(described: Described) -> Array:
+    value = described.value
+    return _as_array(value.whole(), value.dtype, keeps_type=True).reshape(value.shape)
 
 
 def parse_index(text: str) -> Selection:
@@ -96,25 +92,22 @@ def parse_index(text: str) -> Selection:
         return Selection.parse(text if text.startswith("[") else f"[{text or '...'}]")
 
 
-def part(opened: Opened, index: Selection, may_shorten: bool) -> Shown:
+def part(described: Described, index: Selection, may_shorten: bool) -> Shown:
     """Only the elements that are shown are read."""
-    packing, dtype, whole_shape = opened.packing, opened.reading.dtype, opened.packing.origin_shape
-    with opened.source.about(opened.tensor):
-        if index.rank_after(len(whole_shape)) is None:
-            raise FmtError(f"the index {index.text} has more axes than the logical shape, {show(whole_shape)}")
-        steps = index.steps(whole_shape)
-        shape = shape_after(steps, whole_shape)
-        is_shortened = may_shorten and math.prod(shape) > _MOST_IN_FULL
-        axes = [_ends(size) if is_shortened else range(size) for size in shape]
+    value = described.value
+    with described.stored.source.about(described.listed):
+        if index.rank_after(len(value.shape)) is None:
+            raise FmtError(f"the index {index.text} has more axes than the logical shape, {show(value.shape)}")
+        selected = value.moved(index.steps(value.shape))
+        is_shortened = may_shorten and math.prod(selected.shape) > _MOST_IN_FULL
+        axes = [_ends(size) if is_shortened else range(size) for size in selected.shape]
         count = math.prod(map(len, axes))
         if count > MAX_LISTED:
             raise FmtError(f"{count:,} elements are past the limit of {MAX_LISTED:,}; select fewer with an index")
-    memory = np.empty((count, dtype.itemsize), np.uint8)
-    indices = itertools.product(*axes) if count else ()  # `product` would list a huge axis beside an empty one
-    for row, at in zip(memory, indices):
-        row[:] = element_at(opened.region, packing, source_of(steps, at, whole_shape))
-    elements = _as_array(opened, memory.ravel(), keeps_type=False).reshape(list(map(len, axes)))
-    return Shown(opened.tensor.name, dtype, packing.letters, whole_shape, shape, elements, is_shortened)
+    indices = list(itertools.product(*axes)) if count else []  # `product` would list a huge axis beside an empty one
+    elements = _as_array(selected.elements(indices), value.dtype, keeps_type=False).reshape(list(map(len, axes)))
+    letters = described.reading.packing.letters
+    return Shown(described.listed.name, value.dtype, letters, value.shape, selected.shape, elements, is_shortened)
 
 
 def _ends(size: int) -> Sequence[int]:

@@ -1,16 +1,16 @@
 """The planner: the way of one tensor from its stored form to the wanted one. It unpacks, applies each step, and packs.
 
-`shape`, `locate`, arrays and files all get their answers from `plan`.
+`shape`, `locate`, arrays and files all get their answers here: `read`, then `stepped`, then `packed`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.index.mapping import IndexMap
-from fmtcli.index.sizes import Shape, show
+from fmtcli.index.sizes import show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout
@@ -22,10 +22,10 @@ from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups, usual_c0
 from fmtcli.limits import MAX_RECORDED_STEPS
-from fmtcli.tensors.identify import Claim, Reading, check_plain_rank, identify
+from fmtcli.tensors.identify import Claim, Reading, Unsuited, check_plain_rank, identify
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
-from fmtcli.tensors.tensor import Label, Record, Tensor
+from fmtcli.tensors.tensor import Record, Tensor
 from fmtcli.text import flag
 
 
@@ -97,40 +97,33 @@ def _unfused(packing: Packing) -> dict[int, int]:
     return places
 
 
+def plan(source: Reading, options: Options) -> Conversion:
+    """For a shape with no data, which can be given for more cases than data can be moved in."""
+    return _packed(source, stepped(source, options), options)
+
+
 def plan_data(tensor: Tensor, options: Options) -> Conversion:
-    """The conversion of a stored tensor or an array."""
-    return _plan_data(tensor.dtype, tensor.shape, tensor.record, tensor.headerless, tensor.holder, options)
+    source = read(tensor, options)
+    return packed(source, stepped(source, options), options)
 
 
-@lru_cache(maxsize=4096)  # a checkpoint has few distinct shapes
-def _plan_data(
-    dtype: DType, shape: Shape, record: Record | Label | None, headerless: bool, holder: DType | None, options: Options
-) -> Conversion:
-    is_labelled = options.src or record
+def read(tensor: Tensor, options: Options) -> Reading:
+    """What a tensor is, by those of a conversion's options that describe its source."""
+    is_labelled, lack = options.src or tensor.record, f"a layout record; give {flag('src')}"
     if options.dst and not (is_labelled or options.moves):
-        raise FmtError(f"it has no layout record, and fmtcli never guesses a layout; give {flag('src')}")
+        raise Unsuited(f"it has no layout record, and fmtcli never guesses a layout; give {flag('src')}", lack)
     if options.restore and not is_labelled:
-        raise FmtError(
-            f"it has no layout record, so its origin is unknown; give {flag('src')} and {flag('origin_shape')}"
-        )
-    source = identify(
-        Tensor("", dtype, shape, record, headerless=headerless, holder=holder), _source_claim(options, bool(record))
-    )
+        advice = f"give {flag('src')} and {flag('origin_shape')}"
+        raise Unsuited(f"it has no layout record, so its origin is unknown; {advice}", lack)
+    source = identify(tensor, source_claim(options, bool(tensor.record)))
     if options.transform(Depthwise) and source.assumes_ungrouped:
         raise FmtError(
             f"{flag('depthwise')} applies after unpacking, and {source.packing.layout.name} needs its {flag('groups')}"
         )
-    conversion = plan(source, options)
-    # A shape can be given for more cases than data can be moved in.
-    target = conversion.target
-    source.packing.require_placement()
-    target.require_placement()
-    if options.dst and target.layout.is_plain and conversion.logical.origin == ND:
-        check_plain_rank(target.layout, target.shape, target.parameters.reshape_type, source.packing.layout)
-    return conversion
+    return source
 
 
-def _source_claim(options: Options, has_record: bool) -> Claim:
+def source_claim(options: Options, has_record: bool) -> Claim:
     """The options that describe the source. Tile sizes go to the destination if that has tiles."""
     if options.dst is None:
         return options.claim
@@ -149,18 +142,43 @@ def _source_claim(options: Options, has_record: bool) -> Claim:
     return replace(claim, parameters=describing, soc=None)
 
 
-def plan(source: Reading, options: Options) -> Conversion:
+def stepped(source: Reading, options: Options, is_one_of_many: bool = False) -> Logical:
+    """The unpacked tensor after the user's steps."""
     if options.restore and options.moves:
         raise FmtError(f"{flag('dst', 'origin')} undoes steps, so it cannot go with others; convert twice")
     dst = options.dst or Spec(ND)
-    given = dst.parameters.joined(options.parameters, "the layout")
-    logical = _unpacked(source, given)
-    for transform in options.transforms:
-        logical = transform.apply(logical, dst.layout)
+    logical = _unpacked(source, dst.parameters.joined(options.parameters, "the layout"))
+    is_cast_alone = not (options.src or options.dst or options.restore or options.moves)
+    for step in options.transforms:
+        chooses = is_one_of_many and (step.moves or is_cast_alone)  # else a cast goes along with what chooses
+        if chooses and (lack := step.passes_over(logical, has_layout=options.src is not None)):
+            raise Unsuited.lacking(lack)
+        logical = step.apply(logical, dst.layout)
+        if logical.is_part:
+            break
+    return logical
+
+
+def packed(source: Reading, logical: Logical, options: Options) -> Conversion:
+    """The conversion that packs the result of the steps. Data must have a known place on both sides."""
+    source.packing.require_placement()
+    if logical.is_part:  # the other steps, and the packing, are for the whole
+        notes, warnings = source.notes + logical.notes, source.warnings + logical.warnings
+        return Conversion(source, logical, logical.steps, unpacked(ND, logical.shape), None, None, notes, warnings)
+    conversion = _packed(source, logical, options)
+    target = conversion.target
+    target.require_placement()
+    if options.dst and target.layout.is_plain and logical.origin == ND:
+        check_plain_rank(target.layout, target.shape, target.parameters.reshape_type, source.packing.layout)
+    return conversion
+
+
+def _packed(source: Reading, logical: Logical, options: Options) -> Conversion:
+    dst = options.dst or Spec(ND)
     if options.restore:
         conversion = _restored(source, logical)
     elif options.dst or options.moves:
-        refuse_unused_groups(given, source.packing.layout, dst.layout)
+        refuse_unused_groups(dst.parameters.over(options.parameters), source.packing.layout, dst.layout)
         conversion = _repacked(source, logical, options)
     else:
         conversion = _in_place(source, logical, options)
@@ -205,14 +223,6 @@ def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:
     is_carried = not (options.dst and options.dst.parameters.groups) and not options.parameters.groups
     if groups > 1 and is_carried and (options.first or options.transform(Rearrangement)):
         yield f"it keeps its {groups} groups through the steps; if they change, give them as in FRACTAL_Z:groups=2"
-
-
-def after_first_steps(tensor: Tensor, options: Options) -> Logical:
-    """A stored tensor after a rule's first steps, which is how a concat meets it."""
-    logical = _unpacked(identify(tensor, _source_claim(options, bool(tensor.record))), Parameters())
-    for step in options.first:
-        logical = step.apply(logical, options.dst.layout if options.dst else ND)
-    return logical
 
 
 def _unpacked(source: Reading, given: Parameters) -> Logical:

@@ -31,6 +31,22 @@ from fmtcli.text import flag
 IGNORE_RECORD = f"leave the option out, or give {flag('ignore_record')}"
 
 
+class Unsuited(FmtError):
+    """The options are for another kind of tensor. In a file of many, this one is left as it is."""
+
+    def __init__(self, message: str, lack: str = "") -> None:
+        super().__init__(message)
+        self.lack = lack  # completes "the tensor does not have ..."
+
+    @classmethod
+    def lacking(cls, lack: str) -> "Unsuited":
+        return cls(f"it does not have {lack}", lack)
+
+    @classmethod
+    def of_rank(cls, layout: Layout) -> "Unsuited":
+        return cls.lacking(f"a rank that fits {layout.name}")
+
+
 class Misfit(FmtError):
     """The stored tensor cannot be what it is said to be."""
 
@@ -284,9 +300,10 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
             f"the logical shape of a packed tensor is given with {flag('origin_shape')}"
         )
     if claim.src and not claim.src.layout.takes(dtype):
-        raise FmtError(
+        raise Unsuited(
             f"{claim.src.layout.name} holds 4-bit elements, not {dtype.name}; give {flag('dtype', 'uint4')}, "
-            f"or {flag('dtype', 'uint4b8')} if the weights were quantised symmetrically"
+            f"or {flag('dtype', 'uint4b8')} if the weights were quantised symmetrically",
+            f"the 4-bit elements of {claim.src.layout.name}; give {flag('dtype')}",
         )
     reading, holder = _read(tensor, dtype, claim), tensor.holder
     if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):

@@ -7,7 +7,6 @@ import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import ClassVar
 
 from fmtcli.dtypes import DType, parse_dtype
@@ -20,11 +19,14 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.limits import MAX_STEP_CHARACTERS, MAX_STEPS
 from fmtcli.tensors.dims import parse_numbers
+from fmtcli.tensors.identify import Unsuited
 from fmtcli.tensors.patterns import Pattern, Selection
 from fmtcli.tensors.tensor import History
 from fmtcli.text import flag
 
 NEW_ORIGIN = f"a slice, split or concat cannot be undone, so its result is the new origin for {flag('dst', 'origin')}"
+_FITS_PERM = f"a rank that fits {flag('perm')}"
+_FITS_DEPTHWISE = "the rank of a depthwise kernel"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Logical:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     lost_axis_names: bool = False  # in a step, so that four axes must not be taken for NCHW
+    is_part: bool = False  # of a concat, and waiting for the others
 
     def moved(self, steps: Steps, origin: Layout, *notes: str) -> Logical:
         """After more steps, which leave it with the axes of `origin`."""
@@ -57,31 +60,18 @@ class Logical:
         return replace(self, parameters=replace(self.parameters, reshape_type=reshape_type))
 
 
-@dataclass(frozen=True)
-class Outline:
-    """What a step sees of a tensor when it chooses among many."""
-
-    dtype: DType
-    rank: int
-    layout: Layout | None  # as --from gives it
-
-
 class Move(ABC):
     """What the planner needs of a step."""
 
     moves: ClassVar[bool] = True  # whether it rearranges the tensor, which must then be unpacked
 
     @abstractmethod
-    def misfit(self, tensor: Outline) -> str | None:
-        """None if the step is for this tensor. Else the words that complete "the tensor does not have ..."."""
-
-    @abstractmethod
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
-        """The tensor after this step, or a FmtError. `destination` is ND if the user named none."""
+        """The tensor after this step. `destination` is ND if the user named none. Another rank is `Unsuited`."""
 
-    def rank_after(self, rank: int) -> int:
-        """For a tensor that it fits."""
-        return rank
+    def passes_over(self, tensor: Logical, has_layout: bool) -> str | None:
+        """Among many tensors, what one lacks that the step could take but is hardly meant for."""
+        return None
 
 
 class Transform(Move):
@@ -123,24 +113,15 @@ class Rearrangement(Transform):
                 parts.append(Selection.parse(text) if text.startswith("[") else Pattern.parse(text))
         return cls(tuple(parts))
 
-    def misfit(self, tensor: Outline) -> str | None:
-        rank: int | None = tensor.rank
-        for part in self.parts:
-            if rank is not None and (rank := part.rank_after(rank)) is None:
-                return f"a rank that fits the step '{_shortened(part.text)}'"
-        return None
-
-    def rank_after(self, rank: int) -> int:
-        for part in self.parts:
-            rank = part.rank_after(rank) or 0
-        return rank
-
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         for part in self.parts:
             with _about_step(part.text):
                 rank = part.rank_after(len(tensor.shape))
                 if rank is None:
-                    raise FmtError(f"it does not fit shape {show(tensor.shape)}, which has rank {len(tensor.shape)}")
+                    raise Unsuited(
+                        f"it does not fit shape {show(tensor.shape)}, which has rank {len(tensor.shape)}",
+                        f"a rank that fits the step '{_shortened(part.text)}'",
+                    )
                 steps = part.steps(tensor.shape)
             if isinstance(part, Selection) and rank == len(tensor.shape):
                 tensor = tensor.moved(steps, tensor.origin)
@@ -191,18 +172,16 @@ class Permutation(Transform):
             axes.append(axis % rank)
         return cls(tuple(axes) or None)
 
-    def _moves_channels_of_one_image(self, rank: int, layout: Layout | None) -> bool:
+    def _moves_channels_of_one_image(self, rank: int, layout: Layout) -> bool:
         """NCHW to NHWC or back, which MindSpore also applies to a tensor that has no N."""
-        if layout is None or len(layout.logical_axes) not in (0, 4):
+        if len(layout.logical_axes) not in (0, 4):
             return False
         return rank == 3 and self.axes in ((0, 2, 3, 1), (0, 3, 1, 2))
 
-    def misfit(self, tensor: Outline) -> str | None:
-        if self.axes is None:
-            fits = tensor.rank >= 2 or tensor.layout is not None
-        else:
-            fits = tensor.rank == len(self.axes) or self._moves_channels_of_one_image(tensor.rank, tensor.layout)
-        return None if fits else f"a rank that fits {flag('perm')}"
+    def passes_over(self, tensor: Logical, has_layout: bool) -> str | None:
+        is_plain_vector = self.axes is None and len(tensor.shape) < 2
+        is_image = self.axes is not None and len(tensor.shape) != len(self.axes)
+        return _FITS_PERM if (is_plain_vector or is_image) and not has_layout else None
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         origin, rank = tensor.origin, len(tensor.shape)
@@ -215,8 +194,9 @@ class Permutation(Transform):
                 return Permutation((0, 2, 1)).apply(tensor.moved((), origin, note), destination)
             return tensor.moved((Transpose((0, 2, 1)),), label, note).with_present_axes(None)
         if len(axes) != rank:
-            raise FmtError(
-                f"{flag('perm', show(axes))} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}"
+            raise Unsuited(
+                f"{flag('perm', show(axes))} has {len(axes)} axes, but shape {show(tensor.shape)} has rank {rank}",
+                _FITS_PERM,
             )
         if origin == ND or rank == 0:
             return tensor.moved((Transpose(axes),), origin)
@@ -250,9 +230,8 @@ class Depthwise(Transform):
             raise FmtError(f"{flag('depthwise')} is {' or '.join(cls.orders)}, not '{value}'")
         return cls(style)
 
-    def misfit(self, tensor: Outline) -> str | None:
-        fits = tensor.rank == 4 or tensor.layout not in (None, ND)
-        return None if fits else "the rank of a depthwise kernel"
+    def passes_over(self, tensor: Logical, has_layout: bool) -> str | None:
+        return None if len(tensor.shape) == 4 or (has_layout and tensor.origin != ND) else _FITS_DEPTHWISE
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         orders, shape = self.orders[self.style], tensor.shape
@@ -297,11 +276,13 @@ class Cast(Transform):
     def parse(cls, value: object) -> Cast:
         return cls(parse_dtype(value))
 
-    def misfit(self, tensor: Outline) -> str | None:
+    def is_of_kind(self, dtype: DType) -> bool:
+        return dtype.kind == self.dtype.kind or {dtype.kind, self.dtype.kind} == {"int", "uint"}
+
+    def passes_over(self, tensor: Logical, has_layout: bool) -> str | None:
         if tensor.dtype.kind == "opaque":
             return f"a named type; give {flag('dtype')}"
-        kinds = {tensor.dtype.kind, self.dtype.kind}
-        if len(kinds) == 1 or kinds == {"int", "uint"}:
+        if self.is_of_kind(tensor.dtype):
             return None
         return (
             f"the same kind of type as {flag('cast')}; "
@@ -326,12 +307,9 @@ TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise
 class _AlongAxis(Move):
     axis: int  # may be negative
 
-    def misfit(self, tensor: Outline) -> str | None:
-        return None if -tensor.rank <= self.axis < tensor.rank else f"an axis {self.axis}"
-
     def axis_in(self, shape: Shape) -> int:
         if not -len(shape) <= self.axis < len(shape):
-            raise FmtError(f"shape {show(shape)} has no axis {self.axis}")
+            raise Unsuited(f"shape {show(shape)} has no axis {self.axis}", f"an axis {self.axis}")
         return self.axis % len(shape)
 
 
@@ -353,26 +331,12 @@ class Split(_AlongAxis):
 
 @dataclass(frozen=True)
 class Join(_AlongAxis):
-    start: int = 0
-    total: int = 0
+    """Makes the tensor the first part of one that has `total` positions on the axis, once that is known."""
+
+    total: int | None = None
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
-        return tensor.moved((Embed(self.axis_in(tensor.shape), self.start, self.total),), tensor.origin)
-
-
-def joins(axis: int, parts: list[tuple[str, Logical]]) -> list[Join]:
-    """The step for each of these tensors, which come with their names."""
-    first_name, first = parts[0]
-    along = Join(axis).axis_in(first.shape)
-
-    def but_for_axis(part: Logical) -> tuple[object, ...]:
-        return part.dtype, part.origin, len(part.shape), part.shape[:along], part.shape[along + 1 :]
-
-    for name, part in parts:
-        if but_for_axis(part) != but_for_axis(first):
-            found = (f"{each.dtype.name} {each.origin.name} {show(each.shape)}" for each in (first, part))
-            raise FmtError(
-                f"'{first_name}' is {next(found)} and '{name}' is {next(found)}; parts may differ only in axis {along}"
-            )
-    *starts, total = 0, *accumulate(part.shape[along] for _, part in parts)
-    return [Join(along, start, total) for start in starts]
+        axis = self.axis_in(tensor.shape)
+        if self.total is None:
+            return replace(tensor, is_part=True)
+        return tensor.moved((Embed(axis, 0, self.total),), tensor.origin)

@@ -83,7 +83,7 @@ def statistics_of(array):
     array.tofile("x.bin")
     region = Region.dense(File.open("x.bin"), 0, array.shape, array.itemsize)
     with patch.object(stream, "WINDOW_BYTES", 4096):
-        return statistics(feed(region, identity(array.shape)), DTYPES[array.dtype.name], threads=2)
+        return statistics(stream.Flow([feed(region, identity(array.shape))]), DTYPES[array.dtype.name], threads=2)
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, "bool"])

@@ -6,6 +6,7 @@ Shards are read as safetensors or as PyTorch's zip, and are written as safetenso
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -13,12 +14,13 @@ from typing import Any
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
-from fmtcli.files.container import Source, check_count, refuse_lfs_pointer, region_of, stamp
+from fmtcli.files.container import Member, Source, check_count, refuse_lfs_pointer, region_of, stamp
 from fmtcli.files.encodings.zip import is_zip
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS, refuse_foreign
 from fmtcli.files.formats import pytorch, safetensors
 from fmtcli.files.paths import INDEX_ENDING, INDEX_SUFFIX, is_index, is_inside, is_safetensors_index, open_inside
 from fmtcli.limits import MAX_HEADER_BYTES
+from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 
@@ -36,7 +38,7 @@ def _content(folder: str, name: str) -> bytes:
     return file.read(0, min(file.size, MAX_HEADER_BYTES))
 
 
-def sort_companions(folder: str, names: list[str]) -> tuple[list[str], list[str]]:
+def _sort_companions(folder: str, names: list[str]) -> tuple[list[str], list[str]]:
     """Those to copy, and those to leave. Weights that were copied unconverted might be picked up by a loader."""
     copied: list[str] = []
     left: list[str] = []
@@ -66,7 +68,7 @@ def _sort_optional(folder: str, descriptions: list[str]) -> tuple[list[str], lis
     return sorted(described), [name for name in names if name not in described]
 
 
-def stale_dtype_note(folder: str, companions: list[str], casts: set[tuple[str, str]]) -> str | None:
+def _stale_dtype_note(folder: str, companions: list[str], casts: set[tuple[str, str]]) -> str | None:
     """`casts` has the type of each tensor that changes, before and after."""
     if not casts or _CONFIG not in companions:
         return None
@@ -191,7 +193,7 @@ def read(path: str) -> Checkpoint:
     for name, shard in weight_map.items():
         if checkpoint.shard_of.get(name) != shard:
             raise FmtError(f"the index puts '{name}' in {shard}, but that shard does not hold the tensor")
-    checkpoint.companions, left = sort_companions(folder, sorted(set(names) - {main, *shards}))
+    checkpoint.companions, left = _sort_companions(folder, sorted(set(names) - {main, *shards}))
     if left:
         checkpoint.lost.append(f"other weights, subfolders and links out of the folder ({some_of(left)})")
     if checkpoint.companions:
@@ -228,7 +230,7 @@ def _add_shard(checkpoint: Checkpoint, shard: str, source: Source) -> None:
 _SHARD_BYTES = 5 * 10**9  # for a checkpoint that was not sharded before
 
 
-def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
+def _assigned(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
     """The tensors of each shard to be written. A checkpoint keeps its assignment."""
     if isinstance(original, Checkpoint):
         shards: dict[str, list[Tensor]] = {}
@@ -247,14 +249,14 @@ def assign(tensors: list[Tensor], original: Source) -> dict[str, list[Tensor]]:
     return {f"model-{number:05}-of-{len(groups):05}.safetensors": group for number, group in enumerate(groups, 1)}
 
 
-def original_shard(original: Source, shard: str) -> Source:
+def _original_shard(original: Source, shard: str) -> Source:
     """What one shard keeps beside its tensors."""
     if not isinstance(original, Checkpoint):
         return original
     return safetensors.SafetensorsSource(shard, [], original.held_region, metadata=original.shard_metadata[shard])
 
 
-def new_index_name(original: Source) -> str | None:
+def _new_index_name(original: Source) -> str | None:
     """The name of the new index. A checkpoint that was a single file without one gets none."""
     if not isinstance(original, Checkpoint):
         return "model" + INDEX_SUFFIX
@@ -264,7 +266,7 @@ def new_index_name(original: Source) -> str | None:
     return name
 
 
-def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
+def _index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
     index = original.index if isinstance(original, Checkpoint) else {}
     shard_of = {tensor.name: shard for shard, tensors in shards.items() for tensor in tensors}
     in_order = {name: shard_of[name] for name in (*index.get("weight_map", ()), *shard_of) if name in shard_of}
@@ -272,3 +274,39 @@ def index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
     metadata = {**(index.get("metadata") or {}), "total_size": total}
     index = {**index, "metadata": metadata, "weight_map": in_order}
     return json.dumps(index, indent=2).encode() + b"\n"
+
+
+def members(tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
+    """The companions, the shards, and last the index."""
+    shards, found = _assigned(tensors, original), []
+    if isinstance(original, Checkpoint):
+        found += [Member(name, copy_of=os.path.join(original.folder, name)) for name in original.companions]
+        before = {tensor.name: tensor.dtype.name for tensor in original.tensors}
+        types = {(before[tensor.made_from[0]], tensor.dtype.name) for tensor in tensors}
+        casts = {(old, new) for old, new in types if old != new}
+        original.log.note(*filter(None, [_stale_dtype_note(original.folder, original.companions, casts)]))
+    found += [Member(name, held, _original_shard(original, name)) for name, held in shards.items()]
+    if index_name := index_name or _new_index_name(original):
+        found.append(Member(index_name, text=_index_text(shards, original)))
+    return found
+
+
+def check_earlier(path: str, members: list[Member], may_replace: bool, log: Log) -> None:
+    """A shell loop with `-o out/` does not gather files in a folder: each run replaces the checkpoint there."""
+    kept = {name for member in members for tensor in member.tensors for name in (tensor.name, *tensor.made_from)}
+    lost, names = [], []
+    with suppress(FmtError):  # it holds no checkpoint
+        lost = sorted({tensor.name for tensor in read(path).tensors} - kept)
+    if lost:
+        found = f"{path} holds a checkpoint with other tensors ({some_of(lost, 3)})"
+        if not may_replace:
+            advice = f"to gather converted files in a folder, give {flag('out_dir')} in place of {flag('output')}"
+            raise FmtError(f"{found}; {advice}")
+        log.warn(f"{found}, which are lost; {flag('out_dir')} gathers converted files in a folder")
+    with system_errors(f"list {path}"), suppress(PermissionError):  # a folder can be open to writing alone
+        names = sorted(set(os.listdir(path)) - {member.name for member in members})
+    # A loader might take the index or shards of an earlier checkpoint for the result, if they stayed beside it.
+    if may_replace and (
+        left := [name for name in names if name.endswith(".safetensors") or is_safetensors_index(name)]
+    ):
+        raise FmtError(f"{path} holds other weights ({some_of(left, 3)}); remove them, or name another folder")

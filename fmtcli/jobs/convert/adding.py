@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+from fmtcli.engine.arithmetic import Adding
 from fmtcli.errors import FmtError, some_of
 from fmtcli.files.container import Source
 from fmtcli.index.sizes import show
-from fmtcli.jobs.convert.plan import Item, Plan
-from fmtcli.jobs.convert.request import Request
+from fmtcli.jobs.convert.plan import Output, Plan
+from fmtcli.jobs.convert.stage import Planned
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
-from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
+from fmtcli.values.value import Computed, Item, Stored
 
 
 def _identity(packing: Packing) -> tuple[object, ...]:
@@ -31,8 +32,8 @@ def _can_be_summed(first: Packing, second: Packing) -> bool:
     return _identity(first) == _identity(second) and _have_axes_alike(first, second)
 
 
-def _onto(item: Item, there: Tensor, request: Request, log: Log) -> Item:
-    new = item.output
+def _onto(item: Planned, there: Tensor, existing: Source, plan: Plan) -> Planned:
+    new, request, log = item.tensor, plan.request, plan.source.log
     new.dtype.require_values(flag("add_to"))
     if new.dtype.kind == "bool":
         raise FmtError(f"{flag('add_to')} cannot add bool values")
@@ -60,42 +61,44 @@ def _onto(item: Item, there: Tensor, request: Request, log: Log) -> Item:
     elif target and target.layout != ND and not record:
         log.note(f"the output has no record, and is taken to be {target.layout.name}", about=new.name)
     same_axes = tuple(range(len(new.shape)))
-    output = replace(described, record=record or new.record, made_from=(there.name,), axes_before=same_axes)
-    return Item(output, item.inputs, added_to=described)
+    tensor = replace(described, record=record or new.record, made_from=(there.name,), axes_before=same_axes)
+    total = Computed(Adding(new.dtype), (Stored(existing, described, item.packing), item.value))
+    return replace(item, tensor=tensor, value=total)
 
 
-def _kept(tensor: Tensor, plan: Plan) -> Item:
+def _kept(tensor: Tensor, existing: Source, plan: Plan) -> Planned:
     if not plan.request.access.ignore_record:
         tensor.require_sound_record()
-    if tensor.unreadable and not plan.container.copies_unread_data:
+    if tensor.unreadable and not existing.container.copies_unread_data:
         raise FmtError(tensor.unreadable)
-    return Item(replace(tensor, made_from=(tensor.name,)), (), added_to=tensor)
+    item = Item.stored(existing, tensor)
+    return Planned(replace(tensor, made_from=(tensor.name,)), item.value, item.packing)
 
 
-def adding_to(existing: Source, plan: Plan, log: Log) -> Plan:
-    """The plan that rewrites the existing output, with each converted tensor added to the tensor of its name."""
-    if existing.container != plan.container:
+def adding_to(existing: Source, output: Output, plan: Plan) -> Output:
+    """What takes the place of the existing output, with each converted tensor added to the tensor of its name."""
+    if existing.container != output.container:
         raise FmtError(
-            f"{plan.output} holds {existing.container.name}, not {plan.container.name}; give {flag('container')}"
+            f"{output.path} holds {existing.container.name}, not {output.container.name}; give {flag('container')}"
         )
     if existing.lost:
         raise FmtError(
-            f"{flag('add_to')} rewrites {plan.output}, which would lose {existing.lost[0]}; add to a converted copy"
+            f"{flag('add_to')} rewrites {output.path}, which would lose {existing.lost[0]}; add to a converted copy"
         )
-    items = [item for item in plan.items if item.conversion] or plan.items
-    if len(items) < len(plan.items):
-        left = [item.output.name for item in plan.items if not item.conversion]
-        log.note(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
+    items = [item for item in output.items if item.conversion] or output.items
+    if len(items) < len(output.items):
+        left = [item.tensor.name for item in output.items if not item.conversion]
+        plan.source.log.note(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
     there = {tensor.name for tensor in existing.tensors}
-    added = {item.output.name: item for item in items}
+    added = {item.tensor.name: item for item in items}
     # The tensor of a .npy or raw file has no name of its own to match.
-    if len(there) == 1 and (plan.container.holds_one_tensor or plan.source.container.holds_one_tensor):
+    if len(there) == 1 and (output.container.holds_one_tensor or plan.source.container.holds_one_tensor):
         added = {existing.tensors[0].name: items[0]}
     if missing := [name for name in added if name not in there]:
-        raise FmtError(f"{plan.output} has no tensor '{missing[0]}' to add to")
+        raise FmtError(f"{output.path} has no tensor '{missing[0]}' to add to")
     rewritten = []
     for tensor in existing.tensors:
         with existing.about(tensor):
             item = added.get(tensor.name)
-            rewritten.append(_onto(item, tensor, plan.request, log) if item else _kept(tensor, plan))
-    return replace(plan, items=tuple(rewritten), existing=existing)
+            rewritten.append(_onto(item, tensor, existing, plan) if item else _kept(tensor, existing, plan))
+    return replace(output, items=rewritten, original=existing)

@@ -81,10 +81,10 @@ class Batch:
             yield convert(request, progress)
 
     def _on_cluster(self, scheduler: str) -> Iterator[ConvertResult]:
-        from fmtcli.jobs.convert.cluster import run_on_cluster
+        from fmtcli.jobs.convert.cluster import for_worker, run_on_cluster
 
         jobs: dict[str, Callable[[], ConvertResult]] = {
-            request.input: partial(convert, _for_worker(request)) for request in self.requests
+            request.input: partial(convert, for_worker(request)) for request in self.requests
         }
         outputs = {request.input: request.output or "" for request in self.requests}
         for path, result in run_on_cluster(scheduler, jobs):
@@ -94,17 +94,6 @@ class Batch:
 def _refuse_replacing(request: Request, read: set[str]) -> None:
     if os.path.realpath(request.output or "") in read:
         raise FmtError(f"the output {request.output} is an input, which is never changed; name another folder")
-
-
-def _for_worker(request: Request) -> Request:
-    """A worker has another working folder, and is not ours to fork."""
-    return replace(
-        request,
-        input=os.path.abspath(request.input),
-        output=os.path.abspath(request.output or ""),
-        rules=os.path.abspath(request.rules) if isinstance(request.rules, str) else request.rules,
-        access=replace(request.access, may_fork=False),
-    )
 
 
 def _files_of(given: str, access: Access, passed_over: list[str]) -> list[str]:

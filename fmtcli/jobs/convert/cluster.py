@@ -2,25 +2,24 @@
 
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
-from copy import copy
-from functools import partial
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from fmtcli import log
 from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, system_errors
-from fmtcli.files.container import Written
-from fmtcli.files.formats.checkpoint import Checkpoint
-from fmtcli.files.opening import Access, open_source
-from fmtcli.files.table import SAFETENSORS
-from fmtcli.jobs.convert.plan import Item, Plan
+from fmtcli.files.container import Member
+from fmtcli.files.opening import open_source
+from fmtcli.jobs.convert.plan import Output, Plan, make_plan
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.verify import write_checked
-from fmtcli.jobs.convert.write import Advance, Writer
+from fmtcli.jobs.convert.write import Writer, member_path
+from fmtcli.log import Log
 from fmtcli.text import flag
 from fmtcli.version import __version__
 
@@ -90,39 +89,56 @@ def run_on_cluster(scheduler: str, jobs: dict[str, Callable[[], _Result]]) -> It
         raise FmtError(f"{subject} at {scheduler}: {error}") from None
 
 
-def _write_shard(request: Request, path_of: dict[str, str], staged: str, name: str, items: list[Item]) -> Written:
-    """Runs on a worker. `path_of` gives the shard of each tensor that is read; the first lends its metadata."""
-    with ExitStack() as stack, system_errors(f"write {name}"):
-        opened = {path: stack.enter_context(open_source(path, Access())) for path in dict.fromkeys(path_of.values())}
-        first = next(iter(opened.values()))
-        source = copy(first)
-        source.held_region = lambda tensor: opened[path_of[tensor.name]].held_region(tensor)
-        if len(opened) > 1:
-            source.peek = None
+def for_worker(request: Request) -> Request:
+    """A worker has another working folder, and is not ours to fork."""
+    return replace(
+        request,
+        input=os.path.abspath(request.input),
+        output=os.path.abspath(request.output or ""),
+        rules=os.path.abspath(request.rules) if isinstance(request.rules, str) else request.rules,
+        access=replace(request.access, may_fork=False),
+    )
+
+
+_planning = threading.Lock()
+
+
+@lru_cache(maxsize=1)
+def _plan_of(sealed_request: bytes, run: bytes) -> Plan:
+    """A worker makes the client's plan again, once for each run. So both write the same bytes."""
+    request = pickle.loads(sealed_request)
+    with open_source(request.input, request.access) as source:  # a checkpoint opens its shards as they are needed
+        return make_plan(request, source)
+
+
+def _write_there(sealed_request: bytes, run: bytes, output_number: int, name: str, staged: str, shown: str) -> Log:
+    with _planning:
+        plan = _plan_of(sealed_request, run)
+    output = plan.outputs[output_number]
+    member = next(member for member in output.members if member.name == name)
+    with system_errors(f"write {shown}"):
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
             os.remove(staged)
-        file = File.create(staged, name)
-        writer = Writer(source, None, stream_threads(request.threads), not request.no_sync)
-        written = write_checked(writer, file, SAFETENSORS, items, first, request.verify)
+        file = File.create(staged, shown)
+        writer = Writer(plan, stream_threads(plan.request.threads), not plan.request.no_sync)
+        written = writer.write_tensors(file, output, member)
         if writer.syncs:
             sync(file.descriptor)
-        return written
+    return written.log
 
 
-def write_shards(plan: Plan, items: dict[str, list[Item]], paths: dict[str, str], advance: Advance) -> list[Written]:
-    """Have each shard written to its staged path."""
-    request, source = plan.request, plan.source
-    assert isinstance(source, Checkpoint) and request.scheduler
-    jobs: dict[str, Callable[[], Written]] = {}
+def write_on_cluster(writer: Writer, output: Output, members: dict[str, Member]) -> None:
+    """Have each member written to the staged path that it is listed under."""
+    plan, request = writer.plan, writer.plan.request
+    assert request.scheduler
+    settled = replace(request, output=request.output or output.path, container=output.container.name)
+    write = partial(_write_there, pickle.dumps(for_worker(settled)), os.urandom(8), plan.outputs.index(output))
+    jobs: dict[str, Callable[[], Log]] = {}
     sizes = {}
-    for shard, held in items.items():
-        read = (name for item in held for name in item.output.made_from)
-        path_of = {name: os.path.abspath(os.path.join(source.folder, source.shard_of[name])) for name in read}
-        job, name = f"the shard {shard}", os.path.join(plan.output, shard)
-        jobs[job] = partial(_write_shard, request, path_of, paths[shard], name, held)  # Dask would rebuild bare tuples
-        sizes[job] = sum(item.output.nbytes for item in held)
-    files = []
-    for job, written in run_on_cluster(request.scheduler, jobs):
-        files.append(written)
-        advance(sizes[job] * (2 if request.verify else 1))
-    return files
+    for staged, member in members.items():
+        label = f"the shard {member.name}"
+        jobs[label] = partial(write, member.name, staged, member_path(output.path, member))
+        sizes[label] = sum(tensor.nbytes for tensor in member.tensors)
+    for label, said in run_on_cluster(request.scheduler, jobs):
+        plan.source.log.take(said)
+        writer.advance(sizes[label] * (2 if request.verify else 1))

@@ -1,41 +1,33 @@
-"""The checks of --verify that take other roads than the writer took: single elements, and a convolution.
+"""The checks of --verify that take other roads than the writer took, since shared code would share its mistakes.
 
-Sharing code with the writer would defeat the purpose. So this is exact arithmetic on one element at a time.
-
-Each is read by its format's own library, found by a second statement of its layout, and rounded in exact arithmetic.
-
-The input is as large as the kernel, so each output channel is one sum. Both sides add to those sums a window at a time.
+A few elements are read by their format's own library, found by a second statement of their layout, and rounded in exact
+arithmetic. And a packed weight, which is never unpacked, must convolve an input as the plain one does. That input is as
+large as the kernel, so each output channel is one sum.
 """
 
 import math
 import threading
-from contextlib import suppress
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import cast
+from functools import partial, reduce
 
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine import arithmetic
-from fmtcli.engine.arithmetic import numpy_type, values_of
+from fmtcli.engine.arithmetic import Adding, Casting, numpy_type, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
-from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.errors import FmtError, VerificationError
 from fmtcli.files.container import Source
-from fmtcli.index.blocks import LeftOut
 from fmtcli.index.mapping import Box, identity
-from fmtcli.index.sizes import Shape, c_strides, dot, show, unravel
-from fmtcli.index.steps import source_of
-from fmtcli.jobs.convert.plan import Input, Item
-from fmtcli.jobs.convert.write import Writer, new_elements
-from fmtcli.jobs.sampling import sample_indices
+from fmtcli.index.sizes import Shape, sample_indices, show, unravel
+from fmtcli.index.steps import reorder
 from fmtcli.layouts.packing import Packing
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.value import Computed, Joined, Moved, Stored, Value
 
 Number = Fraction | float  # a float only for infinity and NaN
 _SMALL_FLOATS = {
@@ -126,28 +118,6 @@ def offset_of(packing: Packing, index: Shape) -> int:
 _SAMPLED = 32
 
 
-@dataclass(frozen=True)
-class _Way:
-    """Of one element. Offsets count stored elements in C order."""
-
-    logical: Shape  # in the result's logical tensor
-    source_offset: int
-    target_offset: int
-
-
-def _ways(origin: Input) -> list[_Way]:
-    tensor, conversion = origin
-    if conversion is None:
-        indices = sample_indices(tensor.shape, _SAMPLED)
-        return [_Way(index, offset := dot(index, c_strides(tensor.shape)), offset) for index in indices]
-    packing, target, ways = conversion.source.packing, conversion.target, []
-    for index in sample_indices(target.origin_shape, _SAMPLED):
-        with suppress(LeftOut):  # another input has this element
-            before = cast(Shape, tuple(source_of(conversion.steps, index, packing.origin_shape)))
-            ways.append(_Way(index, offset_of(packing, before), offset_of(target, index)))
-    return ways
-
-
 def _codes(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
     """4-bit and 2-bit elements, shifted out of their words with plain integers."""
     bits, words = tensor.dtype.bits, tensor.held
@@ -175,40 +145,55 @@ def _elements(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]
 
 
 def _read(region: Region, offsets: list[int]) -> list[bytes]:
-    found = []
-    for offset in offsets:
-        element = np.empty(region.itemsize, np.uint8)
-        region.read(Box(unravel(offset, region.shape), (1,) * len(region.shape)), element)
-        found.append(element.tobytes())
-    return found
+    return [region.elements([unravel(offset, region.shape)]).tobytes() for offset in offsets]
 
 
-def _is_right(item: Item, given: bytes, earlier: bytes | None, found: bytes) -> bool:
-    if not item.casts and earlier is None:
-        return given == found
-    dtype, results = item.output.dtype, numbers_in(found, item.output.dtype)
-    expected = [nearest(part, dtype) for part in numbers_in(given, item.stored_dtype)]
-    if earlier is not None:
-        expected = [nearest(a + b, dtype) for a, b in zip(expected, numbers_in(earlier, dtype))]
-    return all(a == b or (a != a and b != b) for a, b in zip(expected, results))  # NaN is not equal to itself
+class _NotRestated(Exception):
+    """A value is computed in a way that is not stated here."""
 
 
-def check_sample(item: Item, writer: Writer, result: Source, stored: Tensor) -> None:
-    """`stored` is the item's tensor as `result` lists it."""
-    if stored.dtype.is_sub_byte and not stored.dtype.is_narrow:
-        return  # it was copied as bytes
-    for origin in item.inputs:
-        if not (ways := _ways(origin)):
-            continue
-        places = [way.target_offset for way in ways]
-        given = _elements(writer.source, origin.tensor, [way.source_offset for way in ways])
-        found = _elements(result, stored, places)
-        earlier = _elements(writer.existing, item.added_to, places) if writer.existing and item.added_to else None
-        for number, way in enumerate(ways):
-            if not _is_right(item, given[number], earlier[number] if earlier else None, found[number]):
-                raise VerificationError(
-                    f"element {show(way.logical)} is not where the layout's formula puts it, or has another value"
-                )
+def _followed(value: Value, indices: list[Shape]) -> list[bytes | list[Number]]:
+    """Each element as it is stored or, once it is computed, as exact numbers."""
+    if isinstance(value, Stored):
+        return [*_elements(value.source, value.tensor, [offset_of(value.packing, index) for index in indices])]
+    if isinstance(value, Moved):
+        return _followed(value.value, [value.before(index) for index in indices])
+    if isinstance(value, Joined):
+        return [_followed(part, [index])[0] for part, index in map(value.before, indices)]
+    if not (isinstance(value, Computed) and isinstance(value.operation, Casting | Adding)):
+        raise _NotRestated
+    operands = [[_numbers(element, each.dtype) for element in _followed(each, indices)] for each in value.operands]
+    add = partial(_rounded_sum, dtype=value.dtype)
+    return [[nearest(reduce(add, terms), value.dtype) for terms in zip(*numbers)] for numbers in zip(*operands)]
+
+
+def _rounded_sum(a: Number, b: Number, dtype: DType) -> Number:
+    return nearest(a + b, dtype)
+
+
+def _numbers(element: bytes | list[Number], dtype: DType) -> list[Number]:
+    return numbers_in(element, dtype) if isinstance(element, bytes) else element
+
+
+def check_sample(value: Value, result: Stored) -> str | None:
+    """Returns what was skipped and why, if the check cannot be made."""
+    if result.dtype.is_sub_byte and not result.dtype.is_narrow:
+        return None  # it was copied as bytes
+    indices = list(sample_indices(value.shape, _SAMPLED))
+    try:
+        wanted = _followed(value, indices)
+    except _NotRestated:
+        return "the single elements, as their arithmetic has no second statement,"
+    for index, expected, found in zip(indices, wanted, _followed(result, indices)):
+        if isinstance(expected, bytes):
+            is_right = expected == found
+        else:  # NaN is not equal to itself
+            is_right = all(a == b or (a != a and b != b) for a, b in zip(expected, _numbers(found, result.dtype)))
+        if not is_right:
+            raise VerificationError(
+                f"element {show(index)} is not where the layout's formula puts it, or has another value"
+            )
+    return None
 
 
 _MOST_ROWS = 2**20  # of the packed weight; each has a sum in memory
@@ -230,19 +215,19 @@ def _in_space(depths: Array, heights: Array, widths: Array) -> Array:
     return _noise(depths[:, None, None] * math.e + heights[:, None] * math.sqrt(2) + widths)
 
 
-def _floats(item: Item, memory: Bytes) -> Array:
-    return arithmetic.values_of(memory, item.output.dtype).astype(np.float64)
+def _floats(memory: Bytes, dtype: DType) -> Array:
+    return values_of(memory, dtype).astype(np.float64)
 
 
-def _plain_sums(item: Item, plain: list[Feed], groups: int, threads: int) -> tuple[Array, Array]:
+def _plain_sums(plain: Value, groups: int, threads: int) -> tuple[Array, Array]:
     """For each output channel of an NCDHW weight, its result and the sum of the sizes of its terms."""
-    filters, channels = plain[0].mapping.target_shape[:2]
+    filters, channels = plain.shape[:2]
     sums, sizes, adding = np.zeros(filters), np.zeros(filters), threading.Lock()
 
     @np.errstate(all="ignore")
     def add(box: Box, loaded: list[Bytes]) -> None:
         n, c, *position = _indices(box)
-        weight = _floats(item, new_elements(item, loaded)).reshape(len(n), len(c), -1)
+        weight = _floats(loaded[0], plain.dtype).reshape(len(n), len(c), -1)
         seen_groups, group_of = np.unique(n // (filters // groups), return_inverse=True)
         seen = _noise(seen_groups[:, None] * channels + c)[group_of]
         terms = np.einsum("ncp,p,nc->n", weight, _in_space(*position).reshape(-1), seen)
@@ -251,11 +236,11 @@ def _plain_sums(item: Item, plain: list[Feed], groups: int, threads: int) -> tup
             sums[n] += terms
             sizes[n] += size
 
-    run_tasks(window_tasks(plain, add, threads, working_bytes=_WORKING_BYTES, joined=len(plain)), threads)
+    run_tasks(window_tasks([plain.logical()], add, threads, working_bytes=_WORKING_BYTES), threads)
     return sums, sizes
 
 
-def _cube_sums(item: Item, packed: Feed, threads: int) -> Array:
+def _cube_sums(packed: Feed, dtype: DType, threads: int) -> Array:
     """As the cube unit works: each merged group takes the next blocks of the input, and multiplies whole tiles."""
     merged_groups, *_, blocks, _, _, row_tiles, rows, c0 = shape = packed.mapping.target_shape
     sums, adding = np.zeros((merged_groups, row_tiles, rows)), threading.Lock()
@@ -266,20 +251,19 @@ def _cube_sums(item: Item, packed: Feed, threads: int) -> Array:
             box = Box((box.start[0], 0, *box.start[1:]), (box.shape[0], 1, *box.shape[1:]))
         g, d, c1, h, w, _, _, lanes = _indices(box)
         seen = _noise((g[:, None, None] * blocks + c1[:, None]) * c0 + lanes)
-        tiles = _floats(item, loaded[0]).reshape(box.shape)
+        tiles = _floats(loaded[0], dtype).reshape(box.shape)
         terms = np.einsum("gdchwnr,dhw->gnr", np.einsum("gdchwnrl,gcl->gdchwnr", tiles, seen), _in_space(d, h, w))
         with adding:
             sums[box.slices[0], box.slices[5], box.slices[6]] += terms
 
-    run_tasks(window_tasks([packed], add, threads, working_bytes=_WORKING_BYTES), threads)
+    run_tasks(window_tasks([Flow([packed])], add, threads, working_bytes=_WORKING_BYTES), threads)
     return sums.reshape(merged_groups, -1)
 
 
 @np.errstate(all="ignore")
-def check_convolution(item: Item, plain: list[Feed], written: Region, threads: int) -> str | None:
-    """`plain` feeds the weight as NCDHW. Returns what was skipped and why, if the check cannot be made."""
-    assert item.conversion
-    packing, dtype = item.conversion.target, item.output.dtype
+def check_convolution(value: Value, packing: Packing, written: Region, threads: int) -> str | None:
+    """Returns what was skipped and why, if the check cannot be made."""
+    dtype, plain = value.dtype, value.moved(reorder(packing.letters or "", value.shape, "NCDHW"))
     if not dtype.has_values or dtype.kind == "complex":
         cause = "the dtype is unknown" if dtype.kind == "opaque" else f"it has no real arithmetic for {dtype.name}"
         return f"the convolution, as {cause},"
@@ -287,10 +271,10 @@ def check_convolution(item: Item, plain: list[Feed], written: Region, threads: i
         return f"the convolution, as the zero bits of padding are not 0 in {dtype.name},"
     if packing.fine_shape[0] * math.prod(packing.fine_shape[-3:-1]) > _MOST_ROWS:
         return f"the convolution, as the packed weight has more than {_MOST_ROWS:,} rows,"
-    expected, sizes = _plain_sums(item, plain, packing.parameters.groups or 1, threads)
+    expected, sizes = _plain_sums(plain, packing.parameters.groups or 1, threads)
     if not (np.isfinite(expected).all() and np.isfinite(sizes).all()):
         return "the convolution, as the values are not finite,"
-    by_merged_group = _cube_sums(item, feed(written, identity(packing.fine_shape)), threads)
+    by_merged_group = _cube_sums(feed(written, identity(packing.fine_shape)), dtype, threads)
     found = by_merged_group[:, : packing.extents["n"]].reshape(-1)[: len(expected)]
     wrong = ~(np.abs(found - expected) <= _TOLERANCE * sizes)
     if wrong.any():

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.convert.plan import Item, Plan
+from fmtcli.jobs.convert.plan import Plan
+from fmtcli.jobs.convert.stage import Planned
 from fmtcli.layouts.packing import resolved_formula
-from fmtcli.log import Log
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class ConvertResult:
     warnings: tuple[str, ...]
 
 
-def _tensor_result(item: Item) -> TensorResult:
-    (before, conversion), after = item.inputs[0], item.output
+def _tensor_result(item: Planned, is_added: bool) -> TensorResult:
+    before, after, conversion = item.sources[0], item.tensor, item.conversion
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
-    name, made_from = before.name if item.added_to else after.name, tuple(each.tensor.name for each in item.inputs)
+    name, made_from = before.name if is_added else after.name, tuple(each.name for each in item.sources)
     holder, held_shape = (after.holder.name, after.held.shape) if after.holder else (None, None)
     if conversion is None:
         layout = before.record.layout.name if before.record else None
@@ -82,15 +82,15 @@ def _tensor_result(item: Item) -> TensorResult:
     )
 
 
-def report(plan: Plan, log: Log) -> ConvertResult:
-    request, with_names = plan.request, len(plan.source.tensors) > 1
-    items = [item for item in plan.items if item.inputs]
+def report(plan: Plan) -> ConvertResult:
+    request, log, with_names = plan.request, plan.source.log, len(plan.source.tensors) > 1
+    items = [item for output in plan.outputs for item in output.items if item.sources]
     return ConvertResult(
         input=request.input,
-        output=plan.output,
-        container=plan.container.name,
-        tensors=tuple(map(_tensor_result, items)),
-        bytes=sum(item.output.nbytes for item in items),
+        output=plan.outputs[0].path,
+        container=plan.outputs[0].container.name,
+        tensors=tuple(_tensor_result(item, request.add_to) for item in items),
+        bytes=sum(item.tensor.nbytes for item in items),
         dry_run=request.dry_run,
         verified=request.verify and not request.dry_run,
         added=request.add_to,

@@ -9,12 +9,13 @@ from typing import Any
 from fmtcli.errors import FmtError, about, suggestion, system_errors
 from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_RANK
+from fmtcli.log import Log
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import TRANSFORMS, Rearrangement
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import read_typed, whole_number
-from fmtcli.values.selecting import Captures, CapturingPattern, Template
+from fmtcli.values.selecting import Captures, CapturingPattern, PatternIndex, Template
 
 RuleTables = Sequence[Mapping[str, Any]]
 _SYNONYMS = {"from": "src", "to": "dst", "step": "steps"}
@@ -164,3 +165,23 @@ def read_rules(given: str | RuleTables, defaults: Options) -> list[Rule]:
         with about(f"{where}rule {number}"):
             rules.append(_rule(number, table, defaults, folder))
     return rules
+
+
+def by_rule(tensors: list[Tensor], rules: Sequence[Rule], log: Log) -> dict[Rule | None, list[Tensor]]:
+    """Each tensor under the first rule that matches it."""
+    if not rules:
+        return {None: tensors}
+    owners = [rule for rule in rules for _ in rule.globs]
+    index = PatternIndex([glob for rule in rules for glob in rule.globs])
+    groups: dict[Rule | None, list[Tensor]] = {}
+    matched: set[Rule] = set()
+    for tensor in tensors:
+        likely = dict.fromkeys(owners[position] for position in index.matching(tensor))
+        found = [rule for rule in likely if rule.captures(tensor) is not None]
+        matched.update(found)
+        groups.setdefault(found[0] if found else None, []).append(tensor)
+    for rule in rules:
+        if rule not in groups:
+            hidden = " that an earlier rule has not taken" if rule in matched else ""
+            log.warn(f"{rule} matches nothing{hidden}")
+    return groups

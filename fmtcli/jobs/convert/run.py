@@ -1,24 +1,22 @@
-"""Runs a conversion: plan it, stage every file, then publish."""
+"""Runs a conversion: plan it, write every member of every output, then publish."""
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError, counted
-from fmtcli.files.container import Source
+from fmtcli.files.container import Member, Source
 from fmtcli.files.opening import open_source
-from fmtcli.files.output import Output
+from fmtcli.files.output import Staging
 from fmtcli.jobs.convert.adding import adding_to
-from fmtcli.jobs.convert.plan import Plan
-from fmtcli.jobs.convert.planning import make_plan
+from fmtcli.jobs.convert.plan import Output, Plan, make_plan
 from fmtcli.jobs.convert.report import ConvertResult, report
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.staging import check_earlier_checkpoint, refuse_leftover_weights, stage
 from fmtcli.jobs.convert.write import Advance, Writer
-from fmtcli.log import Log
 from fmtcli.text import flag
+from fmtcli.values.value import Stored
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
 
@@ -31,88 +29,104 @@ def convert(request: Request, progress: Progress | None = None) -> ConvertResult
 def convert_source(request: Request, source: Source, progress: Progress | None = None) -> ConvertResult:
     threads = stream_threads(request.threads)
     with ExitStack() as stack:
-        plan, output, log = _prepared(request, source, stack)
-        if not request.dry_run:
-            stack.enter_context(output)
-            advance = progress(plan.nbytes * (2 if request.verify else 1)) if progress else None
-            writer = Writer(source, plan.existing, threads, output.sync, advance or (lambda _: None))
-            _warn_of_data_in_padding(plan, threads, log)
-            stage(plan, writer, output, log)
-            if request.strict:
-                _refuse_warnings(log, with_names=len(source.tensors) > 1)
-            output.publish(writer.check_inputs_unchanged)
-    return report(plan, log)
+        plan, stagings = _prepared(request, source, stack)
+        if request.dry_run:
+            return report(plan)
+        advance = progress(plan.nbytes * (2 if request.verify else 1)) if progress else None
+        _warn_of_data_in_padding(plan, threads)
+        for output, staging in zip(plan.outputs, stagings):
+            stack.enter_context(staging)
+            _write(Writer(plan, threads, staging.sync, advance or (lambda _: None)), output, staging)
+        _refuse_warnings(plan)
+        for output, staging in zip(plan.outputs, stagings):
+            staging.publish(source.check_unchanged, output.original.check_unchanged)
+    return report(plan)
 
 
 def preview(request: Request, source: Source, checks_output: bool) -> ConvertResult:
     """Refuse all that the conversion would refuse before it writes, and write nothing."""
     with ExitStack() as stack:
-        plan, _, log = _prepared(request, source, stack, checks_output)
-    return report(plan, log)
+        return report(_prepared(request, source, stack, checks_output)[0])
 
 
 def _prepared(
     request: Request, source: Source, stack: ExitStack, checks_output: bool = True
-) -> tuple[Plan, Output, Log]:
-    log = source.log
-    plan = make_plan(request, source, log)
-    if request.scheduler and (request.add_to or not (source.container.is_folder and plan.container.is_folder)):
+) -> tuple[Plan, list[Staging]]:
+    plan = make_plan(request, source)
+    are_folders = source.container.is_folder and all(output.container.is_folder for output in plan.outputs)
+    if request.scheduler and (request.add_to or not are_folders):
         raise FmtError(
             f"{flag('scheduler')} converts a folder of shards to a new folder of shards, "
             f"or many files with {flag('out_dir')}"
         )
     replaces = request.force or request.add_to
-    output = Output(plan.output, is_folder=plan.container.is_folder, replace=replaces, sync=not request.no_sync)
+    stagings = [
+        Staging(output.path, is_folder=output.container.is_folder, replace=replaces, sync=not request.no_sync)
+        for output in plan.outputs
+    ]
     if request.add_to:
-        plan = adding_to(stack.enter_context(_open_existing(plan, output)), plan, log)
+        plan = replace(plan, outputs=tuple(_added(*each, plan, stack) for each in zip(plan.outputs, stagings)))
     try:
-        if checks_output:
-            check_earlier_checkpoint(plan, log)
-            output.check(source.stamps, _least_bytes(plan))
-            if isinstance(request.rules, str) and not output.is_folder:
-                output.refuse_input(request.rules)
-            refuse_leftover_weights(plan)
+        for output, staging in zip(plan.outputs, stagings) if checks_output else ():
+            _check_target(output, staging, plan)
     except FmtError as error:
         if not request.dry_run:
             raise
-        log.warn(f"the real run would stop: {error}")
-    if request.strict:
-        _refuse_warnings(log, with_names=len(source.tensors) > 1)
-    return plan, output, log
+        source.log.warn(f"the real run would stop: {error}")
+    _refuse_warnings(plan)
+    return plan, stagings
 
 
-def _refuse_warnings(log: Log, with_names: bool) -> None:
-    if warnings := log.warnings(with_names):
+def _added(output: Output, staging: Staging, plan: Plan, stack: ExitStack) -> Output:
+    if staging.is_stream or not os.path.exists(output.path):
+        advice = "convert once without it first"
+        raise FmtError(f"{flag('add_to')} needs an existing file, which {staging.name} is not; {advice}")
+    container = output.container.name if output.container.is_headerless else None
+    existing = stack.enter_context(open_source(output.path, replace(plan.request.access, container=container)))
+    return adding_to(existing, output, plan)
+
+
+def _check_target(output: Output, staging: Staging, plan: Plan) -> None:
+    request, source, container = plan.request, plan.source, output.container
+    if container.folder and os.path.isdir(output.path):
+        container.folder.check_earlier(output.path, output.members, staging.replace, source.log)
+    # A dataset that HDF5 copies as it is stored may be compressed, or mostly unwritten.
+    may_shrink = container.copies_unread_data and container == source.container
+    staging.check(source.stamps, sum(item.tensor.nbytes for item in output.items if item.conversion or not may_shrink))
+    if isinstance(request.rules, str) and not container.is_folder:
+        staging.refuse_input(request.rules)
+
+
+def _write(writer: Writer, output: Output, staging: Staging) -> None:
+    elsewhere: dict[str, Member] = {}  # by their staged paths
+    for member in output.members:
+        if writer.plan.request.scheduler and member.tensors:
+            elsewhere[staging.place(member.name)] = member
+        else:
+            writer.write_member(output, member, staging)
+    if elsewhere:
+        from fmtcli.jobs.convert.cluster import write_on_cluster
+
+        write_on_cluster(writer, output, elsewhere)
+
+
+def _refuse_warnings(plan: Plan) -> None:
+    if plan.request.strict and (warnings := plan.source.log.warnings(with_names=len(plan.source.tensors) > 1)):
         others = f" (and {counted(len(warnings) - 1, 'other warning')})" if warnings[1:] else ""
         raise FmtError(f"{flag('strict')} stops at a warning: {warnings[0]}{others}")
 
 
-def _least_bytes(plan: Plan) -> int:
-    """A dataset that HDF5 copies as it is stored may be compressed, or mostly unwritten."""
-    if plan.container.copies_unread_data and plan.container == plan.source.container:
-        return sum(item.output.nbytes for item in plan.items if item.conversion)
-    return plan.nbytes
-
-
-def _open_existing(plan: Plan, output: Output) -> AbstractContextManager[Source]:
-    if output.is_stream or not os.path.exists(plan.output):
-        raise FmtError(
-            f"{flag('add_to')} needs an existing file, which {output.name} is not; convert once without it first"
-        )
-    container = plan.container.name if plan.container.is_headerless else None
-    return open_source(plan.output, replace(plan.request.access, container=container))
-
-
-def _warn_of_data_in_padding(plan: Plan, threads: int, log: Log) -> None:
+def _warn_of_data_in_padding(plan: Plan, threads: int) -> None:
     """Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding."""
-    for before, conversion in (each for item in plan.items for each in item.inputs):
-        if conversion is None or before.record or not conversion.source.packing.padding:
-            continue
-        if nonzero_padding(plan.source.region(before), conversion.source.packing, threads)[0]:
-            log.warn(
-                "read without groups, its padding is not zero, so weights may have been lost; "
-                f"if it was packed with groups, give {flag('groups')}"
-                if conversion.source.assumes_ungrouped
-                else f"its padding is not zero, and is not kept; if that is data, check {flag('origin_shape')} and C0",
-                about=before.name,
-            )
+    for item in (item for output in plan.outputs for item in output.items if item.conversion):
+        for value in item.value.walk():
+            if not isinstance(value, Stored) or value.tensor.record or not value.packing.padding:
+                continue
+            if nonzero_padding(value.region(), value.packing, threads)[0]:
+                plan.source.log.warn(
+                    "read without groups, its padding is not zero, so weights may have been lost; "
+                    f"if it was packed with groups, give {flag('groups')}"
+                    if item.conversion and item.conversion.source.assumes_ungrouped
+                    else f"its padding is not zero, and is not kept; if that is data, check {flag('origin_shape')} and C0",
+                    about=value.tensor.name,
+                )

@@ -1,160 +1,151 @@
-"""Writes the planned tensors to one file."""
+"""Writes the members of a planned output, under temporary names."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from fmtcli import interrupts
-from fmtcli.engine import arithmetic
-from fmtcli.engine.arrays import Array
-from fmtcli.engine.batches import Put, batch_tasks
-from fmtcli.engine.gathering import gathered_feed
-from fmtcli.engine.kernel import Bytes, new_bytes
+from fmtcli.engine.arithmetic import Casting, rounding_warning
+from fmtcli.engine.batches import batch_tasks
+from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
-from fmtcli.engine.stream import occupied, spare_buffer, window_tasks
+from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.whole_bytes import by_whole_bytes
-from fmtcli.engine.windows import Feed, feed
-from fmtcli.files.container import Container, Source, Written, elements_in
+from fmtcli.engine.windows import Feed
+from fmtcli.errors import some_of
+from fmtcli.files import sidecar
+from fmtcli.files.container import Container, Member, Written, elements_in
+from fmtcli.files.output import Staging
 from fmtcli.index.mapping import Box, identity
-from fmtcli.jobs.convert.plan import Item
+from fmtcli.index.sizes import show
+from fmtcli.jobs.convert.plan import Output, Plan
+from fmtcli.jobs.convert.stage import Planned
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
+from fmtcli.values.value import Computed, Stored
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
+
 _SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL
-
-
-def new_elements(item: Item, loaded: list[Bytes], allocate: Callable[[int], Bytes] = new_bytes) -> Bytes:
-    """What to write, from the source's elements and, for --add-to, those that were there."""
-    data = loaded[0]
-    if item.casts:
-        data = arithmetic.cast_bytes(data, item.stored_dtype, item.output.dtype, allocate)
-    return arithmetic.add(loaded[1], data, item.output.dtype) if len(loaded) > 1 else data
-
-
-def _adds(item: Item) -> bool:
-    return bool(item.inputs and item.added_to)
-
-
-def _may_round(item: Item) -> bool:
-    return item.output.dtype.is_integer and not item.stored_dtype.is_integer
-
-
-def _spares_padding(item: Item) -> bool:
-    """Whether there is padding that arithmetic must keep off, as zero bits are not the value 0 on one side."""
-    if not (item.casts or _adds(item)):
-        return False
-    keeps_zeros = item.stored_dtype.has_zero_of_zero_bits and item.output.dtype.has_zero_of_zero_bits
-    has_padding = item.conversion is not None and item.conversion.target.padding > 0
-    return has_padding and not keeps_zeros
-
-
-def _elements_mask(item: Item, box: Box) -> Array | None:
-    """Which places of a window hold elements, if that matters."""
-    if not _spares_padding(item):
-        return None
-    return occupied([conversion.mapping for _, conversion in item.inputs if conversion], box)
-
-
-def _new_window(item: Item, box: Box, loaded: list[Bytes]) -> Bytes:
-    mask = _elements_mask(item, box)
-    if mask is None:
-        return new_elements(item, loaded, spare_buffer)
-    elements = new_elements(item, [_by_place(each, box)[mask].view(np.uint8) for each in loaded], spare_buffer)
-    window = loaded[1] if item.added_to else np.zeros(box.size * item.output.dtype.itemsize, np.uint8)
-    places = _by_place(window, box)
-    places[mask] = elements.view(places.dtype)
-    return window
-
-
-def _count_rounded(item: Item, box: Box, stored: Bytes) -> int:
-    if (mask := _elements_mask(item, box)) is not None:
-        stored = _by_place(stored, box)[mask].view(np.uint8)
-    return arithmetic.count_rounded(arithmetic.values_of(stored, item.stored_dtype), item.output.dtype)
-
-
-def _by_place(memory: Bytes, box: Box) -> Array:
-    return memory.view(f"u{memory.size // box.size}")
 
 
 @dataclass(frozen=True)
 class Writer:
-    source: Source
-    existing: Source | None  # what --add-to adds to
+    plan: Plan
     threads: int
     syncs: bool
     advance: Advance = lambda _: None
 
-    def write(self, file: File, container: Container, items: Sequence[Item], original: Source) -> Written:
-        planned = {item.output.name: item for item in items}
-        rounded: list[tuple[str, int]] = []  # threads append to it
+    def write_member(self, output: Output, member: Member, staging: Staging) -> None:
+        if member.copy_of is not None:
+            staging.copy(member.copy_of, member.name)
+        elif member.text is not None:
+            staging.write(member.name, member.text)
+        else:
+            file = File.create(staging.place(member.name), member_path(staging.name, member))
+            written = self.write_tensors(file, output, member)
+            self.plan.source.log.take(written.log)
+            if not written.keeps_records:
+                self._write_sidecar(file, output, staging)
 
-        def put(item: Item, sink: Region, box: Box, loaded: list[Bytes]) -> None:
-            with self.source.about(item.inputs[0].tensor if item.inputs else item.output):
-                data = _new_window(item, box, loaded)
-            if _may_round(item):
-                rounded.append((item.output.name, _count_rounded(item, box, loaded[0])))
-            sink.write(box, data)
-            self.advance(item.output.nbytes * box.size // math.prod(sink.shape))
+    def write_tensors(self, file: File, output: Output, member: Member) -> Written:
+        """And verify them, if that is asked."""
+        items = {tensor.name: output.by_name[tensor.name] for tensor in member.tensors}
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
             for tensor, held in places:
                 interrupts.check()
-                if not tensor.nbytes:
-                    continue
-                item = planned[tensor.name]
-                for task in self._tasks(item, held, partial(put, item)):
+                for task in self._tasks(items[tensor.name], held) if tensor.nbytes else ():
                     if tensor.nbytes < _SMALL_TENSOR_BYTES:
-                        task()
+                        self._run(items[tensor.name], task)
                     else:
-                        yield task
+                        yield partial(self._run, items[tensor.name], task)
 
         def fill(places: Iterable[tuple[Tensor, Region]]) -> None:
             run_tasks(tasks(places), self.threads)
 
         with file.syncing() if self.syncs else nullcontext():
-            written = container.writing.write(file, [item.output.held for item in items], original, fill)
-        for name, count in rounded:
-            if count:
-                written.rounded[name] += count
+            headers = [tensor.held for tensor in member.tensors]
+            written = output.container.writing.write(file, headers, member.original or output.original, fill)
+        written.log.warn(*_rounding_warnings(list(items.values())))
+        if self.plan.request.verify:
+            from fmtcli.jobs.convert.verify import verify_file  # its exact fractions are slow to import
+
+            verify_file(file, output.container, list(items.values()), written, self.threads, self.advance)
         return written
 
-    def _tasks(self, item: Item, held: Region, put: Put) -> Iterator[Task]:
-        feeds, sink = self._ends(item, held)
-        if batches := batch_tasks(feeds, sink, put, self.threads):
-            return batches
-        makes_temporaries = _adds(item) or _may_round(item) or _spares_padding(item)
-        working_bytes = arithmetic.WORKING_BYTES if makes_temporaries else sink.working_bytes
-        return window_tasks(feeds, partial(put, sink), self.threads, sink, working_bytes, max(1, len(item.inputs)))
+    def _run(self, item: Planned, task: Task) -> None:
+        with self.plan.source.about(item.sources[0] if item.sources else item.tensor):
+            task()
 
-    def _ends(self, item: Item, held: Region) -> tuple[list[Feed], Region]:
-        """What to read and where to write. 4-bit and 2-bit elements are widened only if their bytes must change."""
-        if not (item.conversion or item.added_to) and item.inputs[0].tensor.holder == item.output.holder:
-            region = self.source.held_region(item.inputs[0].tensor.held)
-            return [Feed(region, identity(region.shape))], held.refined(region.shape)
-        feeds = self._feeds(item)
-        sink = elements_in(held, item.output).refined(feeds[0].mapping.target_shape)
-        keeps_values = not (item.casts or _adds(item))
-        return (keeps_values and by_whole_bytes(feeds, sink)) or (feeds, sink)
+    def _tasks(self, item: Planned, held: Region) -> Iterator[Task]:
+        flow, sink = _ends(item, held)
 
-    def _feeds(self, item: Item) -> list[Feed]:
-        feeds = []
-        for tensor, conversion in item.inputs:
-            region = self.source.region(tensor)
-            if conversion:
-                feeds.append(gathered_feed(region, conversion.gathered, conversion.mapping))
-            else:
-                feeds.append(feed(region, identity(region.shape)))
-        if self.existing and item.added_to:
-            region = self.existing.region(item.added_to)
-            feeds.append(feed(region, identity(feeds[0].mapping.target_shape if feeds else region.shape)))
-        return feeds
+        def put(region: Region, box: Box, loaded: list[Bytes]) -> None:
+            region.write(box, loaded[0])
+            self.advance(item.tensor.nbytes * box.size // math.prod(sink.shape))
 
-    def check_inputs_unchanged(self) -> None:
-        self.source.check_unchanged()
-        if self.existing:
-            self.existing.check_unchanged()
+        batches = batch_tasks(flow, sink, put, self.threads)
+        return batches or window_tasks([flow], partial(put, sink), self.threads, sink, sink.working_bytes)
+
+    def _write_sidecar(self, file: File, output: Output, staging: Staging) -> None:
+        request, log, tensors = self.plan.request, self.plan.source.log, output.tensors
+        has_records = any(tensor.needs_entry for tensor in tensors)
+        has_holders = any(tensor.holder for tensor in tensors)  # which would pass for plain integers
+        wants_dtype_names = not request.no_record and (has_holders or not request.options.restore)
+        needs_sidecar = has_records or (wants_dtype_names and any(tensor.needs_dtype_name for tensor in tensors))
+        if needs_sidecar and not staging.is_stream:
+            staging.write_sidecar(sidecar.text_for(file, output.container.name, tensors))
+        elif not output.container.holds_one_tensor:
+            log.warn("the layout records are lost: they do not fit in an .npz; pipe safetensors instead")
+        elif flags := _flags_to_read(tensors[0], output.container):
+            tell = log.warn if has_records or tensors[0].needs_dtype_name else log.note
+            tell(f"{staging.name} has no record; to read it, give {flags}")
+
+
+def member_path(output: str, member: Member) -> str:
+    return os.path.join(output, member.name) if member.name else output
+
+
+def _ends(item: Planned, held: Region) -> tuple[Flow, Region]:
+    """What to read and where to write. 4-bit and 2-bit elements are widened only if their bytes must change."""
+    value = item.value
+    if isinstance(value, Stored) and not item.conversion and value.tensor.holder == item.tensor.holder:
+        region = value.source.held_region(value.tensor.held)
+        return Flow([Feed(region, identity(region.shape))]), held.refined(region.shape)
+    flow = value.flow(item.packing)
+    sink = elements_in(held, item.tensor).refined(flow.shape)
+    if flow.is_copy and (coarse := by_whole_bytes(flow.feeds, sink)):
+        return Flow(coarse[0]), coarse[1]
+    return flow, sink
+
+
+def _rounding_warnings(items: Sequence[Planned]) -> Iterator[str]:
+    rounded = {
+        item.tensor.name: count
+        for item in items
+        for value in item.value.walk()
+        if isinstance(value, Computed)
+        and isinstance(value.operation, Casting)
+        and (count := sum(value.operation.rounded))
+    }
+    if rounded:
+        yield rounding_warning(sum(rounded.values()), some_of(sorted(rounded), 3))
+
+
+def _flags_to_read(tensor: Tensor, container: Container) -> str:
+    given: dict[str, object] = {}
+    if record := tensor.own_record:
+        given = {"src": record.layout.name, **record.parameters.given()}
+        if record.origin != record.layout:
+            given |= {"origin": record.origin.name, "origin_shape": show(record.origin_shape)}
+    if tensor.needs_dtype_name or (container.is_headerless and tensor.dtype.kind != "opaque"):
+        given["dtype"] = tensor.dtype.name
+    has_short_rows = tensor.nbytes * 8 > math.prod(tensor.shape) * tensor.dtype.bits
+    if (container.is_headerless or has_short_rows) and "origin_shape" not in given:
+        given["shape"] = show(tensor.shape)
+    return " ".join(flag(name, value) for name, value in given.items())

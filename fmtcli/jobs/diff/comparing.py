@@ -11,7 +11,7 @@ from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import differing, window_tasks
+from fmtcli.engine.stream import Flow, differing, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
@@ -89,7 +89,7 @@ def _is_identical(a: View, b: View, threads: int) -> bool:
             raise _Differs
 
     try:
-        run_tasks(window_tasks([a.feed, b.feed], check, threads), threads)
+        run_tasks(window_tasks([Flow([a.feed]), Flow([b.feed])], check, threads), threads)
     except _Differs:
         return False
     return True
@@ -124,7 +124,7 @@ def compare(
                 if where:
                     where.add(box, wrong)
 
-    run_tasks(window_tasks([a.feed, b.feed], count, threads, working_bytes=_WORKING_BYTES), threads)
+    run_tasks(window_tasks([Flow([a.feed]), Flow([b.feed])], count, threads, working_bytes=_WORKING_BYTES), threads)
     if has_values:
         tally.figures = Figures()
         for box in sorted(figures):  # so that the sums do not depend on which thread came first

@@ -16,7 +16,6 @@ from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
 from fmtcli.jobs.diff.tolerance import suited
 from fmtcli.jobs.diff.views import View
-from fmtcli.jobs.fitting import misfit
 from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.layouts.table import ND
@@ -25,6 +24,8 @@ from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor, can_hold
 from fmtcli.text import flag
+from fmtcli.values.describing import Scope, describe
+from fmtcli.values.value import Item
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
@@ -64,7 +65,10 @@ class Judge:
             if dtype and not can_name(dtype, tensor):
                 dtype = None
             said = self.request.options.values | {"src": layout} | ({"dtype": dtype} if dtype else {})
-            if misfit(tensor, Options(said)):
+            if (
+                layout
+                and describe(Item.stored(source, tensor), Options(said), Scope(typed=frozenset([tensor.name]))).lack
+            ):
                 layout = None
         if layout:
             self.used.add(f"{label.lower()}_layout")

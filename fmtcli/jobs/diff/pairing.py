@@ -15,7 +15,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
 from fmtcli.folding import fold_names
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, sample_indices
 from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, simplified
 from fmtcli.jobs.diff.comparing import measured
 from fmtcli.jobs.diff.judging import Judge
@@ -23,7 +23,6 @@ from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.diff.sides import Side, read_alone
 from fmtcli.jobs.diff.tolerance import EXACT, suited
 from fmtcli.jobs.diff.views import View
-from fmtcli.jobs.sampling import sample_indices
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.values.selecting import NameFilter

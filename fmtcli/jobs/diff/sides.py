@@ -11,7 +11,6 @@ from fmtcli.files.container import Source
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.views import View
-from fmtcli.jobs.opened import Opened
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, unpacked
@@ -46,7 +45,7 @@ class Side:
     def region(self) -> Region:
         """Raw bytes that fit no reading are one long axis, which any other reading can split."""
         if self.reading:
-            return Opened(self.source, self.tensor, self.reading).region
+            return self.source.region(self.reading.applied_to(self.tensor))
         stored, dtype = self.tensor, self.dtype
         if stored.headerless:
             return self.source.region(replace(stored, dtype=dtype, shape=(stored.nbytes * 8 // dtype.bits,)))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fmtcli.dtypes import opaque
 from fmtcli.engine.regions import Region
 from fmtcli.errors import counted
+from fmtcli.index.sizes import sample_indices
 from fmtcli.jobs.diff.comparing import compare
 from fmtcli.jobs.diff.hints.explanation import Believed, Suspect
 from fmtcli.jobs.diff.hints.search import LEAST_EXPLAINED, find_hint
@@ -14,7 +15,6 @@ from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.sides import Side
 from fmtcli.jobs.diff.tolerance import Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.views import View
-from fmtcli.jobs.sampling import sample_indices
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles

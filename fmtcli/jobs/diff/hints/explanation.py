@@ -6,11 +6,10 @@ from functools import lru_cache
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, sample_indices
 from fmtcli.index.steps import Steps
 from fmtcli.jobs.diff.tolerance import Tolerance
 from fmtcli.jobs.diff.views import AnyView, View
-from fmtcli.jobs.sampling import sample_indices
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
 

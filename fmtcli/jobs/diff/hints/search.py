@@ -15,7 +15,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.arithmetic import WORKING_BYTES, values_of
 from fmtcli.engine.figures import Mask
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import window_tasks
+from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
@@ -215,7 +215,7 @@ class _Search:
             wrong = wrong_elements(a.window(loaded[0]), a.dtype, b.window(loaded[1]), b.dtype, likely.tolerance)
             counts.append(int(np.count_nonzero(wrong)))
 
-        feeds = [a.base.feed, b.base.feed]
+        feeds = [Flow([a.base.feed]), Flow([b.base.feed])]
         run_tasks(window_tasks(feeds, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
         return _Checked(sum(counts), likely)
 
