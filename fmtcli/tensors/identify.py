@@ -390,7 +390,7 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
         if given == tensor.holder:
             advice = f"to read the integers that hold its elements, give {flag('ignore_record')}"
         elif stored.has_values and given.has_values:
-            advice = f"in convert, {flag('cast')} changes values"
+            advice = f"{flag('cast')} changes values"
         else:
             advice = "leave the option out"
         raise FmtError(

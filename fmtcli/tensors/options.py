@@ -15,8 +15,7 @@ from fmtcli.layouts.names import Spec
 from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
 from fmtcli.layouts.tiling import Chip
 from fmtcli.tensors.identify import Claim
-from fmtcli.tensors.option_table import RESTORE as RESTORE
-from fmtcli.tensors.option_table import TABLE, WHOLE
+from fmtcli.tensors.option_table import RESTORE, TABLE, WHOLE
 from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Move, Transform
 from fmtcli.text import flag
 

@@ -78,9 +78,6 @@ class Transform(Move):
     """A step that is an option of `convert` and a key in rules files. If it moves, `shape` and `locate` take it."""
 
     option: ClassVar[str]  # the Python keyword
-    metavar: ClassVar[str]
-    help: ClassVar[str]
-    may_repeat: ClassVar[bool] = False  # on the command line; `parse` is then given a tuple
 
     @classmethod
     @abstractmethod
@@ -91,9 +88,6 @@ class Transform(Move):
 @dataclass(frozen=True)
 class Rearrangement(Transform):
     option = "steps"
-    metavar = "TEXT"
-    help = "An einops pattern or a NumPy index, such as 'o i -> i o' or '[:, :128]'. May be repeated."
-    may_repeat = True
 
     parts: tuple[Pattern | Selection, ...]
 
@@ -148,8 +142,6 @@ def _about_step(text: str) -> AbstractContextManager[None]:
 @dataclass(frozen=True)
 class Permutation(Transform):
     option = "perm"
-    metavar = "P"
-    help = "Put the axes in this order, such as 0,2,3,1 or `reverse`."
 
     axes: Shape | None  # None reverses them
 
@@ -217,8 +209,6 @@ class Permutation(Transform):
 @dataclass(frozen=True)
 class Depthwise(Transform):
     option = "depthwise"
-    metavar = "torch|keras"
-    help = "The input is a depthwise kernel: [N,1,H,W] in N groups for torch, [H,W,C,M] for keras."
     orders: ClassVar = {"torch": {4: "NCHW", 5: "NCDHW"}, "keras": {4: "HWCN", 5: "DHWCN"}}
 
     style: str
@@ -266,8 +256,6 @@ class Depthwise(Transform):
 @dataclass(frozen=True)
 class Cast(Transform):
     option = "cast"
-    metavar = "DTYPE"
-    help = "Cast the values to this type. They are rounded to nearest even, and overflow is an error."
     moves = False
 
     dtype: DType

@@ -14,7 +14,8 @@ from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import read_rules
 from fmtcli.jobs.convert.stage import Choice, Planned, Stage
 from fmtcli.log import Log
-from fmtcli.tensors.options import RESTORE, Options
+from fmtcli.tensors.option_table import RESTORE
+from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import command, flag
 from fmtcli.values.selecting import matching

@@ -127,6 +127,7 @@ def _warn_of_data_in_padding(plan: Plan, threads: int) -> None:
                     "read without groups, its padding is not zero, so weights may have been lost; "
                     f"if it was packed with groups, give {flag('groups')}"
                     if item.conversion and item.conversion.source.assumes_ungrouped
-                    else f"its padding is not zero, and is not kept; if that is data, check {flag('origin_shape')} and C0",
+                    else "its padding is not zero, and is not kept; "
+                    f"if that is data, check {flag('origin_shape')} and C0",
                     about=value.tensor.name,
                 )
