@@ -1,10 +1,10 @@
 """Element types: their widths and their names. Elements move as bytes, so nothing here needs NumPy."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from fmtcli.errors import FmtError, suggestion
+from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
 # "opaque" is a width with no name, such as bfloat16 saved by NumPy. "other" is text, a date or a structure.
@@ -13,7 +13,7 @@ _IN_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", 
 _CODED = ("int4", "uint4", "uint4b8", "int2", "uint2", "float4_e2m1", "float8_e8m0")
 
 
-@dataclass(frozen=True)
+@immutable()
 class DType:
     name: str
     bits: int

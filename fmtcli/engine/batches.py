@@ -6,7 +6,7 @@ packed, and each of its windows is widened from memory.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,13 +19,14 @@ from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.stream import Flow
 from fmtcli.engine.threads import Task
 from fmtcli.engine.windows import Cutter, Feed, Window
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides
 
 Put = Callable[[Region, Box, list[Bytes]], object]  # writes one window to the region that it is given
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable(eq=False, kw_only=True)
 class _InMemory(Region):
     """Stands for a region, of which one box is in memory."""
 

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fmtcli import interrupts
 from fmtcli.engine.arrays import Array
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.packing import Packing
 
 _EXACT_IN_FLOAT64 = 2**53
 
 
-@dataclass(frozen=True)
+@immutable()
 class Layer:
     """One number for each spatial axis."""
 
@@ -69,7 +69,7 @@ def plain(data: Array, weight: Array, groups: int, layer: Layer) -> Array:
     return result.reshape(batch, filters, *out)
 
 
-@dataclass(frozen=True)
+@immutable()
 class CubeWeight:
     tiles: Array  # [G, D, C1, H, W, N1 * 16, C0]
     per_merged_group: int  # output channels, the last merged group aside

@@ -5,7 +5,7 @@ Figures of windows add up to those of the whole. They cover the elements that ar
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import run_tasks
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 
 Mask = NDArray[np.bool_]
@@ -28,7 +29,7 @@ _NATIVE_PIECE = 128 * 1024  # enough to repay the call; one NaN sends the whole 
 _SAFE_SUMS = (1e-280, 1e280)  # between these, no square that matters has left the range of float64
 
 
-@dataclass(frozen=True)
+@immutable()
 class Figures:
     """B is the golden. Offsets count elements from the start of what was measured."""
 
@@ -191,7 +192,7 @@ def _integer_distance(a: Array, b: Array) -> Array:
 _SUMMED_PIECE = 128 * 1024  # elements; their copies stay in the cache
 
 
-@dataclass(frozen=True)
+@immutable()
 class Statistics:
     """The extremes and the mean are of the finite elements. Complex numbers have none."""
 

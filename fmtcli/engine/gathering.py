@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, View, element_type, thread_buffer
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.windows import READ_CALL_BYTES, Feed, feed
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import c_strides, dot
 from fmtcli.index.steps import Take, replacing
@@ -23,7 +23,7 @@ def positions_of(take: Take) -> Array:
     return np.fromiter(itertools.chain.from_iterable(take.runs), np.intp)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable(eq=False, kw_only=True)
 class _Gathered(Region):
     """It has the shape and strides that it would have if it were stored."""
 

@@ -6,7 +6,7 @@ So layouts, the kernel and all that compares elements see one byte for each, and
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, View, new_bytes, thread_buffer
 from fmtcli.engine.regions import Region, view_of_box
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, ceil_div, dot, round_up
 
@@ -61,7 +62,7 @@ def gather(codes: Bytes, out: Bytes, bits: int) -> None:
         out[piece] = lanes  # which keeps the lowest byte
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@immutable(eq=False, kw_only=True)
 class NarrowRegion(Region):
     """Each row of `words` holds the elements of the last axes of `shape`, and then zero bits to its end.
 

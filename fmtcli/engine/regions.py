@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, BinaryIO, Literal
 
@@ -23,6 +23,7 @@ import numpy as np
 from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes, View
 from fmtcli.errors import FmtError, system_errors
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
@@ -168,7 +169,7 @@ def view_of_box(memory: Bytes, box: Box, itemsize: int = 1) -> View:
     return View(memory, -dot(box.start, strides), strides)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Region:
     """A dense array in a file, in C or Fortran order."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -15,6 +14,7 @@ from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.threads import Task, run_tasks, thread_count
 from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, IndexMap, identity
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.layouts.mappings import connect
@@ -57,7 +57,7 @@ def _copied(box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
     return memory
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Flow:
     """One tensor's elements on their way to a target: what is read, and how a window is made of that."""
 

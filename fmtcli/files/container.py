@@ -13,6 +13,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_TENSORS
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
@@ -101,7 +102,7 @@ class Written:
     log: Log = field(default_factory=Log)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Unfit:
     """A tensor that a container cannot hold."""
 
@@ -110,7 +111,7 @@ class Unfit:
     advice: str | None = None  # if there is better than to choose another container
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Member:
     """One file of an output. It has tensors, or a text, or is a copy of another file."""
 
@@ -146,7 +147,7 @@ class WritingModule(Protocol):
         """Lay out the file and have it filled. All else in `original` is kept, if that is the same container."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Container:
     """A row of `files/table.py`."""
 

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.encodings.protobuf import BYTES, VARINT, Message, Span, Wire
+from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
 # Of files that hold weights, whether or not fmtcli reads them.
@@ -18,7 +18,7 @@ WEIGHT_EXTENSIONS = (
 _SAVE = "safetensors.numpy.save_file"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Foreign:
     what: str
     advice: str  # FILE stands for the file's name

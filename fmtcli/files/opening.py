@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, system_errors
@@ -15,6 +14,7 @@ from fmtcli.files.naming import by_extension
 from fmtcli.files.paths import is_index
 from fmtcli.files.sidecar import Sidecar
 from fmtcli.files.table import CONTAINERS, RAW, SHARDED
+from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
 
@@ -39,7 +39,7 @@ def sniff(file: File) -> Container:
 _PIPE_PIECE_BYTES = 1024 * 1024
 
 
-@dataclass(frozen=True)
+@immutable()
 class Access:
     """How a job opens its inputs."""
 

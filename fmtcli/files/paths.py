@@ -2,10 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, system_errors
+from fmtcli.immutable import immutable
 
 STANDARD_STREAM = "-"
 INDEX_SUFFIX = ".safetensors.index.json"
@@ -44,7 +44,7 @@ def link_chain(path: str) -> list[str]:
 _SHARED_STORE_MARK = ".huggingface-shared-blobs"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Snapshot:
     """One revision in Hugging Face's cache: CACHE/models--OWNER--NAME/snapshots/REVISION, a folder of links."""
 

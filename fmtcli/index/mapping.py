@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Block, Index, clip, trace
 from fmtcli.index.sizes import Shape
 
@@ -31,7 +31,7 @@ class Box(NamedTuple):
         return tuple(slice(start, start + size) for start, size in zip(self.start, self.shape))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class IndexMap:
     """Each block's coordinates are the source's followed by the target's. What no block reaches is padding."""
 

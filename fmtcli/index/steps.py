@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar, cast
 
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
 
@@ -25,7 +25,7 @@ def replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Ent
     return (*entries[:axis], entry, *entries[axis + 1 :])
 
 
-@dataclass(frozen=True)
+@immutable()
 class Transpose:
     perm: Shape
 
@@ -44,7 +44,7 @@ class Transpose:
         return Transpose(tuple(self.perm.index(axis) for axis in range(len(shape))))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Reshape:
     shape: Shape
 
@@ -64,7 +64,7 @@ class Reshape:
         return Reshape(shape)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Take:
     """Keeps some distinct positions of one axis, in any order. They are held as evenly spaced runs."""
 
@@ -119,7 +119,7 @@ class Take:
         return Take.of(self.axis, sorted(range(len(positions)), key=positions.__getitem__))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Embed:
     """Makes the tensor one part of a longer one, whose other parts come from other tensors."""
 

@@ -3,7 +3,7 @@
 import math
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,7 @@ from fmtcli.files import naming
 from fmtcli.files.container import Source, region_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.table import NPY
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, reorder
@@ -42,7 +43,7 @@ from fmtcli.values.selecting import NameFilter
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
 
 
-@dataclass(frozen=True)
+@immutable()
 class OperandRequest:
     role: str  # "input" or "weight", which begins the names of its options
     path: str
@@ -52,7 +53,7 @@ class OperandRequest:
     access: Access = field(default_factory=Access)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Operand:
     described: Described
     is_labelled: bool
@@ -166,7 +167,7 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
 MODES = ("layer", "valid", "flipped", "inverse")
 
 
-@dataclass(frozen=True)
+@immutable()
 class ConvRequest:
     input: OperandRequest
     weight: OperandRequest

@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from fmtcli.engine.kernel import Bytes
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.folding import fold_names
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.limits import MAX_LISTED
 from fmtcli.log import Log
@@ -31,7 +31,7 @@ EDGE = 3  # elements that are printed at each end of a long axis, as NumPy print
 _MOST_IN_FULL = 1000
 
 
-@dataclass(frozen=True)
+@immutable()
 class Shown:
     name: str
     dtype: DType

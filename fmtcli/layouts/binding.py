@@ -1,8 +1,7 @@
 """Which axis of a tensor each letter of a layout stands for."""
 
-from dataclasses import dataclass
-
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import are_positions, as_nchw, is_nchw, is_oihw, name_same_axes
@@ -14,7 +13,7 @@ from fmtcli.text import flag
 _AMBIGUOUS_WITH_ND = "with ND on the other side it could mean either moving the axes or only renaming them"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Binding:
     axes: str  # the layout's letter for each of the tensor's last axes; any before them are left as they are
     names: str | None = None  # the same axes as the origin names them, or as they are taken to be named

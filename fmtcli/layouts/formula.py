@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from fmtcli.errors import FmtError, about
+from fmtcli.immutable import immutable
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.limits import MAX_FORMULA_CHARACTERS, MAX_FORMULA_TERMS
 from fmtcli.text import whole_number
@@ -52,7 +52,7 @@ class Digit(NamedTuple):
         return str(Term(*self))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Formula:
     stored_axes: tuple[tuple[Term, ...], ...]  # the terms fused into each stored axis, leading axes aside
     has_batch: bool = False

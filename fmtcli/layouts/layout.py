@@ -1,11 +1,12 @@
 """What a row of the layout table holds. A formula that a user types becomes such a row too."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from functools import cached_property
 
 from fmtcli.dtypes import DType
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.formula import Formula, Term
 from fmtcli.layouts.letters import is_nchw
@@ -13,7 +14,7 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Placement, Sizes
 
 
-@dataclass(frozen=True)
+@immutable()
 class Example:
     """A tensor small enough to draw."""
 
@@ -30,7 +31,7 @@ class DefaultC0(Enum):
     NONE = 3
 
 
-@dataclass(frozen=True)
+@immutable()
 class Layout:
     """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields."""
 

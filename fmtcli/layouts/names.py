@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from fmtcli.errors import FmtError, about
+from fmtcli.immutable import immutable
 from fmtcli.layouts.formula import Formula, Term, parse_formula
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw, in_customary_order, is_nchw, is_oihw
@@ -73,7 +74,7 @@ _BY_NUMBER = {layout.number: layout for layout in LAYOUTS}
 _LISTED = f"{command('layouts')} lists the layouts"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Spec:
     """A layout with the parameters that its spelling carries."""
 

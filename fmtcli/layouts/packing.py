@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, lru_cache
 
 from fmtcli.errors import FmtError, about
+from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Index
 from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.binding import bind_axes, checked_reshape_type, wrong_rank
@@ -18,7 +19,7 @@ from fmtcli.layouts.table import ND
 from fmtcli.text import command
 
 
-@dataclass(frozen=True)
+@immutable()
 class Packing:
     """Where each element of a logical tensor is stored.
 

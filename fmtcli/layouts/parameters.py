@@ -1,9 +1,9 @@
 """The numbers that complete a layout."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from fmtcli.errors import FmtError, suggestion
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_SIZE, MAX_TILE
 from fmtcli.text import flag, whole_number
 
@@ -12,7 +12,7 @@ TENSOR_PARAMETERS = ("groups", "input_size", "hidden_size", "state_size", "resha
 PARAMETERS = TILE_PARAMETERS + TENSOR_PARAMETERS
 
 
-@dataclass(frozen=True)
+@immutable()
 class Parameters:
     """None stands for "not given"."""
 

@@ -3,10 +3,11 @@
 import os
 import re
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fmtcli.dtypes import DType, find_dtype
 from fmtcli.errors import FmtError, about, system_errors
+from fmtcli.immutable import immutable
 from fmtcli.layouts.layout import DefaultC0, Layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import PACKED
@@ -25,7 +26,7 @@ _KNOWN = "Ascend310, 310B*, 310P*, 910A, 910B*, 910Pro*, 910Premium*, 910_93* an
 DEFAULT_M0 = 16
 
 
-@dataclass(frozen=True)
+@immutable()
 class Chip:
     name: str
     entries: tuple[tuple[str, Parameters], ...]  # by dtype name
@@ -84,7 +85,7 @@ def _platform_entries(text: str) -> dict[str, Parameters]:
     return entries
 
 
-@dataclass(frozen=True)
+@immutable()
 class Tiling:
     parameters: Parameters
     c0_source: str | None = None

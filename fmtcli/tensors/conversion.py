@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
@@ -29,7 +30,7 @@ from fmtcli.tensors.tensor import Record, Tensor
 from fmtcli.text import flag
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Conversion:
     source: Reading
     logical: Logical  # after the user's steps

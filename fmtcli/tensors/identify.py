@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from fmtcli.dtypes import DTYPES, DType
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.binding import are_partners, require_partner, takes_leading_axes, wrong_rank
 from fmtcli.layouts.layout import Layout
@@ -51,7 +52,7 @@ class Misfit(FmtError):
     """The stored tensor cannot be what it is said to be."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Claim:
     """What a user says that one stored tensor is. Each command decides which of its options go in it."""
 
@@ -73,7 +74,7 @@ class Claim:
         return self.origin if are_partners(self.origin, self.destination) else None
 
 
-@dataclass(frozen=True)
+@immutable()
 class Reading:
     """What a stored tensor is."""
 

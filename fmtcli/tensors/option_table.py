@@ -1,10 +1,10 @@
 """Every option, as one row. Commands list theirs by keyword, and the public functions name theirs in signatures."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from fmtcli.dtypes import parse_dtype
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.names import Spec, parse_layout, parse_origin
 from fmtcli.layouts.parameters import Parameters
@@ -30,7 +30,7 @@ HEADINGS = (  # in the order of --help
 )
 
 
-@dataclass(frozen=True)
+@immutable()
 class Option:
     """One that has `parse` is about tensors: its value goes into `Options`, and it is a key in rules files."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import takewhile
 from types import EllipsisType
 
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import UNKNOWN, Shape, product
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after, simplified
 from fmtcli.limits import MAX_RANK
@@ -20,7 +21,7 @@ _TOKEN = re.compile(r"\.\.\.|\w+|\S")
 Groups = tuple[tuple[str, ...], ...]  # for each axis, its factors
 
 
-@dataclass(frozen=True)
+@immutable()
 class Pattern:
     """
     >>> Pattern.parse("(h two) i -> i (two h), two=2").steps((6, 5))
@@ -166,7 +167,7 @@ _PART = re.compile(r"\s*(\[[^][]*\]|[^][,]*)\s*(,|\Z)")
 _FORMS = "slices, ..., and either whole numbers or one list of them"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Selection:
     """
     >>> Selection.parse("[1, ::-1]").steps((2, 3))

@@ -5,6 +5,7 @@ from typing import cast
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.blocks import LeftOut
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show, unravel
 from fmtcli.index.steps import Transpose, move, shape_after
@@ -39,7 +40,7 @@ def infer(shape: Shape, options: Options) -> Conversion:
     return plan(Reading(options.dtype or ASSUMED_DTYPE, record, True, notes=origin.spelling_notes, used=used), options)
 
 
-@dataclass(frozen=True)
+@immutable()
 class ShapeReport:
     """What `fmtcli shape --json` prints. None stands for what does not apply or is unknown."""
 

@@ -6,11 +6,12 @@ import math
 import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
 from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, can_be_undone, shape_after
 from fmtcli.layouts.binding import origin_for, wrong_rank
@@ -29,7 +30,7 @@ _FITS_PERM = f"a rank that fits {flag('perm')}"
 _FITS_DEPTHWISE = "the rank of a depthwise kernel"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Logical:
     """The unpacked tensor, part of the way through a conversion."""
 
@@ -85,7 +86,7 @@ class Transform(Move):
         """From the command line's text, or from a value in Python or TOML."""
 
 
-@dataclass(frozen=True)
+@immutable()
 class Rearrangement(Transform):
     option = "steps"
 
@@ -139,7 +140,7 @@ def _about_step(text: str) -> AbstractContextManager[None]:
     return about(f"step '{_shortened(text)}'")
 
 
-@dataclass(frozen=True)
+@immutable()
 class Permutation(Transform):
     option = "perm"
 
@@ -206,7 +207,7 @@ class Permutation(Transform):
         return tensor.moved((Transpose(axes),), label).with_present_axes(permuted if is_short else None)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Depthwise(Transform):
     option = "depthwise"
     orders: ClassVar = {"torch": {4: "NCHW", 5: "NCDHW"}, "keras": {4: "HWCN", 5: "DHWCN"}}
@@ -253,7 +254,7 @@ class Depthwise(Transform):
         return replace(tensor, parameters=replace(tensor.parameters, groups=groups))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Cast(Transform):
     option = "cast"
     moves = False
@@ -291,7 +292,7 @@ class Cast(Transform):
 TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise, Cast)
 
 
-@dataclass(frozen=True)
+@immutable()
 class _AlongAxis(Move):
     axis: int  # may be negative
 
@@ -301,7 +302,7 @@ class _AlongAxis(Move):
         return self.axis % len(shape)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Split(_AlongAxis):
     proportions: Shape
     part: int
@@ -317,7 +318,7 @@ class Split(_AlongAxis):
         return tensor.moved((Take(axis, (range(start, start + unit * shares[self.part]),)),), tensor.origin)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Join(_AlongAxis):
     """Makes the tensor the first part of one that has `total` positions on the axis, once that is known."""
 

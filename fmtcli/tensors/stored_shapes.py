@@ -4,10 +4,10 @@ import itertools
 import math
 import operator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.mappings import same_offsets
@@ -22,14 +22,14 @@ _OTHER_C0_OF_4_BYTES = 8  # Ascend950 and aclnn use it, where the default is 16
 _COMMON_TILES = (64, 32, 16, 8, 4)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Fit:
     packing: Packing
     tiling: Tiling
     shown: Parameters  # the tile sizes that the stored shape gave
 
 
-@dataclass(frozen=True)
+@immutable()
 class Unpacking:
     """What is known of a packed tensor, its shapes aside."""
 

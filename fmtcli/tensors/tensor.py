@@ -6,12 +6,13 @@ A holder is an integer whose words hold such elements, along the last stored axi
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import cached_property
 
 from fmtcli.dtypes import DTYPES, UINT8, DType, parse_dtype
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import UNKNOWN, Shape, ceil_div, product
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
@@ -64,7 +65,7 @@ def holder_by_size(size: int, shape: Shape, dtype: DType, likeliest: DType | Non
     return usual
 
 
-@dataclass(frozen=True)
+@immutable()
 class History:
     """The plain tensor that conversions began with, and the steps from it to today's origin."""
 
@@ -73,7 +74,7 @@ class History:
     steps: Steps = ()
 
 
-@dataclass(frozen=True)
+@immutable()
 class Record:
     """All that is known of how a tensor is stored. fmtcli writes it beside each tensor that it converts."""
 
@@ -103,7 +104,7 @@ class Record:
         return self.packing.parameters.over(self.lasting)
 
 
-@dataclass(frozen=True)
+@immutable()
 class Label:
     """What another program's header says of a tensor's layout, as in a dump. It may be incomplete."""
 
@@ -121,7 +122,7 @@ class Role(Enum):
     OPTIMIZER = 3
 
 
-@dataclass(frozen=True)
+@immutable()
 class Tensor:
     """What a header says of one tensor."""
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.binding import takes_leading_axes
 from fmtcli.layouts.layout import Layout
@@ -32,7 +33,7 @@ from fmtcli.values.value import Item, Stored, Value
 Completion = Callable[[Tensor, Claim], Claim]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Scope:
     """What the other tensors of a file decide about the options of each."""
 
@@ -62,7 +63,7 @@ def named_among(tensors: Sequence[Tensor], chosen: Sequence[Tensor], names: Name
     return {chosen[0].name} if is_alone else set(names.wanted)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Described:
     item: Item  # as it came
     listed: Tensor  # its header, without the record if that is ignored

@@ -6,11 +6,11 @@ import fnmatch
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from fmtcli.errors import FmtError, suggestion
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_CAPTURES
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
@@ -31,7 +31,7 @@ def as_patterns(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given or ())
 
 
-@dataclass(frozen=True)
+@immutable()
 class NameFilter:
     """--tensor and --exclude."""
 
@@ -114,7 +114,7 @@ _BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?P<any>\*?)\}|[{}]")
 _WILDCARD = re.compile(r"(\*+|\?|\[!?\]?[^]]*\])")
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Capture:
     name: str
     crosses_separators: bool

@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import cast
@@ -24,6 +23,7 @@ from fmtcli.engine.regions import Region
 from fmtcli.engine.stream import Allocate, Flow, load, occupied, shares, windows_of
 from fmtcli.engine.windows import Part
 from fmtcli.files.container import Source
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, unravel
 from fmtcli.index.steps import Embed, Steps, replacing, shape_after, source_of
@@ -73,7 +73,7 @@ class Value(ABC):
             yield from each.walk()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Stored(Value):
     source: Source
     tensor: Tensor  # with the dtype and the shape that it is read as
@@ -103,7 +103,7 @@ class Stored(Value):
         return region.elements([unravel(self.packing.offset(index), region.shape) for index in indices])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Moved(Value):
     value: Value
     steps: Steps
@@ -131,7 +131,7 @@ class Moved(Value):
         return self.value.elements([self.before(index) for index in indices])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Joined(Value):
     """Values of one dtype, one after another along an axis."""
 
@@ -188,7 +188,7 @@ class Joined(Value):
         return found.reshape(-1)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Computed(Value):
     """An operation on values of one shape, element by element."""
 
@@ -221,7 +221,7 @@ class Computed(Value):
         return self.operation.apply([operand.elements(indices) for operand in self.operands], new_bytes)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Item:
     """A value with its header: a tensor of an input, or one that is planned for an output."""
 

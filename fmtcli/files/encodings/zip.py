@@ -11,7 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import IO, Any, BinaryIO
 from weakref import WeakKeyDictionary
 
@@ -19,6 +18,7 @@ from fmtcli import interrupts
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_LZMA_WINDOW_BYTES, MAX_ZIP_MEMBERS
 
 _PIECE_BYTES = 4 * 1024 * 1024
@@ -30,7 +30,7 @@ _FAILURES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, 
 _names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
+@immutable()
 class Part:
     file: File
     start: int

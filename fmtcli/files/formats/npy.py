@@ -4,7 +4,6 @@ import ast
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Fill, Source, Unfit, Written, check_size, region_of
 from fmtcli.files.paths import stem
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_NPY_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
@@ -25,7 +25,7 @@ _OBJECTS = "it holds Python objects, which fmtcli never unpickles; save an array
 _UNKNOWN_TO_NUMPY = {"f1": opaque(1), "c4": DTYPES["complex32"]}
 
 
-@dataclass(frozen=True)
+@immutable()
 class Header:
     tensor: Tensor
     length: int

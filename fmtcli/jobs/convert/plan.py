@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import naming, paths
 from fmtcli.files.container import Container, Member, Source
+from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import read_rules
@@ -22,7 +23,7 @@ from fmtcli.values.selecting import matching
 from fmtcli.values.value import Item
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Output:
     """A file with its sidecar, a folder, or a stream."""
 
@@ -45,7 +46,7 @@ class Output:
         return self.container.members(self.tensors, self.original, self.index_name)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Plan:
     request: Request
     source: Source  # its log is the job's

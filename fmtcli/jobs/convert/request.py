@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
+from fmtcli.immutable import immutable
 from fmtcli.jobs.convert.rules import RuleTables
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import Cast
@@ -14,7 +15,7 @@ from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter, as_patterns
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable(eq=False)
 class Request:
     input: str
     output: str | None

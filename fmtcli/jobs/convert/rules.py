@@ -3,10 +3,11 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fmtcli.errors import FmtError, about, suggestion, system_errors
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.limits import MAX_RANK
 from fmtcli.log import Log
@@ -22,7 +23,7 @@ _SYNONYMS = {"from": "src", "to": "dst", "step": "steps"}
 _KEYS = ("match", "skip", "rename", "split", "concat", "axis", "sizes", "steps_before", *_SYNONYMS, *OPTIONS)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Rule:
     number: int
     patterns: tuple[str, ...]  # as they are written

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from fmtcli.engine.arithmetic import Casting
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
 from fmtcli.index.steps import Embed
 from fmtcli.jobs.convert.request import Request
@@ -26,7 +27,7 @@ from fmtcli.values.value import Computed, Item, Joined, Value
 _NO_OPTIONS = Options({})
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Planned(Item):
     """A tensor of an output, and how it came about."""
 
@@ -34,7 +35,7 @@ class Planned(Item):
     conversion: Conversion | None = None  # of the first of those; None if it is copied
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Choice:
     """What one tensor of the result is made of."""
 

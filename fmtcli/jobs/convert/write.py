@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 
 from fmtcli import interrupts
@@ -20,6 +19,7 @@ from fmtcli.errors import some_of
 from fmtcli.files import sidecar
 from fmtcli.files.container import Container, Member, Written, elements_in
 from fmtcli.files.output import Staging
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Output, Plan
@@ -33,7 +33,7 @@ Advance = Callable[[int], object]  # is told of each number of bytes done
 _SMALL_TENSOR_BYTES = 64 * 1024  # mostly Python's work, so threads that shared these would only fight for the GIL
 
 
-@dataclass(frozen=True)
+@immutable()
 class Writer:
     plan: Plan
     threads: int

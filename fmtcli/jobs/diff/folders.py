@@ -6,12 +6,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming, paths, sidecar
 from fmtcli.files.container import Source, check_count
 from fmtcli.files.opening import open_source
+from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.pairing import only_in, under_every_name
 from fmtcli.jobs.diff.report import TensorDiff
@@ -26,7 +26,7 @@ _TEXT = (".json", ".txt", ".csv", ".md", ".log", ".py", ".sh", ".toml", ".yaml",
 _OVERFLOW_RECORDS = "Opdebug.Node_OpDebug."
 
 
-@dataclass(frozen=True)
+@immutable()
 class FolderFile:
     name: str  # from the top of its folder
     path: str

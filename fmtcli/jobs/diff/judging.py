@@ -3,12 +3,13 @@
 import math
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fmtcli.dtypes import opaque
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
+from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
 from fmtcli.jobs.diff.report import TensorDiff
@@ -30,7 +31,7 @@ from fmtcli.values.value import Item
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Attempt:
     """The outcome of one way to align the axes."""
 

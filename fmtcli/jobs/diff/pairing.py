@@ -5,7 +5,7 @@ A few elements of each tensor rule out nearly every pair, so that a tensor is us
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Source
 from fmtcli.folding import fold_names
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, sample_indices
 from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, simplified
 from fmtcli.jobs.diff.comparing import measured
@@ -79,7 +80,7 @@ _SAMPLED = 24
 _NEAREST_TRIED = 3  # where some elements may differ, so that no single one rules a tensor out
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Form:
     """One way to see a tensor, without its axes of 1."""
 

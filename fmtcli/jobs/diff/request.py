@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from numbers import Real
 
 from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.engine.figures import Figures
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
+from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
 from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.limits import MAX_LISTED
@@ -18,7 +18,7 @@ from fmtcli.text import flag, whole_number
 from fmtcli.values.selecting import NameFilter
 
 
-@dataclass(frozen=True)
+@immutable()
 class Criteria:
     """What the user asks of each tensor. None stands for an option that was not given."""
 
@@ -71,7 +71,7 @@ class Criteria:
 _LISTED = 5
 
 
-@dataclass(frozen=True)
+@immutable()
 class Said:
     """The options that are for one side alone."""
 
@@ -83,7 +83,7 @@ class Said:
         return cls(None if layout is None else parse_layout(layout), None if dtype is None else parse_dtype(dtype))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Request:
     options: Options
     a: Said

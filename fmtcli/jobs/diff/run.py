@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files import naming
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
+from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.folders import Folders
 from fmtcli.jobs.diff.judging import Judge
@@ -18,7 +18,7 @@ from fmtcli.jobs.diff.request import Request
 from fmtcli.text import flag
 
 
-@dataclass(frozen=True)
+@immutable()
 class Findings:
     """The result, and what else the command line draws on."""
 

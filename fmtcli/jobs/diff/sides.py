@@ -8,6 +8,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.views import View
@@ -226,7 +227,7 @@ def read_alone(side: Side, given: Claim) -> None:
     _read(side, given, side)
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Form:
     """One way to see a side's logical tensor."""
 
@@ -264,7 +265,7 @@ def _between(b: _Form, a: _Form) -> Steps | None:
     return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
 
 
-@dataclass(frozen=True)
+@immutable()
 class Alignment:
     steps: Steps  # from B's origin to A's
     notes: tuple[str, ...]

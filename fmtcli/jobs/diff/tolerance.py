@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -13,10 +12,11 @@ from fmtcli.engine.arithmetic import steps_of
 from fmtcli.engine.figures import Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing
+from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
 
-@dataclass(frozen=True)
+@immutable()
 class Tolerance:
     """An element agrees where |a - b| <= atol + rtol * |b|."""
 

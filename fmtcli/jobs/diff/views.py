@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import cast
 
@@ -15,6 +15,7 @@ from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
 from fmtcli.engine.windows import Feed, feed
+from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Coordinate, Index
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape, c_strides, unravel
@@ -23,7 +24,7 @@ from fmtcli.layouts.mappings import unpacking
 from fmtcli.layouts.packing import Packing
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class View:
     region: Region
     dtype: DType

@@ -1,7 +1,7 @@
 """Ascend operator dumps, read only: a length, a protobuf header, then inputs, outputs, buffers and workspaces."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fmtcli.dtypes import UINT8, DType, opaque
 from fmtcli.engine.regions import File
@@ -9,6 +9,7 @@ from fmtcli.errors import FmtError, about, counted
 from fmtcli.files.container import Source, check_count, check_size, region_of
 from fmtcli.files.encodings.protobuf import Message
 from fmtcli.files.formats.ascend.headers import SCHEMA_DTYPES, check_rank, header_layout
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, check_extent, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
@@ -27,7 +28,7 @@ _DATA_TYPE, _FORMAT, _SHAPE = 1, 2, 3
 _ORIGINAL_FORMAT, _SPARE_SIZE, _ATTRIBUTE_VALUE, _DIMS = 4, 3, 2, 1
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Fields:
     """The field numbers that differ between inputs and outputs."""
 

@@ -1,7 +1,7 @@
 """Lists the constants of an offline model as tensors with labels, and finds their bytes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from fmtcli.dtypes import DTYPES
@@ -23,6 +23,7 @@ from fmtcli.files.formats.ascend.om_graphs import (
     graphs_of,
     layer_name,
 )
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
@@ -109,7 +110,7 @@ class _OfflineModel(Source):
         return {}
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Constant:
     name: str
     tensor: Tensor | None = None  # None if its data is in another file

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.container import check_count, check_size
 from fmtcli.files.encodings.protobuf import BYTES, Message, Span, Wire, decode
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_OM_PARTITIONS
 
 # The version, the short length, the flag for encryption, the type, the number of models and the long length.
@@ -31,7 +31,7 @@ OP_NAME, OP_TYPE, _INPUTS, OP_ATTRIBUTES = 1, 2, 5, 10
 _CONSTANT_TYPES, EXTERNAL_TYPE = ("Const", "Constant"), "FileConstant"
 
 
-@dataclass(frozen=True)
+@immutable()
 class Partitions:
     """Those of one model that fmtcli reads."""
 
@@ -100,7 +100,7 @@ def _look_up(table: list[bytes], index: int) -> bytes:
     return table[index]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Codes:
     """One model's lists of keys and texts, into which its coded attributes count."""
 
@@ -172,14 +172,14 @@ class Attributes:
         return items.texts(_TEXT) if texts is None else [self._decoded(texts, at) for at in items.numbers(_NUMBER)]
 
 
-@dataclass(frozen=True)
+@immutable()
 class Graph:
     message: Message
     codes: list[Codes]
     weights: Span
 
 
-@dataclass(frozen=True)
+@immutable()
 class Use:
     """The first input that a constant feeds."""
 

@@ -4,7 +4,7 @@ import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from h5py import h5a, h5d, h5o, h5t
 
@@ -12,6 +12,7 @@ from fmtcli.errors import some_of
 from fmtcli.files.formats.hdf5.datasets import Hdf5Source, has_named_values, has_own_attributes
 from fmtcli.files.formats.hdf5.library import Id, decode, encode
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names
+from fmtcli.immutable import immutable
 from fmtcli.tensors.tensor import Tensor
 
 # Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
@@ -35,7 +36,7 @@ _ABOUT_TYPE = (
 )
 
 
-@dataclass(frozen=True)
+@immutable()
 class Entry:
     """One link of the output."""
 

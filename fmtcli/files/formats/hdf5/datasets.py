@@ -19,6 +19,7 @@ from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.attributes import attribute_names, nested_types, text_attribute
 from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names, walk
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Role, Tensor
@@ -37,7 +38,7 @@ _ROLES_BY_PATH = {
 _KERAS_KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
 
 
-@dataclass(frozen=True)
+@immutable()
 class _ElementType:
     dtype: DType
     big_endian: bool = False

@@ -6,7 +6,6 @@ No link is followed. `visit` would miss soft links and second names.
 import posixpath
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from h5py import h5, h5g, h5l, h5o, h5p
@@ -14,6 +13,7 @@ from h5py import h5, h5g, h5l, h5o, h5p
 from fmtcli.errors import FmtError
 from fmtcli.files.container import check_count
 from fmtcli.files.formats.hdf5.library import Id, decode
+from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 
 ROOT = b"/"
@@ -21,7 +21,7 @@ ROOT = b"/"
 _MOST_SOFT_LINKS = 16  # in a row, as in the HDF5 library
 
 
-@dataclass(frozen=True)
+@immutable()
 class Link:
     path: bytes
     # "hard" is a further name of an object listed earlier. Only the program that made a "custom" link can follow it.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from fmtcli import interrupts
@@ -23,6 +23,7 @@ from fmtcli.files.encodings.protobuf import BYTES, FIXED32, FIXED64, Message, Sp
 from fmtcli.files.formats.ascend.headers import numbered_dtypes
 from fmtcli.files.formats.onnx import GRAPH
 from fmtcli.files.paths import open_inside
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.limits import MAX_NESTING
 from fmtcli.tensors.tensor import Tensor
@@ -56,7 +57,7 @@ _PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether i
 }
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Constant:
     tensor: Tensor
     locate: Callable[[], tuple[File, int]] | None = None  # gives its file and offset, unless it is unreadable

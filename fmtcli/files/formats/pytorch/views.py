@@ -1,11 +1,12 @@
 """Each tensor as a view of a storage, read from the pickle's call that would rebuild it. Nothing is called."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
 from fmtcli.errors import FmtError
 from fmtcli.files.encodings.pickle import Name, Object, Persistent
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, check_extent
 from fmtcli.limits import MAX_NESTING, MAX_RANK, MAX_SIZE
 
@@ -53,7 +54,7 @@ _UNREADABLE = {
 _OTHER_KIND = _NOT_READ.format(kind="this kind of tensor", instead="a plain tensor on the CPU")
 
 
-@dataclass(frozen=True)
+@immutable()
 class TorchView:
     """A tensor as PyTorch describes it. The offset and the strides count its own elements."""
 

@@ -1,11 +1,11 @@
 """What is known of a difference, and the form of an explanation for it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.regions import Region
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, sample_indices
 from fmtcli.index.steps import Steps
 from fmtcli.jobs.diff.tolerance import Tolerance
@@ -21,7 +21,7 @@ def sample_of(shape: Shape) -> Sequence[Shape]:
     return list(sample_indices(shape, _SAMPLED))
 
 
-@dataclass(frozen=True)
+@immutable()
 class Explanation:
     """A claim that two views agree."""
 
@@ -40,7 +40,7 @@ class Explanation:
         return cls(a, b, trusted, words, words + " ({share} agree)")
 
 
-@dataclass(frozen=True)
+@immutable()
 class Believed:
     """What a side was said to be."""
 
@@ -50,7 +50,7 @@ class Believed:
     parameters: Parameters
 
 
-@dataclass(frozen=True)
+@immutable()
 class Suspect:
     """A side whose bytes may have been misread, with the other side, which is trusted."""
 

@@ -4,10 +4,11 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from fmtcli.errors import FmtError
+from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse, simplified
 from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
@@ -33,7 +34,7 @@ _SWAPPED = ", with the last two axes swapped"
 _TRANSPOSED_ORDERS = {"zN": "nZ", "nZ": "zN", "zZ": "nN", "nN": "zZ"}
 
 
-@dataclass(frozen=True)
+@immutable()
 class Candidate:
     packing: Packing
     steps: Steps  # from the logical tensor to the packing's origin

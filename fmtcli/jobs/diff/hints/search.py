@@ -7,7 +7,6 @@ must also do much better than the tensors do as they are, and than their element
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from fmtcli.engine.figures import Mask
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import run_tasks
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.diff.hints import faults
@@ -37,7 +37,7 @@ _MOST_FULL_CHECKS = 4
 _NOISE = (1e-3, 0.125)  # the least and the most that is put down to arithmetic, relative to a value
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Likely:
     """An explanation that the sample bears out."""
 
@@ -48,7 +48,7 @@ class _Likely:
     by_chance: float
 
 
-@dataclass(frozen=True)
+@immutable()
 class _Checked:
     """An explanation that was checked over every element."""
 

@@ -1,0 +1,41 @@
+"""`@immutable`, the one way to define a record: a dataclass that is never changed, which mypy enforces.
+
+`@dataclass(frozen=True)` compiles six methods for each class, which makes `fmtcli shape` a third slower. So these
+classes share all but `__init__`. The results of the public functions are frozen, since they leave the sight of mypy.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+else:  # it only tells type checkers, and Python 3.10 lacks it
+
+    def dataclass_transform(**_):
+        return lambda function: function
+
+
+_Class = TypeVar("_Class", bound=type)
+
+
+def _repr(self: Any) -> str:
+    return f"{type(self).__name__}({', '.join(f'{each.name}={getattr(self, each.name)!r}' for each in fields(self))})"
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def immutable(*, eq: bool = True, kw_only: bool = False) -> Callable[[_Class], _Class]:
+    """With `eq=False`, instances compare by identity."""
+
+    def define(cls: Any) -> Any:
+        cls.__doc__ = cls.__doc__ or cls.__name__  # else `dataclass` would work out a signature for it
+        dataclass(repr=False, eq=False, kw_only=kw_only)(cls)
+        cls.__repr__ = _repr
+        if eq:
+            compared = attrgetter(*(each.name for each in fields(cls) if each.compare))
+            cls.__eq__ = lambda a, b: a is b or (type(a) is type(b) and compared(a) == compared(b))
+            cls.__hash__ = lambda self: hash(compared(self))
+        return cls
+
+    return define
