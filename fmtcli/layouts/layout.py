@@ -31,7 +31,7 @@ class DefaultC0(Enum):
     NONE = 3
 
 
-@immutable()
+@immutable(eq=False)
 class Layout:
     """One way to store a tensor. Its shape, axis maps, packing and unpacking all follow from these fields."""
 
