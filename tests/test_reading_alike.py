@@ -190,28 +190,6 @@ KERNELS = {  # which `conv` can read too
 }
 SITUATIONS = MATRICES | KERNELS
 
-DISAGREEING = {
-    "merged axes beside a bias": "inspect show diff",
-    "flat beside a bias": "inspect show diff",
-    "V2 beside float16 and uint16": "diff",
-    "V2 packed beside a bias": "diff",
-    "uint16 beside float16": "diff",
-    "uint16 packed beside float16": "diff",
-    "uint16 packed beside uint16": "inspect show diff",
-    "int4 beside int64": "diff",
-    "int4 packed beside int64": "diff",
-    "int4 packed beside int32": "inspect show diff",
-    "GPTQ beside its group indices": "inspect show diff",
-    "uint16 kernel": "conv",
-    "int4 kernel": "conv",
-}
-
-
-def situations(reader, names=SITUATIONS):
-    disagrees = pytest.mark.xfail(strict=False, reason="the commands read this differently")
-    cases = [pytest.param(name, marks=[disagrees] if reader in DISAGREEING.get(name, "") else []) for name in names]
-    return pytest.mark.parametrize("name", cases)
-
 
 def assert_values(found, expected):
     np.testing.assert_array_equal(np.asarray(found).astype("f8"), expected.astype("f8"), strict=True)
@@ -225,7 +203,7 @@ def by_name(entries, situation):
     return found
 
 
-@situations("convert")
+@pytest.mark.parametrize("name", SITUATIONS)
 def test_convert(cli, name):
     situation = SITUATIONS[name]()
     unpacking = ["--to", "origin"] if situation.is_packed else []
@@ -239,7 +217,7 @@ def test_convert(cli, name):
             assert found.dtype == expected.dtype or found.dtype.kind == expected.dtype.kind == "V"
 
 
-@situations("inspect")
+@pytest.mark.parametrize("name", SITUATIONS)
 def test_inspect(cli, name):
     situation = SITUATIONS[name]()
     listed = by_name(cli("inspect --stats --json", situation.path, *situation.flags()).json["tensors"], situation)
@@ -250,7 +228,7 @@ def test_inspect(cli, name):
         assert found["mean"] == pytest.approx(numbers.mean())
 
 
-@situations("show")
+@pytest.mark.parametrize("name", SITUATIONS)
 def test_show(cli, name):
     situation = SITUATIONS[name]()
     shown = by_name(cli("show --json --tensor '*'", situation.path, *situation.flags()).json["tensors"], situation)
@@ -259,7 +237,7 @@ def test_show(cli, name):
         assert_values(shown[tensor]["values"], expected)
 
 
-@situations("load")
+@pytest.mark.parametrize("name", SITUATIONS)
 def test_load(name):
     """Options must fit a tensor that is named in full, so only those that they are for are loaded."""
     situation = SITUATIONS[name]()
@@ -269,7 +247,7 @@ def test_load(name):
 
 
 @pytest.mark.parametrize("side", "ab")
-@situations("diff")
+@pytest.mark.parametrize("name", SITUATIONS)
 def test_diff(cli, name, side):
     """The other side is float64, which no --dtype here can name, and has one wrong element in each tensor."""
     situation = SITUATIONS[name]()
@@ -283,7 +261,7 @@ def test_diff(cli, name, side):
         assert (found["elements"], found["mismatches"], found["max_abs_error"]) == (other[tensor].size, 1, 1)
 
 
-@situations("conv", KERNELS)
+@pytest.mark.parametrize("name", KERNELS)
 def test_conv(cli, name):
     """Each image of the input is a single 1, so each element of the result is one of the weight's, or zero."""
     situation = SITUATIONS[name]()

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fmtcli.dtypes import DTYPES
+from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine import arithmetic, convolution
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import File
@@ -35,7 +35,7 @@ from fmtcli.log import Log
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.tensor import Tensor
+from fmtcli.tensors.tensor import Tensor, can_hold
 from fmtcli.text import flag
 from fmtcli.values.describing import Described, describe_file
 from fmtcli.values.selecting import NameFilter
@@ -107,12 +107,22 @@ class Operand:
         return self._values(bind(find_layout("NDC1HWC0"), plain_layout(self.letters), self.shape, Parameters(c0=c0)))
 
 
+def _is_nameless(tensor: Tensor) -> bool:
+    return tensor.dtype.kind == "opaque"
+
+
+def _takes_dtype(tensor: Tensor, dtype: DType | None) -> bool:
+    """Integers may carry other elements. A float operand is what its file says."""
+    carries = dtype and (dtype.bits == tensor.dtype.bits or can_hold(tensor.dtype, dtype))
+    return _is_nameless(tensor) or bool(carries and tensor.dtype.is_integer and not tensor.own_record)
+
+
 def _completed(request: OperandRequest, is_layer: bool, tensor: Tensor, claim: Claim) -> Claim:
     """The options are for two operands and a result. A layer's plain operands are NCHW unless they say otherwise."""
     is_packed = claim.src is not None and not claim.src.layout.is_plain
     own = replace(
         claim,
-        dtype=claim.dtype if tensor.headerless or tensor.dtype.kind == "opaque" else None,
+        dtype=claim.dtype if _takes_dtype(tensor, claim.dtype) else None,
         soc=claim.soc if is_packed and not tensor.record else None,
         parameters=claim.parameters if request.role == "weight" else claim.parameters.without("groups"),
     )
@@ -334,8 +344,13 @@ def convolve(request: ConvRequest) -> ConvertResult:
     with ExitStack() as stack, np.errstate(all="ignore"):
         wanted = (request.input,) if number is not None else (request.input, request.weight)
         sources = [stack.enter_context(open_source(each.path, each.access)) for each in wanted]
+        # As in one file, --dtype is for integers only if no type lacks a name.
+        nameless = [any(map(_is_nameless, source.tensors)) for source in sources]
         data, *weights = operands = [
-            read_operand(source, each, options, is_layer, log) for source, each in zip(sources, wanted)
+            read_operand(
+                source, each, options if lacks or not any(nameless) else options.without("dtype"), is_layer, log
+            )
+            for source, each, lacks in zip(sources, wanted, nameless)
         ]
         if is_layer:
             result = _layer(request, data, weights[0])

@@ -131,7 +131,7 @@ def test_a_worker_with_another_version_is_refused(cli, bare_scheduler, preparati
 def test_a_cluster_whose_last_worker_dies(cli, monkeypatch, bare_scheduler):
     for name, seconds in (("_POLL_SECONDS", 0.1), ("_SILENT_SECONDS", 0.3), ("_NEXT_WORKER_SECONDS", 1)):
         monkeypatch.setattr(cluster, name, seconds)
-    dying = "import os, time, fmtcli.jobs.convert.cluster as c; c.copy = lambda _: (time.sleep(1), os._exit(1))"
+    dying = "import os, time, fmtcli.jobs.convert.cluster as c; c._plan_of = lambda *_: (time.sleep(1), os._exit(1))"
     before = snapshot()
     with worker(bare_scheduler, dying):
         *_, warning, error = cli(LINE, "--scheduler", bare_scheduler, status=2).err.splitlines()

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from fmtcli import log
 from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
-from fmtcli.errors import FmtError, system_errors
+from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.files.container import Member
 from fmtcli.files.opening import open_source
 from fmtcli.jobs.convert.plan import Output, Plan, make_plan
@@ -116,7 +116,7 @@ def _write_there(sealed_request: bytes, run: bytes, output_number: int, name: st
         plan = _plan_of(sealed_request, run)
     output = plan.outputs[output_number]
     member = next(member for member in output.members if member.name == name)
-    with system_errors(f"write {shown}"):
+    with system_errors(f"write {shown}"), about(name):
         if os.path.exists(staged):  # the cluster runs a task again if its worker dies
             os.remove(staged)
         file = File.create(staged, shown)
