@@ -113,7 +113,7 @@ def _is_nameless(tensor: Tensor) -> bool:
 
 def _takes_dtype(tensor: Tensor, dtype: DType | None) -> bool:
     """Integers may carry other elements. A float operand is what its file says."""
-    carries = dtype and (dtype.bits == tensor.dtype.bits or can_hold(tensor.dtype, dtype))
+    carries = dtype and ((dtype.bits == tensor.dtype.bits and not dtype.is_integer) or can_hold(tensor.dtype, dtype))
     return _is_nameless(tensor) or bool(carries and tensor.dtype.is_integer and not tensor.own_record)
 
 

@@ -172,7 +172,7 @@ def test_python_callers_hear_keywords_and_their_own_text():
 
 def test_the_advice_to_cast_works_for_arrays():
     array = noise((2, 3), "i1")
-    with pytest.raises(fmtcli.FmtError, match="in convert, cast changes values"):
+    with pytest.raises(fmtcli.FmtError, match="; cast changes values"):
         fmtcli.convert(array, "ND", "NZ", dtype="bf16")
     expected = oracle.pack(array.astype(ml_dtypes.bfloat16), "ND", "FRACTAL_NZ")
     assert_same(fmtcli.convert(array, "ND", "NZ", cast="bf16"), expected)
