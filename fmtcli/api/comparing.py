@@ -13,29 +13,11 @@ from fmtcli.files.container import Source
 from fmtcli.files.memory import source_of_arrays
 from fmtcli.files.opening import Access
 from fmtcli.jobs.diff.report import DiffResult
-from fmtcli.jobs.diff.request import Criteria, Request, Said, parse_pair, parse_top
+from fmtcli.jobs.diff.request import diff_request
 from fmtcli.jobs.diff.run import diff_paths, diff_sources
 from fmtcli.tensors.option_table import WHEN_COMPARING
-from fmtcli.tensors.options import Options
-from fmtcli.values.selecting import NameFilter
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
-
-
-def diff_request(given: Mapping[str, Any], access: Access, wants_maps: bool = False) -> Request:
-    """From the arguments of the command, or of a function below."""
-    return Request(
-        Options.among(given),
-        Said.parse(given["a_layout"], given["a_dtype"]),
-        Said.parse(given["b_layout"], given["b_dtype"]),
-        Criteria.parse(given["atol"], given["rtol"], given["max_mismatch"], given["min_cosine"]),
-        NameFilter.of(given["tensor"], given["exclude"]),
-        access,
-        parse_pair(given["pair"]),
-        parse_top(given["top"]),
-        given["threads"],
-        wants_maps,
-    )
 
 
 @speaks_python(WHEN_COMPARING)

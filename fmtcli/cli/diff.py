@@ -45,8 +45,8 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff dumps/new dumps/good --min-cosine 0.999
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
-    from fmtcli.api.comparing import diff_request
     from fmtcli.cli.diff_report import csv_rows
+    from fmtcli.jobs.diff.request import diff_request
     from fmtcli.jobs.diff.run import diff_paths
 
     if as_json and as_csv:

@@ -11,17 +11,21 @@ from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import Flow, differing, window_tasks
+from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
-from fmtcli.jobs.diff.views import View
 from fmtcli.layouts.packing import Packing
+from fmtcli.values.value import Moved, Stored, Value
 
-_MOST_CELLS = (16, 64)  # down and across
+_MOST_CELLS = (16, 64)  # of a map, down and across
+_WORKING_BYTES = 4  # for an element: its place in two masks, and in the sums of a map
+_SCANNED = 2**16  # elements of a mask at a time, so that their positions take little memory
+
+Spans = tuple[tuple[int, int], ...]
 
 
 def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ...]) -> list[int]:
@@ -35,6 +39,8 @@ def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ..
 
 
 class MismatchMap:
+    """Counts the mismatches in a coarse grid over two axes."""
+
     def __init__(self, shape: Shape, letters: str | None, *packings: Packing) -> None:
         """For a logical tensor of at least two elements, which is stored in these packings."""
         self.shape, self.letters = shape, letters
@@ -65,11 +71,6 @@ class MismatchMap:
         return (self.counts / (np.outer(down, across) * behind)).tolist()  # type: ignore[no-any-return]
 
 
-Spans = tuple[tuple[int, int], ...]
-_WORKING_BYTES = 4  # for an element: its place in two masks, and in the sums of a map
-_SCANNED = 2**16  # elements of a mask at a time, so that their positions take little memory
-
-
 @dataclass
 class Tally:
     mismatches: int = 0
@@ -82,21 +83,21 @@ class _Differs(Exception):
     """Ends a pass at the first window that differs."""
 
 
-def _is_identical(a: View, b: View, threads: int) -> bool:
+def _is_identical(a: Value, b: Value, threads: int) -> bool:
     def check(box: Box, loaded: list[Bytes]) -> None:
         word = f"u{math.gcd(loaded[0].size, 8)}"
         if not np.array_equal(loaded[0].view(word), loaded[1].view(word)):
             raise _Differs
 
     try:
-        run_tasks(window_tasks([Flow([a.feed]), Flow([b.feed])], check, threads), threads)
+        run_tasks(window_tasks([a.logical(), b.logical()], check, threads), threads)
     except _Differs:
         return False
     return True
 
 
 def compare(
-    a: View, b: View, tolerance: Tolerance | None, listed: int, threads: int, where: MismatchMap | None = None
+    a: Value, b: Value, tolerance: Tolerance | None, listed: int, threads: int, where: MismatchMap | None = None
 ) -> Tally:
     """With no tolerance, bits are compared. The first `listed` mismatches are kept."""
     has_values = a.dtype.has_values and b.dtype.has_values
@@ -114,7 +115,7 @@ def compare(
             worst = _index_at(box, found.max_abs_offset)
             figures[box] = replace(found, max_abs_offset=dot(worst, c_strides(a.shape)))
         if tolerance is None or not has_values:
-            wrong = differing(left, right, a.region.itemsize)
+            wrong = differing(left, right, a.dtype.itemsize)
         if mismatches := int(np.count_nonzero(wrong)):
             first, spans = [_index_at(box, at) for at in _first_offsets(wrong, listed)], _spans(box, wrong)
             with lock:
@@ -124,7 +125,7 @@ def compare(
                 if where:
                     where.add(box, wrong)
 
-    run_tasks(window_tasks([Flow([a.feed]), Flow([b.feed])], count, threads, working_bytes=_WORKING_BYTES), threads)
+    run_tasks(window_tasks([a.logical(), b.logical()], count, threads, working_bytes=_WORKING_BYTES), threads)
     if has_values:
         tally.figures = Figures()
         for box in sorted(figures):  # so that the sums do not depend on which thread came first
@@ -156,12 +157,11 @@ def _spans(box: Box, wrong: Mask) -> Spans:
     return tuple(spans)
 
 
-def measured(name: str, a: View, b: View, request: Request, threads: int) -> tuple[TensorDiff, MismatchMap | None]:
-    """The entry has no hint yet. There is a map only if the request wants maps."""
+def measured(
+    name: str, a: Value, b: Value, request: Request, threads: int, where: MismatchMap | None = None
+) -> TensorDiff:
+    """The entry has no hint yet."""
     elements, criteria = math.prod(a.shape), request.criteria
-    where = None
-    if request.wants_maps and elements > 1:
-        where = MismatchMap(a.shape, _letters(a) or _letters(b), a.packing, b.packing)
     tally = compare(a, b, criteria.element_tolerance, max(request.top, 1), threads, where)
     found = TensorDiff(
         name,
@@ -169,17 +169,10 @@ def measured(name: str, a: View, b: View, request: Request, threads: int) -> tup
         mismatches=tally.mismatches,
         elements=elements,
         first_index=tally.first[0] if tally.first else None,
-        first_mismatches=tuple(_mismatch(a, b, index) for index in tally.first[: request.top]),
+        first_mismatches=_mismatches(a, b, tally.first[: request.top]),
         mismatch_box=tally.spans,
     )
-    if a.dtype.has_values:
-        found = _with_figures(found, tally.figures, a.shape)
-    return found, where
-
-
-def _letters(view: View) -> str | None:
-    """The names of the axes that are compared. Steps may have moved them."""
-    return None if view.steps else view.packing.letters
+    return _with_figures(found, tally.figures, a.shape) if a.dtype.has_values else found
 
 
 def _with_figures(found: TensorDiff, figures: Figures | None, shape: Shape) -> TensorDiff:
@@ -200,14 +193,21 @@ def _with_figures(found: TensorDiff, figures: Figures | None, shape: Shape) -> T
     )
 
 
-def _mismatch(a: View, b: View, index: Shape) -> Mismatch:
-    return Mismatch(
-        index,
-        a_index=unravel(a.offset(index), a.packing.shape),
-        b_index=unravel(b.offset(index), b.packing.shape),
-        a=_shown(a.elements([index]), a.dtype),
-        b=_shown(b.elements([index]), b.dtype),
+def _mismatches(a: Value, b: Value, indices: list[Shape]) -> tuple[Mismatch, ...]:
+    if not indices:
+        return ()
+    in_a, in_b = (value.elements(indices).reshape(len(indices), -1) for value in (a, b))
+    return tuple(
+        Mismatch(index, _as_stored(a, index), _as_stored(b, index), _shown(left, a.dtype), _shown(right, b.dtype))
+        for index, left, right in zip(indices, in_a, in_b)
     )
+
+
+def _as_stored(value: Value, index: Shape) -> Shape:
+    """The index of an element in its file. One that is joined or computed has only its logical index."""
+    if isinstance(value, Moved):
+        return _as_stored(value.value, value.before(index))
+    return unravel(value.packing.offset(index), value.packing.shape) if isinstance(value, Stored) else index
 
 
 def _shown(element: Bytes, dtype: DType) -> str:

@@ -15,6 +15,7 @@ from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.pairing import only_in, under_every_name
 from fmtcli.jobs.diff.report import TensorDiff
+from fmtcli.jobs.diff.sides import SideFile
 from fmtcli.text import flag, read_typed
 from fmtcli.values.selecting import matches
 
@@ -177,13 +178,14 @@ class Folders:
         is_single = len(in_a) == len(in_b) == 1
         if is_single:  # B's tensor takes the name of A's
             in_b = dict(zip(in_a, in_b.values()))
-        for tensor in in_a | in_b:
-            if not self._is_chosen(name, tensor):
-                continue
+        chosen = [tensor for tensor in in_a | in_b if self._is_chosen(name, tensor)]
+        a_file = SideFile("A", a, [in_a[tensor] for tensor in chosen if tensor in in_a], judge.request)
+        b_file = SideFile("B", b, [in_b[tensor] for tensor in chosen if tensor in in_b], judge.request)
+        for tensor in chosen:
             full_name = name if is_single else f"{name}:{tensor}"
             if tensor in in_a and tensor in in_b:
-                a_side = judge.side("A", a, in_a[tensor], is_alone=False)
-                b_side = judge.side("B", b, in_b[tensor], is_alone=False)
+                a_side = a_file.side(in_a[tensor], is_alone=False)
+                b_side = b_file.side(in_b[tensor], is_alone=False)
                 yield judge.pair(full_name, a_side, b_side, is_alone=False)
             else:
                 yield only_in(full_name, is_in_a=tensor in in_a)

@@ -8,25 +8,20 @@ from dataclasses import replace
 from fmtcli.dtypes import opaque
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source
 from fmtcli.immutable import immutable
+from fmtcli.index.sizes import show
+from fmtcli.jobs.diff.aligning import Alignment, alignments
 from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.diff.request import Request
-from fmtcli.jobs.diff.sides import Alignment, Side, alignments, can_name, logical_shape, read_both
+from fmtcli.jobs.diff.sides import Side, read_both
 from fmtcli.jobs.diff.tolerance import suited
-from fmtcli.jobs.diff.views import View
-from fmtcli.layouts.packing import unpacked
 from fmtcli.layouts.parameters import TILE_PARAMETERS
-from fmtcli.layouts.table import ND
 from fmtcli.log import Log
-from fmtcli.tensors.identify import Claim
-from fmtcli.tensors.options import Options
-from fmtcli.tensors.tensor import Tensor, can_hold
+from fmtcli.tensors.tensor import can_hold
 from fmtcli.text import flag
-from fmtcli.values.describing import Scope, describe
-from fmtcli.values.value import Item
+from fmtcli.values.value import Stored
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
@@ -57,42 +52,12 @@ class Judge:
         self.maps: dict[str, MismatchMap] = {}
         self.used: set[str] = set()  # the options that have described some tensor
 
-    def side(self, label: str, source: Source, tensor: Tensor, is_alone: bool) -> Side:
-        own = self.request.a if label == "A" else self.request.b
-        layout, dtype = own.layout, own.dtype
-        if self.request.access.ignore_record:
-            tensor = tensor.without_record()
-        if not (is_alone or tensor.headerless):
-            if dtype and not can_name(dtype, tensor):
-                dtype = None
-            said = self.request.options.values | {"src": layout} | ({"dtype": dtype} if dtype else {})
-            if (
-                layout
-                and describe(Item.stored(source, tensor), Options(said), Scope(typed=frozenset([tensor.name]))).lack
-            ):
-                layout = None
-        if layout:
-            self.used.add(f"{label.lower()}_layout")
-        if dtype:
-            self.used.add(f"{label.lower()}_dtype")
-        return Side(label, source, tensor, layout, dtype)
-
-    def claim(self, *sides: Side, is_alone: bool) -> Claim:
-        options = self.request.options
-        is_described = is_alone or any(side.layout or side.tensor.headerless for side in sides)
-        if is_described and any(side.is_packed or side.needs_shape for side in sides):
-            self.used.add("origin_shape")
-        return options.claim if is_described else options.without("origin_shape").claim
-
     def remark_on(self, name: str, side: Side) -> None:
         """Pass on what reading a side had to say."""
-        options, reading = self.request.options, side.reading
-        if side.has_unknown_dtype and side.claim.dtype and not (options.dtype or side.own_dtype):
+        if side.lent_dtype and side.lent_dtype != opaque(1):
             note = f"{side.label} is taken to be {side.dtype.name} too; if it is not, give {side.dtype_flag}"
             self.log.note(note, about=name)
-        used = set(reading.used if reading else options.names) - {"origin_shape"}  # which a side may have borrowed
-        self.used |= used - {"dtype"} if side.own_dtype else used
-        if reading:
+        if reading := side.reading:
             self.log.note(*(f"{side.label}: {note}" for note in reading.notes), about=name)
             self.log.warn(*(f"{side.label}: {warning}" for warning in reading.warnings), about=name)
 
@@ -103,8 +68,7 @@ class Judge:
                     raise FmtError(
                         side.tensor.unreadable + ("" if is_alone else f"; leave it out with {flag('exclude')}")
                     )
-        has_dtype = self.request.options.dtype or a.own_dtype or b.own_dtype
-        if a.tensor.headerless and b.tensor.headerless and not has_dtype:
+        if a.tensor.headerless and b.tensor.headerless and not (a.options.dtype or b.options.dtype):
             if is_alone or self.criteria.by_value:
                 raise FmtError(
                     f"both files are raw bytes, which do not name their dtype; give {flag('dtype')}, such as fp16"
@@ -112,10 +76,12 @@ class Judge:
             self.log.note(
                 f"both files are raw, so their bytes are compared; give {flag('dtype')} to compare values", about=name
             )
-            a.own_dtype = b.own_dtype = opaque(1)
         if any(side.tensor.dtype.is_sub_byte and not side.tensor.dtype.is_narrow for side in (a, b)):
             return self._bytes_alone(name, a, b)
-        read_both(a, b, self.claim(a, b, is_alone=is_alone))
+        try:
+            read_both(a, b)
+        finally:  # in a folder the run goes on, and an option that was refused was not ignored
+            self.used |= a.used | b.used
         for side in (a, b):
             self.remark_on(name, side)
         is_text = a.dtype == b.dtype and a.dtype.kind == "other"  # or the like, which is always compared by its bits
@@ -135,8 +101,7 @@ class Judge:
             reason = "the dtypes, shapes or layouts differ; elements of 1 or 6 bits are compared only as bytes"
             return TensorDiff(name, False, reason=reason)
         self.log.note(f"{a.tensor.dtype.name} is narrower than a byte, so bytes are compared", about=name)
-        left, right = (View(side.region, opaque(1), unpacked(ND, side.region.shape)) for side in (a, b))
-        mismatches = compare(left, right, None, 0, self.threads).mismatches
+        mismatches = compare(a.as_bytes(), b.as_bytes(), None, 0, self.threads).mismatches
         return TensorDiff(name, not mismatches, mismatches, a.tensor.nbytes)
 
     def _judged(self, name: str, a: Side, b: Side, is_alone: bool) -> TensorDiff:
@@ -150,7 +115,7 @@ class Judge:
                 reason = _shapes_differ(a, b, with_sizes=is_alone or not hint)
             return TensorDiff(name, False, hint=hint, reason=reason + _holder_advice(a, b))
         if dtypes_clash:
-            hint = self.diagnosis.of_dtypes(name, a, b, b.view(ways[0].steps))
+            hint = self.diagnosis.of_dtypes(name, a, b, ways[0].steps)
             return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b))
         return self._compared(name, a, b, ways)
 
@@ -158,7 +123,8 @@ class Judge:
         """Of two ways that fit the shapes, the one with fewer mismatches counts, or the nearer by a cosine."""
         attempts = []
         for way in ways:
-            found, where = measured(name, a.view(), b.view(way.steps), self.request, self.threads)
+            where = _empty_map(a, b, way) if self.request.wants_maps else None
+            found = measured(name, a.value, b.value.moved(way.steps), self.request, self.threads, where)
             attempts.append(_Attempt(found, where, way))
             if not found.mismatches:
                 break
@@ -175,7 +141,7 @@ class Judge:
         if where and found.mismatches:
             self.maps[name] = where
         if not found.equal:
-            found = replace(found, hint=self.diagnosis.of_mismatches(found, a, b, b.view(way.steps)))
+            found = replace(found, hint=self.diagnosis.of_mismatches(found, a, b, way.steps))
         if not found.hint:
             self.warn_of_blind_spots(found, a, b)
         return found
@@ -190,9 +156,15 @@ class Judge:
             self.log.warn(warning, about=found.name)
         for side in (a, b):
             # Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding.
-            is_doubtful = side.needs_shape and side.packing.padding
-            if is_doubtful and nonzero_padding(side.region, side.packing, self.threads)[0]:
+            if not (side.needs_shape and side.packing.padding and isinstance(side.value, Stored)):
+                continue
+            if nonzero_padding(side.value.region(), side.packing, self.threads)[0]:
                 self.log.warn(f"{side.label}: {_data_in_padding(side)}", about=found.name)
+
+
+def _empty_map(a: Side, b: Side, way: Alignment) -> MismatchMap | None:
+    letters = a.packing.letters or (None if way.steps else b.packing.letters)  # steps may have moved B's axes
+    return MismatchMap(a.value.shape, letters, a.packing, b.packing) if math.prod(a.value.shape) > 1 else None
 
 
 def _differs_in_scale(found: TensorDiff) -> bool:
@@ -248,6 +220,10 @@ def _dtypes_differ(a: Side, b: Side) -> str:
     return reason
 
 
+def _logical_shape(side: Side) -> str:
+    return " ".join(filter(None, (side.packing.letters, show(side.packing.origin_shape))))
+
+
 def _shapes_differ(a: Side, b: Side, with_sizes: bool) -> str:
     if a.misfit and a.misfit == b.misfit:
         summary, sizes = "neither A nor B fits its layout", a.misfit
@@ -256,5 +232,5 @@ def _shapes_differ(a: Side, b: Side, with_sizes: bool) -> str:
     elif a.misfit:
         summary, sizes = "A does not fit its layout", a.misfit
     else:
-        summary, sizes = "the shapes differ", f"A is {logical_shape(a)} and B is {logical_shape(b)}"
+        summary, sizes = "the shapes differ", f"A is {_logical_shape(a)} and B is {_logical_shape(b)}"
     return f"{summary}: {sizes}" if with_sizes else summary

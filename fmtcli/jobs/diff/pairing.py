@@ -1,6 +1,6 @@
 """Pairs the tensors of two files, by their names or by their values.
 
-A few elements of each tensor rule out nearly every pair, so that a tensor is usually read in full only once.
+By value, a few elements of each tensor rule out nearly every pair, so a tensor is usually read in full only once.
 """
 
 from collections import defaultdict
@@ -21,12 +21,15 @@ from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, si
 from fmtcli.jobs.diff.comparing import measured
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.jobs.diff.sides import Side, read_alone
+from fmtcli.jobs.diff.sides import Side, SideFile, read_alone
 from fmtcli.jobs.diff.tolerance import EXACT, suited
-from fmtcli.jobs.diff.views import View
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.values.selecting import NameFilter
+from fmtcli.values.value import Value
+
+_SAMPLED = 24
+_NEAREST_TRIED = 3  # where some elements may differ, so that no single one rules a tensor out
 
 Named = dict[str, Tensor]
 
@@ -66,34 +69,33 @@ def compare_by_name(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
     names, left, right = judge.request.names, under_every_name(a, b), under_every_name(b, a)
     with about(f"the pair of {a.name} and {b.name}"):
         pairs = _pairs(left, right, names, judge.log)
+    a_file = SideFile("A", a, [left[name] for name, _ in pairs if name in left], judge.request)
+    b_file = SideFile("B", b, [right[name] for _, name in pairs if name in right], judge.request)
     for in_a, in_b in pairs:
         name = in_b if len(left) < len(right) else in_a
         if in_a in left and in_b in right:
             is_alone = 1 in (len(left), len(right)) or name in names.wanted
-            sides = judge.side("A", a, left[in_a], is_alone), judge.side("B", b, right[in_b], is_alone)
+            sides = a_file.side(left[in_a], is_alone), b_file.side(right[in_b], is_alone)
             yield judge.pair(name, *sides, is_alone)
         else:
             yield only_in(name, in_a in left)
 
 
-_SAMPLED = 24
-_NEAREST_TRIED = 3  # where some elements may differ, so that no single one rules a tensor out
-
-
 @immutable()
-class _Form:
+class _Squeezed:
     """One way to see a tensor, without its axes of 1."""
 
     side: Side
     steps: Steps
     shape: Shape
 
-    def view(self) -> View:
+    @property
+    def value(self) -> Value:
         """Of a copy of the side, so that only the files in use stay open."""
-        return replace(self.side).view(self.steps)
+        return replace(self.side).value.moved(self.steps)
 
 
-def _forms(side: Side) -> list[_Form]:
+def _squeezed_forms(side: Side) -> list[_Squeezed]:
     """As it is, as it was before its conversions, and with named axes in one common order."""
     assert side.reading
     origin_shape, letters, first = side.packing.origin_shape, side.packing.letters, side.reading.record.history
@@ -104,18 +106,18 @@ def _forms(side: Side) -> list[_Form]:
     for way in ways:
         shape = tuple(size for size in shape_after(way, origin_shape) if size != 1)
         steps = simplified((*way, Reshape(shape)), origin_shape)
-        forms[steps] = _Form(side, steps, shape)
+        forms[steps] = _Squeezed(side, steps, shape)
     return list(forms.values())
 
 
-def _numbers(view: View, indices: list[Shape]) -> Array:
+def _numbers(value: Value, indices: list[Shape]) -> Array:
     """Numbers that are near each other wherever the elements are."""
     if not indices:
         return np.empty(0)
-    elements = view.elements(indices)
-    if not view.dtype.has_values:
+    elements = value.elements(indices)
+    if not value.dtype.has_values:
         return elements.reshape(len(indices), -1).sum(axis=1, dtype=np.float64)  # type: ignore[no-any-return]
-    values = values_of(elements, view.dtype)
+    values = values_of(elements, value.dtype)
     if values.dtype.kind == "c":
         values = np.abs(values.astype(np.complex128))
     return values.astype(np.float64)
@@ -125,7 +127,7 @@ class _Shelf:
     """The tensors of A that have one shape, and types that can be compared with the same others."""
 
     def __init__(self) -> None:
-        self.forms: list[_Form] = []
+        self.forms: list[_Squeezed] = []
 
     @cached_property
     def indices(self) -> list[Shape]:
@@ -134,17 +136,19 @@ class _Shelf:
     @cached_property
     def samples(self) -> Array:
         """A row for each index."""
-        return np.stack([_numbers(form.view(), self.indices) for form in self.forms], axis=1)
+        return np.stack([_numbers(form.value, self.indices) for form in self.forms], axis=1)
 
 
 class _Finder:
+    """Finds a partner among the sides of A for each side of B."""
+
     def __init__(self, judge: Judge, sides: list[Side]) -> None:
         self.judge, self.taken = judge, set[str]()
         # If every element must agree, one sampled element is enough to rule a tensor out.
         self.is_strict = judge.criteria.counts_mismatches and not judge.criteria.max_mismatch
         self.shelves: dict[Shape, dict[Hashable, _Shelf]] = defaultdict(lambda: defaultdict(_Shelf))
         for side in sides:
-            for form in _forms(side):
+            for form in _squeezed_forms(side):
                 self.shelves[form.shape][self._kind(side)].forms.append(form)
 
     def _kind(self, side: Side) -> Hashable:
@@ -155,8 +159,8 @@ class _Finder:
         limit = self.judge.criteria.tolerance or EXACT
         return np.isclose(a, b, limit.rtol + 1e-15, limit.atol, equal_nan=True)  # the numbers were rounded to float64
 
-    def _candidates(self, shelf: _Shelf, view: View) -> list[_Form]:
-        own, rows = _numbers(view, shelf.indices), np.arange(len(shelf.forms))
+    def _candidates(self, shelf: _Shelf, value: Value) -> list[_Squeezed]:
+        own, rows = _numbers(value, shelf.indices), np.arange(len(shelf.forms))
         if self.is_strict:
             for theirs, number in zip(shelf.samples, own):
                 rows = rows[self._may_agree(theirs[rows], number)]
@@ -173,15 +177,15 @@ class _Finder:
         lengths = np.linalg.norm(theirs, axis=0).clip(1e-300)
         return np.asarray(-(own @ theirs) / lengths)  # in the order of the cosines, the highest first
 
-    def _search(self, b: Side, form: _Form, shelf: _Shelf) -> TensorDiff | None:
-        name, view = b.tensor.name, b.view(form.steps)
-        waiting = self._candidates(shelf, view)
+    def _search(self, b: Side, form: _Squeezed, shelf: _Shelf) -> TensorDiff | None:
+        name, value = b.tensor.name, b.value.moved(form.steps)
+        waiting = self._candidates(shelf, value)
         # Among equal tensors, such as biases of zero, each should find its own.
         waiting.sort(key=lambda each: (each.side.tensor.name != name, each.side.tensor.name in self.taken))
         while waiting:
             first, *waiting = waiting
             a = replace(first.side)
-            found, _ = measured(name, a.view(first.steps), view, self.judge.request, self.judge.threads)
+            found = measured(name, a.value.moved(first.steps), value, self.judge.request, self.judge.threads)
             if found.equal:
                 self.taken.add(a.tensor.name)
                 self.judge.remark_on(name, a)
@@ -189,12 +193,12 @@ class _Finder:
                 return replace(found, paired_with=a.tensor.name)
             if self.is_strict and found.first_index is not None:  # the sample missed what tells these tensors apart
                 index = [found.first_index]
-                (own,) = _numbers(view, index)
-                waiting = [each for each in waiting if self._may_agree(_numbers(each.view(), index), own)[0]]
+                (own,) = _numbers(value, index)
+                waiting = [each for each in waiting if self._may_agree(_numbers(each.value, index), own)[0]]
         return None
 
     def partner_of(self, b: Side) -> TensorDiff:
-        forms = [form for form in _forms(b) if form.shape in self.shelves]
+        forms = [form for form in _squeezed_forms(b) if form.shape in self.shelves]
         shelves = [(form, self.shelves[form.shape].get(self._kind(b))) for form in forms]
         for form, shelf in shelves:
             if shelf and (found := self._search(b, form, shelf)) is not None:
@@ -207,33 +211,37 @@ class _Finder:
         return TensorDiff(b.tensor.name, False, reason=reason)
 
 
-def _read(judge: Judge, label: str, source: Source, tensor: Tensor) -> Side:
+def _read(judge: Judge, file: SideFile, tensor: Tensor) -> Side:
     """Among many, a tensor that cannot be read gets its `misfit`, and does not stop the search."""
-    is_alone = len(source.tensors) == 1
-    side = judge.side(label, source, tensor, is_alone)
+    is_alone = len(file.source.tensors) == 1
+    side = file.side(tensor, is_alone)
     try:
         side.tensor.require_readable()
         if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow:
             raise FmtError(f"{tensor.dtype.name} is compared only as bytes, by name")
-        read_alone(side, judge.claim(side, is_alone=is_alone))
+        read_alone(side)
         if side.misfit:
-            side.misfit = f"'{tensor.name}' of {label} does not fit its layout: {side.misfit}"
+            side.misfit = f"'{tensor.name}' of {side.label} does not fit its layout: {side.misfit}"
     except FmtError as error:
         if is_alone:
             raise
         side.misfit = str(error)
+    judge.used |= side.used
     return side
 
 
 def compare_by_value(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
     """--tensor and --exclude choose among the tensors of B."""
-    sides = [_read(judge, "A", a, tensor) for tensor in a.tensors]
+    a_file = SideFile("A", a, a.tensors, judge.request)
+    sides = [_read(judge, a_file, tensor) for tensor in a.tensors]
     finder = _Finder(judge, [side for side in sides if side.reading])
     for side in sides:
         if side.misfit:
             judge.log.warn(side.misfit)
-    for tensor in judge.request.names.apply(b.tensors, judge.log):
-        side = _read(judge, "B", b, tensor)
+    chosen = judge.request.names.apply(b.tensors, judge.log)
+    b_file = SideFile("B", b, chosen, judge.request)
+    for tensor in chosen:
+        side = _read(judge, b_file, tensor)
         judge.remark_on(tensor.name, side)
         with np.errstate(all="ignore"):
             found = TensorDiff(tensor.name, False, reason=side.misfit) if side.misfit else finder.partner_of(side)

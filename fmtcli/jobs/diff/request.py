@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from numbers import Real
+from typing import Any
 
-from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.engine.figures import Figures
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
-from fmtcli.layouts.names import Spec, parse_layout
 from fmtcli.limits import MAX_LISTED
 from fmtcli.tensors.options import Options
 from fmtcli.text import flag, whole_number
 from fmtcli.values.selecting import NameFilter
+
+_LISTED = 5  # mismatches of each tensor, by default
 
 
 @immutable()
@@ -68,26 +70,10 @@ class Criteria:
         return self.allows(mismatches if self.counts_mismatches else figures.not_finite, elements)
 
 
-_LISTED = 5
-
-
-@immutable()
-class Said:
-    """The options that are for one side alone."""
-
-    layout: Spec | None = None
-    dtype: DType | None = None
-
-    @classmethod
-    def parse(cls, layout: object, dtype: object) -> Said:
-        return cls(None if layout is None else parse_layout(layout), None if dtype is None else parse_dtype(dtype))
-
-
 @immutable()
 class Request:
-    options: Options
-    a: Said
-    b: Said
+    options: Options  # those for both sides
+    own: Mapping[str, Options]  # for "A" and for "B": its layout as `src`, and its dtype
     criteria: Criteria
     names: NameFilter
     access: Access
@@ -96,14 +82,32 @@ class Request:
     threads: int | None
     wants_maps: bool = False
 
+    def options_of(self, label: str) -> Options:
+        own = self.own[label]
+        return self.options.but("src", own.src).but("dtype", own.dtype or self.options.dtype)
 
-def parse_pair(word: object) -> bool:
-    """Whether tensors are paired by their values."""
+
+def diff_request(given: Mapping[str, Any], access: Access, wants_maps: bool = False) -> Request:
+    """From the arguments of the command, or of a Python function."""
+    return Request(
+        Options.among(given),
+        {side.upper(): Options.parse(src=given[f"{side}_layout"], dtype=given[f"{side}_dtype"]) for side in "ab"},
+        Criteria.parse(given["atol"], given["rtol"], given["max_mismatch"], given["min_cosine"]),
+        NameFilter.of(given["tensor"], given["exclude"]),
+        access,
+        _pairs_values(given["pair"]),
+        _parse_top(given["top"]),
+        given["threads"],
+        wants_maps,
+    )
+
+
+def _pairs_values(word: object) -> bool:
     way = "names" if word is None else str(word).strip().lower()
     if way not in ("names", "name", "values", "value"):
         raise FmtError(f"{flag('pair')} must be 'names' or 'values', not '{word}'")
     return way.startswith("value")
 
 
-def parse_top(number: object) -> int:
+def _parse_top(number: object) -> int:
     return _LISTED if number is None else whole_number(flag("top"), number, least=0, most=MAX_LISTED)

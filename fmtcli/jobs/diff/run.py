@@ -91,7 +91,7 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
 
 def _ignored_options(request: Request, used: set[str]) -> Iterator[str]:
     yield from request.options.ignored(used)
-    for label, said in (("a", request.a), ("b", request.b)):
-        for name, value in vars(said).items():
-            if value and f"{label}_{name}" not in used:
-                yield f"{flag(f'{label}_{name}')} is ignored: it fits no tensor that is compared"
+    for label, own in request.own.items():
+        for name, value in ((f"{label.lower()}_layout", own.src), (f"{label.lower()}_dtype", own.dtype)):
+            if value and name not in used:
+                yield f"{flag(name)} is ignored: it fits no tensor that is compared"

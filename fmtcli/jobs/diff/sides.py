@@ -1,61 +1,123 @@
-"""What each of two stored tensors is, and how B's logical axes become A's."""
+"""The two sides of a comparison. `describe` reads each, and the other side lends it what the options leave open."""
 
-import itertools
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from fmtcli.dtypes import DType
+from fmtcli.dtypes import DType, opaque
 from fmtcli.engine.regions import Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.immutable import immutable
-from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Steps, inverse, reorder, simplified
-from fmtcli.jobs.diff.views import View
+from fmtcli.index.sizes import Shape
+from fmtcli.jobs.diff.request import Request
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS
 from fmtcli.layouts.table import ND
-from fmtcli.tensors.identify import Claim, Misfit, Reading, identify, in_order
-from fmtcli.tensors.tensor import Tensor, can_hold, full_shape
+from fmtcli.tensors.identify import Claim, Misfit, Reading, in_order
+from fmtcli.tensors.options import Options
+from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
+from fmtcli.values.describing import Described, Scope, describe
+from fmtcli.values.value import Item, Stored, Value
+
+
+@immutable(eq=False)
+class _KeptOpen(Stored):
+    """A comparison and its hints read a tensor many times, and opening it may inflate a member of an archive."""
+
+    opened: Region
+
+    def region(self) -> Region:
+        return self.opened
+
+
+class SideFile:
+    """A file of A or of B, with the options that are for it. `chosen` are its tensors that take part."""
+
+    def __init__(self, label: str, source: Source, chosen: Sequence[Tensor], request: Request) -> None:
+        self.label, self.source, self.options = label, source, request.options_of(label)
+        self.has_own_dtype = request.own[label].dtype is not None
+        self.scope = Scope.of(chosen, self.options, (), request.access.ignore_record)
+
+    def side(self, tensor: Tensor, is_alone: bool) -> Side:
+        """Every option is meant for a tensor that `is_alone`, and for raw bytes, which have no rank to go by."""
+        scope = replace(self.scope, named=frozenset([tensor.name])) if is_alone or tensor.headerless else self.scope
+        return Side(self.label, self.source, scope.believed(tensor), self.options, scope, self.has_own_dtype)
 
 
 @dataclass
 class Side:
+    """One tensor of a pair. `read_both` or `read_alone` gives it either `described` or `misfit`."""
+
     label: str  # "A" or "B"
     source: Source
     tensor: Tensor
-    layout: Spec | None  # as the user gave it
-    own_dtype: DType | None = None  # likewise
-    claim: Claim = field(default_factory=Claim)  # what it is read as
-    reading: Reading | None = None
-    misfit: str | None = None  # why it has no reading
+    options: Options
+    scope: Scope
+    has_own_dtype: bool  # else the dtype in its options is the one for both sides
+    lent_dtype: DType | None = None
+    raw_shape: Shape | None = None
+    claim: Claim = field(default_factory=Claim)  # its options, with what it has borrowed
+    described: Described | None = None
+    misfit: str | None = None  # why its size does not fit what it is said to be
+
+    @cached_property
+    def item(self) -> Item:
+        return Item.stored(self.source, self.tensor)
+
+    @cached_property
+    def said(self) -> Options:
+        """Those of its options that `describe` finds to be for this tensor."""
+        return describe(self.item, self.options, self.scope).options
+
+    @property
+    def layout(self) -> Spec | None:
+        return self.said.src
 
     @property
     def dtype(self) -> DType:
-        return self.claim.dtype or self.tensor.dtype
+        return self.said.dtype or self.lent_dtype or self.tensor.dtype
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.described.reading if self.described else None
 
     @property
     def packing(self) -> Packing:
-        assert self.reading
-        return self.reading.packing
+        assert self.described
+        return self.described.reading.packing
 
     @cached_property
-    def region(self) -> Region:
-        """Raw bytes that fit no reading are one long axis, which any other reading can split."""
-        if self.reading:
-            return self.source.region(self.reading.applied_to(self.tensor))
-        stored, dtype = self.tensor, self.dtype
-        if stored.headerless:
-            return self.source.region(replace(stored, dtype=dtype, shape=(stored.nbytes * 8 // dtype.bits,)))
-        if can_hold(stored.dtype, dtype):
-            stored = replace(stored, holder=stored.dtype, shape=full_shape(stored.shape, dtype, stored.dtype))
-        return self.source.region(replace(stored, dtype=dtype))
+    def value(self) -> Value:
+        """Its file stays open for as long as this side is kept."""
+        assert self.described
+        value = self.described.value
+        if isinstance(value, Stored):
+            return _KeptOpen(value.source, value.tensor, value.packing, value.region())
+        return value
 
-    def view(self, steps: Steps = ()) -> View:
-        return View(self.region, self.dtype, self.packing, steps)
+    def as_bytes(self) -> Value:
+        """For elements of 1 or 6 bits, whose region is one run of bytes."""
+        region = self.source.region(self.tensor)
+        tensor = replace(self.tensor, dtype=opaque(1), shape=region.shape)
+        return _KeptOpen(self.source, tensor, unpacked(ND, region.shape), region)
+
+    @property
+    def used(self) -> set[str]:
+        """The options of the command that have described it."""
+        used = set(self.reading.used if self.reading else self.said.names) - {"dtype", "origin_shape"}  # may be lent
+        if "origin_shape" in self.said.values and (self.is_packed or self.needs_shape):
+            used.add("origin_shape")
+        if self.layout:
+            used.add(f"{self.label.lower()}_layout")
+        if self.said.dtype:
+            used.add(f"{self.label.lower()}_dtype" if self.has_own_dtype else "dtype")
+        return used
 
     @property
     def dtype_flag(self) -> str:
@@ -89,52 +151,115 @@ class Side:
         if record:
             return record.origin_shape is None
         if self.is_packed:
-            return not self.claim.is_whole
-        return self.tensor.headerless and self.claim.shape is None
+            return not self.said.is_whole
+        return self.tensor.headerless and self.raw_shape is None
 
 
-def can_name(dtype: DType, tensor: Tensor) -> bool:
-    """Whether a tensor's bytes could be elements of this type."""
-    is_holder = can_hold(tensor.dtype, dtype) and not tensor.own_record
-    return tensor.headerless or dtype.bits == tensor.dtype.bits or is_holder
+def read_both(a: Side, b: Side) -> None:
+    """The side that can be read by itself comes first, and lends to the other."""
+    _share_dtype(a, b)
+    _lend_dtype(a, b)
+    _lend_dtype(b, a)
+    _share_shape(a, b)
+    first, second = (b, a) if a.needs_shape or a.lacks_origin else (a, b)
+    _read(first, second)
+    if first.misfit and second.needs_shape and second.said.origin_shape is None:
+        raise FmtError(f"{first.label} does not fit its layout: {first.misfit}")
+    _read(second, first)
 
 
-def _settle_dtypes(a: Side, b: Side, given: DType | None) -> None:
-    """--dtype is for the sides that do not name their own. If both do, it relabels those of its width."""
-    for side in (a, b):
-        side.claim = Claim(dtype=side.own_dtype)
-    free = [side for side in (a, b) if not side.own_dtype]
-    unknown = [side for side in free if side.has_unknown_dtype]
-    relabelled = unknown or [side for side in free if given and can_name(given, side.tensor)]
-    for side in relabelled:
-        other = b if side is a else a
-        dtype = given or other.own_dtype
-        if dtype is None and not other.tensor.headerless:
-            dtype = other.tensor.dtype
-        if dtype and can_name(dtype, side.tensor):
-            side.claim = Claim(dtype=dtype)
-    if given and not any(side.claim.dtype for side in (a, b)) and len(a.source.tensors) == 1:
-        a.claim = Claim(dtype=given)  # which reading refuses, with the reason
+def read_alone(side: Side) -> None:
+    """For a side whose partner is still to be found, and so can lend it nothing."""
+    if not (side.has_own_dtype or side.tensor.name in side.scope.typed):
+        side.options = side.options.without("dtype")
+    side.raw_shape = side.options.shape if side.tensor.headerless else None
+    _read(side, side)
 
 
-def _settle_shapes(a: Side, b: Side, given: Claim) -> None:
+def _share_dtype(a: Side, b: Side) -> None:
+    """--dtype is given for two files, and may be for only one of them. It is taken from the other's options."""
+    sharing = [side for side in (a, b) if side.options.dtype and not side.has_own_dtype]
+    nameless = [side for side in sharing if side.has_unknown_dtype]
+    takers = [side for side in nameless or sharing if side.tensor.name in side.scope.typed]
+    if len(sharing) == 2 and len(takers) < 2:
+        if takers and not nameless and a.tensor.dtype == b.tensor.dtype:
+            # It must not set apart two tensors of one type. For a named one that cannot take it, `describe` says why.
+            takers = sharing if a.scope.named else []
+        elif not takers and len(a.source.tensors) == 1:
+            takers = [a]  # likewise
+    for side in sharing:
+        if not any(side is taker for taker in takers):
+            side.options = side.options.without("dtype")
+
+
+def _lend_dtype(lender: Side, side: Side) -> None:
+    """A side whose type has no name takes the other's. Two raw sides that nothing describes are bytes."""
+    if not side.has_unknown_dtype or side.said.dtype:
+        return
+    dtype = lender.said.dtype or lender.tensor.dtype
+    if side.tensor.headerless or (dtype.bits == side.tensor.dtype.bits and dtype != side.tensor.dtype):
+        side.lent_dtype = dtype
+
+
+def _share_shape(a: Side, b: Side) -> None:
     """--shape is for plain raw bytes, if there are any. Two raw sides that nothing describes are flat."""
     raw = [side for side in (a, b) if side.tensor.headerless]
     plain = [side for side in raw if not side.is_packed]
-    for side in (a, b):
-        side.claim = replace(side.claim, is_whole=given.is_whole and side.is_packed and not side.tensor.record)
-    if given.shape is not None:
+    if a.options.shape is not None:
         is_reordered = len(plain) == 2 and a.layout and b.layout and a.layout != b.layout
-        described = [a] if is_reordered else (plain or raw)  # in another order, B gets its shape from A
-        for side in described:
-            side.claim = replace(side.claim, shape=given.shape)
-    elif len(plain) == 2 and given.origin_shape is None and not any(map(_names_axes, plain)):
+        for side in [a] if is_reordered else (plain or raw):  # in another order, B gets its shape from A
+            side.raw_shape = side.options.shape
+    elif len(plain) == 2 and a.options.origin_shape is None and not any(map(_names_axes, plain)):
         for side in plain:
-            side.claim = replace(side.claim, shape=(side.tensor.nbytes * 8 // side.dtype.bits,))
+            side.raw_shape = (side.tensor.nbytes * 8 // side.dtype.bits,)
 
 
 def _names_axes(side: Side) -> bool:
     return side.layout is not None and side.layout.layout.names_axes
+
+
+def _read(side: Side, other: Side) -> None:
+    completed = partial(_completed, side, other)
+    with side.source.about(side.tensor):
+        side.tensor.require_sound_record()
+        _refuse_other_width(side)
+        side.claim = completed(side.tensor, side.said.claim)
+        described = describe(side.item, side.options, side.scope, completed)
+        if isinstance(described.fault, Misfit):
+            side.misfit = str(described.fault)
+        elif described.fault:
+            raise FmtError(str(described.fault))
+        else:
+            side.described = described
+
+
+def _refuse_other_width(side: Side) -> None:
+    """`describe` would advise a cast, where `diff` needs a tolerance."""
+    stored, said = side.tensor.dtype, side.said.dtype if side.has_own_dtype else None
+    if said and stored.has_values and not said.is_sub_byte and not stored.is_sub_byte and said.bits != stored.bits:
+        raise FmtError(
+            f"it holds {stored.name}, and {side.dtype_flag} cannot rename that to {said.name}; "
+            f"to compare two dtypes by value, give {flag('atol')} or {flag('rtol')} instead"
+        )
+
+
+def _completed(side: Side, other: Side, tensor: Tensor, claim: Claim) -> Claim:
+    """A `Completion`: without the shared options that are the other side's, and with what that side lends."""
+    is_whole = claim.is_whole and side.is_packed and not tensor.record
+    claim = replace(claim, dtype=claim.dtype or side.lent_dtype, shape=side.raw_shape, is_whole=is_whole)
+    if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
+        claim = replace(claim, destination=_partner(other))
+    if not side.is_packed and not side.needs_shape and not tensor.headerless:
+        claim = replace(claim, origin=claim.origin if side.lacks_origin else None, origin_shape=None)
+    elif side.is_packed and tensor.record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
+        claim = replace(claim, parameters=claim.parameters.only(*TENSOR_PARAMETERS))
+    if other.reading and (side.needs_shape or side.lacks_origin):
+        claim = _borrowed(claim, side, other.reading)
+    if side.is_packed and claim.origin and claim.origin.is_free_word:  # as KN is for NZ, if the other side is GPTQ
+        claim = replace(claim, destination=_partner(other))
+    if tensor.headerless and claim.origin_shape is None and claim.shape is None:
+        raise FmtError(f"raw bytes have no shape; give {flag('origin_shape')}")
+    return claim
 
 
 def _partner(side: Side) -> Layout | None:
@@ -143,41 +268,6 @@ def _partner(side: Side) -> Layout | None:
     if record:
         return record.origin if record.origin and record.origin != ND else record.layout
     return side.layout.layout if side.layout else None
-
-
-def _claim_for(side: Side, given: Claim, other: Side) -> Claim:
-    """Those of the command's options that describe this side."""
-    own = replace(given, src=side.layout, dtype=side.claim.dtype, shape=side.claim.shape, is_whole=side.claim.is_whole)
-    if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
-        own = replace(own, destination=_partner(other))
-    record = side.tensor.record
-    if not side.is_packed and not side.needs_shape and not side.tensor.headerless:
-        own = replace(own, origin=given.origin if side.lacks_origin else None, origin_shape=None)
-    elif side.is_packed and record and other.is_packed and not other.tensor.record:  # tile sizes are the other's
-        own = replace(own, parameters=own.parameters.only(*TENSOR_PARAMETERS))
-    if other.reading and (side.needs_shape or side.lacks_origin):
-        own = _borrowed(own, side, other.reading)
-    if side.is_packed and own.origin and own.origin.is_free_word:  # as KN is for NZ, if the other side is GPTQ
-        own = replace(own, destination=_partner(other))
-    return own
-
-
-def _read(side: Side, given: Claim, other: Side) -> None:
-    side.claim = _claim_for(side, given, other)
-    with side.source.about(side.tensor):
-        side.tensor.require_sound_record()
-        stored, said = side.tensor.dtype, side.own_dtype
-        if said and stored.has_values and not said.is_sub_byte and not stored.is_sub_byte and said.bits != stored.bits:
-            raise FmtError(
-                f"it holds {stored.name}, and {side.dtype_flag} cannot rename that to {said.name}; "
-                f"to compare two dtypes by value, give {flag('atol')} or {flag('rtol')} instead"
-            )
-        if side.tensor.headerless and side.claim.origin_shape is None and side.claim.shape is None:
-            raise FmtError(f"raw bytes have no shape; give {flag('origin_shape')}")
-        try:
-            side.reading = identify(side.tensor, side.claim)
-        except Misfit as misfit:
-            side.misfit = str(misfit)
 
 
 def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
@@ -205,82 +295,3 @@ def _borrowed(given: Claim, side: Side, other: Reading) -> Claim:
         origin_shape=in_order(shape, origin, wanted) if given.origin_shape is None else given.origin_shape,
         parameters=given.parameters.over(known),
     )
-
-
-def read_both(a: Side, b: Side, given: Claim) -> None:
-    """Give each side its reading or, where its size does not fit what it is said to be, the reason."""
-    _settle_dtypes(a, b, given.dtype)
-    _settle_shapes(a, b, given)
-    must_borrow = a.needs_shape or a.lacks_origin
-    first, second = (b, a) if must_borrow else (a, b)
-    _read(first, given, second)
-    if first.misfit and second.needs_shape and given.origin_shape is None:
-        raise FmtError(f"{first.label} does not fit its layout: {first.misfit}")
-    _read(second, given, first)
-
-
-def read_alone(side: Side, given: Claim) -> None:
-    """Likewise for a side whose partner is still to be found, and so can lend it nothing."""
-    fits = given.dtype and (side.has_unknown_dtype or given.dtype.is_narrow) and can_name(given.dtype, side.tensor)
-    shape = given.shape if side.tensor.headerless else None
-    side.claim = Claim(dtype=side.own_dtype or (given.dtype if fits else None), shape=shape, is_whole=given.is_whole)
-    _read(side, given, side)
-
-
-@immutable()
-class _Form:
-    """One way to see a side's logical tensor."""
-
-    letters: str | None
-    shape: Shape
-    steps: Steps  # from its origin
-    note: str | None = None
-
-
-def _forms(side: Side, other: Side) -> list[_Form]:
-    """As it is now and, where that could be meant, as it first was. The likelier comes first."""
-    assert side.reading
-    packing, first = side.packing, side.reading.record.history
-    now = _Form(packing.letters, packing.origin_shape, ())
-    letters = unpacked(first.layout, first.shape).letters
-    note = f"{side.label} is compared as it was before its conversions, as {first.layout.name}"
-    before = _Form(letters, first.shape, inverse(first.steps, first.shape), note)
-    if first.steps and other.says_nothing:  # it is most likely what this side was converted from
-        return [before, now]
-    # Without names on the axes, undoing a --perm would hide a transpose that is wrong.
-    return [now, before] if first.steps and letters and other.packing.letters else [now]
-
-
-def _are_kin(letters: str, others: str) -> bool:
-    """Whether two words name the same axes, so that those are matched by name and not by position."""
-    return set(letters) == set(others) or set(letters + others) <= set("NCDHW")
-
-
-def _between(b: _Form, a: _Form) -> Steps | None:
-    if not (a.letters and b.letters and _are_kin(a.letters, b.letters)):
-        return () if a.shape == b.shape else None
-    a_sizes, b_sizes = (
-        {letter: size for letter, size in zip(form.letters or "", form.shape) if size != 1} for form in (a, b)
-    )
-    return reorder(b.letters, b.shape, a.letters) if a_sizes == b_sizes else None
-
-
-@immutable()
-class Alignment:
-    steps: Steps  # from B's origin to A's
-    notes: tuple[str, ...]
-
-
-def alignments(a: Side, b: Side) -> list[Alignment]:
-    """The ways in which the logical shapes fit. There can be two only if a side says nothing of its axes."""
-    found: dict[Steps, Alignment] = {}
-    for a_form, b_form in itertools.product(_forms(a, b), _forms(b, a)):
-        if (between := _between(b_form, a_form)) is not None:
-            way = b_form.steps + between + inverse(a_form.steps, a.packing.origin_shape)
-            steps = simplified(way, b.packing.origin_shape)
-            found.setdefault(steps, Alignment(steps, tuple(filter(None, (a_form.note, b_form.note)))))
-    return list(found.values())[: 2 if a.says_nothing or b.says_nothing else 1]
-
-
-def logical_shape(side: Side) -> str:
-    return " ".join(filter(None, (side.packing.letters, show(side.packing.origin_shape))))

@@ -1,17 +1,29 @@
-"""What is known of a difference, and the form of an explanation for it."""
+"""The form of an explanation, and what one is made of: a suspect, and other ways to read its bytes."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from dataclasses import field
+from functools import cached_property, lru_cache
+from typing import cast
+
+import numpy as np
 
 from fmtcli.dtypes import DType
+from fmtcli.engine.gathering import gathered_feed
+from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
+from fmtcli.engine.stream import Flow
+from fmtcli.engine.windows import Feed
 from fmtcli.immutable import immutable
-from fmtcli.index.sizes import Shape, sample_indices
-from fmtcli.index.steps import Steps
+from fmtcli.index.blocks import Coordinate, Index
+from fmtcli.index.mapping import IndexMap
+from fmtcli.index.sizes import Shape, c_strides, sample_indices, unravel
+from fmtcli.index.steps import Steps, shape_after, source_of
 from fmtcli.jobs.diff.tolerance import Tolerance
-from fmtcli.jobs.diff.views import AnyView, View
 from fmtcli.layouts.layout import Layout
+from fmtcli.layouts.mappings import after_gathering
+from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import Parameters
+from fmtcli.values.value import Value
 
 _SAMPLED = 256
 
@@ -21,22 +33,98 @@ def sample_of(shape: Shape) -> Sequence[Shape]:
     return list(sample_indices(shape, _SAMPLED))
 
 
+@immutable(eq=False)
+class Remembered(Value):
+    """A search asks for the same few elements again and again. Each is read once."""
+
+    value: Value
+    _known: dict[Shape, Bytes] = field(default_factory=dict, init=False)
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shape
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return (self.value,)
+
+    def flow(self, target: Packing, steps: Steps = ()) -> Flow:
+        return self.value.flow(target, steps)
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        if new := [index for index in indices if index not in self._known]:
+            self._known.update(zip(new, self.value.elements(new).reshape(len(new), -1)))
+        return np.concatenate([self._known[index] for index in indices])
+
+
+@immutable(eq=False)
+class Reread(Value):
+    """A suspect's bytes, as a hint supposes them to be."""
+
+    region: Region
+    read_as: DType
+    packing: Packing
+    # If set, the region is one axis of any length, read from this element on. Reading goes round at its end.
+    shift: int | None = None
+    pitch: int | None = None  # beside a shift: the elements from the start of one row to the next
+
+    @property
+    def dtype(self) -> DType:
+        return self.read_as
+
+    @property
+    def shape(self) -> Shape:
+        return self.packing.origin_shape
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return ()
+
+    @cached_property
+    def _strides(self) -> Shape:
+        fine_shape = self.packing.fine_shape
+        return c_strides((*fine_shape[:-1], self.pitch) if self.pitch else fine_shape)
+
+    def offset(self, index: Index) -> Coordinate:
+        """Where an element is stored, counted in elements."""
+        offset: Coordinate = sum(at * stride for at, stride in zip(self.packing.place(index), self._strides))
+        return offset if self.shift is None else (offset + self.shift) % self.region.shape[0]
+
+    def flow(self, target: Packing, steps: Steps = ()) -> Flow:
+        if self.shift is None:
+            return Flow([gathered_feed(self.region, *after_gathering(self.packing, steps, target))])
+
+        def places(index: Index) -> tuple[Index, Index]:
+            return [self.offset(source_of(steps, index, self.shape))], target.place(index)
+
+        mapping = IndexMap.of(shape_after(steps, self.shape), self.region.shape, target.fine_shape, places)
+        return Flow([Feed(self.region, mapping)])
+
+    def elements(self, indices: Sequence[Shape]) -> Bytes:
+        return self.region.elements([unravel(cast(int, self.offset(index)), self.region.shape) for index in indices])
+
+
 @immutable()
 class Explanation:
-    """A claim that two views agree."""
+    """A claim that two values agree."""
 
-    a: AnyView
-    b: AnyView
-    trusted: View | None  # the side whose values set the scale of noise, if the claim allows for any
+    a: Value
+    b: Value
+    trusted: Value | None  # the side whose values set the scale of noise; None if `b` is a constant, which has none
     words: str  # if all elements do
     partly: str  # if most do; "{share}" stands for how many
     advice: str = ""
     aside: Callable[[], str] = str  # more words, which take time to find
     slack: Tolerance | None = None  # the least tolerance under which the claim makes sense
     is_reading: bool = False  # it only takes a side's bytes for something else
+    b_dtype: DType | None = None  # whose rounding counts as noise, if `b` is computed in a wider type
 
     @classmethod
-    def stating(cls, a: AnyView, b: AnyView, words: str, trusted: View) -> "Explanation":
+    def stating(cls, a: Value, b: Value, words: str, trusted: Value) -> "Explanation":
         return cls(a, b, trusted, words, words + " ({share} agree)")
 
 
@@ -55,7 +143,7 @@ class Suspect:
     """A side whose bytes may have been misread, with the other side, which is trusted."""
 
     label: str  # "A" or "B"
-    trusted: View
+    trusted: Value
     region: Region  # as it is stored
     dtype: DType
     believed: Believed
@@ -67,11 +155,12 @@ class Suspect:
     def other_label(self) -> str:
         return "A" if self.label == "B" else "B"
 
-    def beside(self, view: View) -> tuple[View, View]:
-        """A and B, if the suspect is seen so."""
-        return (self.trusted, view) if self.label == "B" else (view, self.trusted)
+    def beside(self, reread: Value) -> tuple[Value, Value]:
+        """A and B, if the suspect's believed origin is read so."""
+        value = Remembered(reread.moved(self.steps))
+        return (self.trusted, value) if self.label == "B" else (value, self.trusted)
 
-    def if_read(self, view: View, how: str) -> Explanation:
+    def if_read(self, reread: Value, how: str) -> Explanation:
         words = f"{self.label} equals {self.other_label} if read {how}"
         partly = f"{{share}} agree if {self.label} is read {how}"
-        return Explanation(*self.beside(view), self.trusted, words, partly, is_reading=True)
+        return Explanation(*self.beside(reread), self.trusted, words, partly, is_reading=True)

@@ -3,23 +3,26 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from fmtcli.dtypes import DTYPES
-from fmtcli.engine.arithmetic import values_of
+from fmtcli.dtypes import DTYPES, DType
+from fmtcli.engine.arithmetic import Operation, steps_of, values_of
 from fmtcli.engine.arrays import Array
+from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import Region
+from fmtcli.engine.stream import Allocate
 from fmtcli.errors import counted
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import round_up, show
-from fmtcli.index.steps import Take
-from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
+from fmtcli.index.steps import Take, source_of
+from fmtcli.jobs.diff.hints.explanation import Explanation, Remembered, Reread, Suspect, sample_of
 from fmtcli.jobs.diff.tolerance import rounding
-from fmtcli.jobs.diff.views import Constant, Scaled, View
 from fmtcli.text import flag
+from fmtcli.values.value import Computed, Value
 
 _MOSTLY = 0.75  # of a sample
 _MOST_MIRRORED_AXES = 5
@@ -30,15 +33,45 @@ _USUAL_DTYPES = "float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2 int8
 _NARROW_DTYPES = "int4 uint4 uint4b8 float4_e2m1 int2 uint2"
 
 
-def _sampled_values(view: View) -> Array:
-    return values_of(view.elements(sample_of(view.shape)), view.dtype).astype(np.float64)
+class _Filling(Operation):
+    """One element everywhere."""
+
+    keeps_zero_bits = False
+
+    def __init__(self, element: Bytes, dtype: DType) -> None:
+        self.element, self.dtype = element, dtype
+
+    def apply(self, operands: Sequence[Bytes], allocate: Allocate) -> Bytes:
+        return np.tile(self.element, operands[0].size // self.element.size)
 
 
-def _is_real(view: View) -> bool:
-    return view.dtype.has_values and view.dtype.kind != "complex"
+class _Scaling(Operation):
+    """Times a factor, rounded as the type `like` would round it."""
+
+    dtype, keeps_zero_bits = DTYPES["float64"], False
+
+    def __init__(self, source: DType, factor: float, like: DType) -> None:
+        self.source, self.factor, self.like = source, factor, like
+
+    def apply(self, operands: Sequence[Bytes], allocate: Allocate) -> Bytes:
+        with np.errstate(all="ignore"):
+            exact: Array = values_of(operands[0], self.source).astype(np.float64) * self.factor
+            if self.like.is_integer:
+                return np.rint(exact).view(np.uint8)
+            near_zero, near_one = steps_of(self.like)
+            step = np.maximum(np.ldexp(near_one / 2, np.frexp(exact)[1]), near_zero)
+            return np.asarray(np.rint(exact / step) * step).view(np.uint8)
 
 
-def constants(a: View, b: View, is_tolerant: bool) -> Iterator[Explanation]:
+def _sampled_values(value: Value) -> Array:
+    return values_of(value.elements(sample_of(value.shape)), value.dtype).astype(np.float64)
+
+
+def _is_real(value: Value) -> bool:
+    return value.dtype.has_values and value.dtype.kind != "complex"
+
+
+def constants(a: Value, b: Value, is_tolerant: bool) -> Iterator[Explanation]:
     """One side was never written, or was filled. Under a tolerance, values near zero count as zero."""
     if not (a.dtype.has_values and b.dtype.has_values):
         return
@@ -55,11 +88,11 @@ def constants(a: View, b: View, is_tolerant: bool) -> Iterator[Explanation]:
         value = values_of(element, side.dtype)[0]
         if count < len(sample) and np.mean(values_of(other.elements(sample), other.dtype) == value) >= _MOSTLY:
             continue  # both are merely sparse
-        name, filled = str(value) if value else zero, Constant(side, element)
+        name, filled = str(value) if value else zero, Computed(_Filling(element, side.dtype), (side,))
         yield Explanation(side, filled, None, f"{label} is all {name}", f"{{share}} of {label} is {name}")
 
 
-def factors(a: View, b: View) -> Iterator[Explanation]:
+def factors(a: Value, b: Value) -> Iterator[Explanation]:
     """A scale was forgotten or applied twice."""
     if not (_is_real(a) and _is_real(b)):
         return
@@ -74,10 +107,11 @@ def factors(a: View, b: View) -> Iterator[Explanation]:
     roundings = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
     factor = next((each for each in roundings if abs(each - middle) <= doubt), middle)
     if math.isfinite(factor) and factor not in (0, 1):
-        yield Explanation.stating(a, Scaled(b, factor, a.dtype), f"A is {factor:.7g} times B", trusted=a)
+        scaled = Computed(_Scaling(b.dtype, factor, like=a.dtype), (b,))
+        yield replace(Explanation.stating(a, scaled, f"A is {factor:.7g} times B", trusted=a), b_dtype=b.dtype)
 
 
-def mirrors(a: View, b: View) -> Iterator[Explanation]:
+def mirrors(a: Value, b: Value) -> Iterator[Explanation]:
     """A convolution took the place of a correlation, or channels are in the other order."""
     long_axes = [axis for axis, size in enumerate(a.shape) if size > 1][-_MOST_MIRRORED_AXES:]
     for count in range(1, len(long_axes) + 1):
@@ -88,10 +122,10 @@ def mirrors(a: View, b: View) -> Iterator[Explanation]:
                 f"as by {flag('steps', f'[{index}]')}"
             )
             reversals = tuple(Take(axis, (range(a.shape[axis])[::-1],)) for axis in axes)
-            yield Explanation.stating(a, replace(b, steps=b.steps + reversals), words, trusted=a)
+            yield Explanation.stating(a, Remembered(b.moved(reversals)), words, trusted=a)
 
 
-def spare_bytes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+def spare_bytes(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
     """A whole allocation was saved. `believed` reads the suspect's bytes from their start, as in the next three."""
     stored = suspect.raw_bytes or suspect.region
     size = stored.shape[0] if suspect.raw_bytes else suspect.dtype.nbytes(math.prod(stored.shape))
@@ -100,7 +134,7 @@ def spare_bytes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         yield suspect.if_read(believed, f"without the {counted(spare, 'spare byte')} at its end")
 
 
-def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+def dtypes(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
     elements, raw = math.prod(believed.packing.shape), suspect.raw_bytes
     if not suspect.trusted.dtype.has_values:
         return
@@ -113,12 +147,12 @@ def dtypes(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         else:
             continue
         if dtype != suspect.dtype:
-            found = suspect.if_read(View(region, dtype, believed.packing, believed.steps), f"as {dtype.name}")
+            found = suspect.if_read(Reread(region, dtype, believed.packing), f"as {dtype.name}")
             slack = None if dtype == suspect.trusted.dtype else rounding(dtype, suspect.trusted.dtype)
             yield replace(found, advice=f"; give {flag(suspect.label.lower() + '_dtype', dtype.name)}", slack=slack)
 
 
-def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+def pitches(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
     """Each row begins at an aligned address. The buffer may have been cut to the size that dense rows would have."""
     packing, stored = believed.packing, believed.region.shape[0]
     if not packing.is_unpacked or math.prod(packing.shape[:-1]) < 2:
@@ -138,7 +172,7 @@ def pitches(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         yield suspect.if_read(replace(believed, pitch=pitch), f"with a row pitch of {pitch} elements, as '{formula}'")
 
 
-def shifts(suspect: Suspect, believed: View) -> Iterator[Explanation]:
+def shifts(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
     """A pointer was off. The shift is the one at which some trusted values all find their like nearby."""
     trusted, stored = suspect.trusted, believed.region.shape[0]
     if not (_is_real(trusted) and _is_real(believed)) or stored < math.prod(believed.packing.shape):
@@ -150,7 +184,8 @@ def shifts(suspect: Suspect, believed: View) -> Iterator[Explanation]:
     usual, reach = np.median(np.abs(values[telling])), min(stored // 2, _FARTHEST_SHIFT)
     distance = np.zeros(2 * reach + 1)
     for probe in telling:
-        nearby = _stretch(believed, believed.offset(indices[probe]) - reach, distance.size)
+        offset = cast(int, believed.offset(source_of(suspect.steps, indices[probe], believed.shape)))
+        nearby = _stretch(believed, offset - reach, distance.size)
         distance += np.fmin(np.abs(nearby - values[probe]), usual)  # so that one bad element does not decide
     shift = int(min(np.flatnonzero(distance == distance.min()) - reach, key=abs))
     if shift:
@@ -159,13 +194,13 @@ def shifts(suspect: Suspect, believed: View) -> Iterator[Explanation]:
         yield Explanation.stating(*suspect.beside(replace(believed, shift=shift % stored)), words, trusted)
 
 
-def _stretch(view: View, start: int, length: int) -> Array:
+def _stretch(believed: Reread, start: int, length: int) -> Array:
     """Stored values, going round at the end."""
-    region, pieces = view.region, []
+    region, pieces = believed.region, []
     while length:
         start %= region.shape[0]
         count = min(length, region.shape[0] - start)
         pieces.append(np.empty(count * region.itemsize, np.uint8))
         region.read(Box((start,), (count,)), pieces[-1])
         start, length = start + count, length - count
-    return values_of(np.concatenate(pieces), view.dtype).astype(np.float64)
+    return values_of(np.concatenate(pieces), believed.dtype).astype(np.float64)

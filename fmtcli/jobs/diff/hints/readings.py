@@ -11,8 +11,7 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse, simplified
-from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Suspect
-from fmtcli.jobs.diff.views import View
+from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Reread, Suspect
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.letters import as_nchw
 from fmtcli.layouts.mappings import same_offsets
@@ -166,7 +165,7 @@ def _as_fractal_order(candidate: Candidate) -> str:
     return ""
 
 
-def as_believed(suspect: Suspect) -> View | None:
+def as_believed(suspect: Suspect) -> Reread | None:
     """The suspect's bytes in the layout that they were said to have, whether or not their size fits it."""
     flat = suspect.region.flattened()
     if flat is None or not flat.shape[0]:
@@ -177,7 +176,7 @@ def as_believed(suspect: Suspect) -> View | None:
         packing.require_placement()
     except FmtError:
         return None
-    return View(flat, suspect.dtype, packing, suspect.steps, shift=0)
+    return Reread(flat, suspect.dtype, packing, shift=0)
 
 
 def readings(suspect: Suspect) -> Iterator[Explanation]:
@@ -188,10 +187,10 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
     for candidate in _candidates(suspect.believed, math.prod(region.shape)):
         packing, steps, words = candidate.packing, candidate.steps, candidate.words
         if (flat or packing.shape == region.shape) and packing.layout.takes(suspect.dtype):
-            view = View(flat or region, suspect.dtype, packing, inverse(steps, shape) + suspect.steps)
+            reread = Reread(flat or region, suspect.dtype, packing).moved(inverse(steps, shape))
             if _needs_the_shape_said(suspect, candidate):
                 words += f" of shape {show(shape)}"
-            yield replace(suspect.if_read(view, words), aside=partial(_as_fractal_order, candidate))
+            yield replace(suspect.if_read(reread, words), aside=partial(_as_fractal_order, candidate))
 
 
 def _needs_the_shape_said(suspect: Suspect, candidate: Candidate) -> bool:

@@ -14,7 +14,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine.arithmetic import WORKING_BYTES, values_of
 from fmtcli.engine.figures import Mask
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import Flow, window_tasks
+from fmtcli.engine.stream import window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
@@ -23,7 +23,7 @@ from fmtcli.jobs.diff.hints import faults
 from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.hints.readings import as_believed, readings
 from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, harmless, rounded_up, rounding, wrong_elements
-from fmtcli.jobs.diff.views import AnyView, Constant, View
+from fmtcli.values.value import Value
 
 _MOST_WRONG = 0.1  # of the elements, under an explanation that is named
 _MOST_WRONG_IN_SAMPLE = 0.2
@@ -57,14 +57,14 @@ class _Checked:
 
 
 def find_hint(
-    aligned: tuple[View, View] | None, suspects: Sequence[Suspect], tolerance: Tolerance | None, threads: int
+    aligned: tuple[Value, Value] | None, suspects: Sequence[Suspect], tolerance: Tolerance | None, threads: int
 ) -> str | None:
     """`aligned` is A and B as they were compared, if their shapes fit. The likelier suspect comes first."""
     with np.errstate(all="ignore"):
         # Where the shapes differ, each suspect is read with another shape, and so has a search of its own.
         groups = [suspects] if aligned else [[each] for each in suspects]
         for group in groups:
-            shape = group[0].trusted.shape
+            shape = (aligned[0] if aligned else group[0].trusted).shape
             if math.prod(shape) > 1:
                 search = _Search(shape, aligned, tolerance, threads)
                 if best := search.best(_explanations(aligned, group, tolerance not in (None, EXACT))):
@@ -73,34 +73,36 @@ def find_hint(
 
 
 def _explanations(
-    aligned: tuple[View, View] | None, suspects: Sequence[Suspect], is_tolerant: bool
+    aligned: tuple[Value, Value] | None, suspects: Sequence[Suspect], is_tolerant: bool
 ) -> Iterator[Explanation]:
     """Of two that fit equally, the earlier is named. So the simple ones come first, which are also the cheap ones."""
-    believed = [(suspect, view) for suspect in suspects if (view := as_believed(suspect))]
+    believed = [(suspect, reread) for suspect in suspects if (reread := as_believed(suspect))]
     if aligned:
         yield from faults.factors(*aligned)
         yield from faults.constants(*aligned, is_tolerant)
         yield from faults.mirrors(*aligned)
     for fault in (faults.spare_bytes, faults.dtypes, faults.pitches):
-        for suspect, view in believed:
-            yield from fault(suspect, view)
+        for suspect, reread in believed:
+            yield from fault(suspect, reread)
     for suspect in suspects:
         yield from readings(suspect)
-    if all(view.packing.is_unpacked and not view.steps for _, view in believed):
+    if all(reread.packing.is_unpacked and not suspect.steps for suspect, reread in believed):
         believed = sorted(believed, key=lambda each: each[0].label)[:1]  # it is one shift seen twice; B is the golden
-    for suspect, view in believed:
-        yield from faults.shifts(suspect, view)
+    for suspect, reread in believed:
+        yield from faults.shifts(suspect, reread)
 
 
-def _wrong(a: AnyView, b: AnyView, indices: Sequence[Shape], tolerance: Tolerance | None) -> Mask:
+def _wrong(a: Value, b: Value, indices: Sequence[Shape], tolerance: Tolerance | None) -> Mask:
     return wrong_elements(a.elements(indices), a.dtype, b.elements(indices), b.dtype, tolerance)
 
 
 class _Search:
-    def __init__(self, shape: Shape, aligned: tuple[View, View] | None, given: Tolerance | None, threads: int) -> None:
+    def __init__(
+        self, shape: Shape, aligned: tuple[Value, Value] | None, given: Tolerance | None, threads: int
+    ) -> None:
         self.aligned, self.given, self.threads = aligned, given, threads
         self.elements, self.sample = math.prod(shape), sample_of(shape)
-        self._usual_sizes: dict[View, float] = {}
+        self._usual_sizes: dict[Value, float] = {}
 
     def best(self, explanations: Iterable[Explanation]) -> _Checked | None:
         """With no tolerance given, an exact explanation is sought first, and then one that allows for noise."""
@@ -126,10 +128,10 @@ class _Search:
         return self.given and self.given.at_least(explanation.slack or EXACT)
 
     def _noise_in(self, explanation: Explanation) -> Tolerance | None:
-        trusted = explanation.trusted
-        return self._noise(explanation.a.base.dtype, explanation.b.base.dtype, trusted) if trusted else None
+        trusted, b_dtype = explanation.trusted, explanation.b_dtype or explanation.b.dtype
+        return self._noise(explanation.a.dtype, b_dtype, trusted) if trusted else None
 
-    def _noise(self, a: DType, b: DType, trusted: View) -> Tolerance | None:
+    def _noise(self, a: DType, b: DType, trusted: Value) -> Tolerance | None:
         """What two sound ways to compute a tensor may differ by: some roundings, of a value or of a usual value."""
         step = rounding(a, b).rtol
         if not (step and a.has_values and b.has_values):
@@ -150,8 +152,8 @@ class _Search:
             return []
         # A zero would find its like under almost any reading of a sparse tensor, or in padding.
         not_zero = []
-        for view in self.aligned:
-            elements = view.elements(self.sample).reshape(len(self.sample), -1)
+        for side in self.aligned:
+            elements = side.elements(self.sample).reshape(len(self.sample), -1)
             not_zero.append(wrong[elements[wrong].any(axis=1)][:_PROBES])
         by_turns = itertools.chain.from_iterable(itertools.zip_longest(*not_zero))
         return [self.sample[at] for at in dict.fromkeys(by_turns) if at is not None][:_PROBES]
@@ -194,12 +196,12 @@ class _Search:
         if in_sample > _MOST_WRONG_IN_SAMPLE:
             return None
         as_it_is = float(_wrong(*self.aligned, self.sample, tolerance).mean()) if self.aligned else 1.0
-        by_chance = 1.0 if isinstance(b, Constant) else self._by_chance(a, b, tolerance)
+        by_chance = self._by_chance(a, b, tolerance) if explanation.trusted else 1.0  # a constant pairs in one way
         if in_sample and in_sample * 2 > min(as_it_is, by_chance):
             return None
         return _Likely(explanation, tolerance, in_sample, as_it_is, by_chance)
 
-    def _by_chance(self, a: AnyView, b: AnyView, tolerance: Tolerance | None) -> float:
+    def _by_chance(self, a: Value, b: Value, tolerance: Tolerance | None) -> float:
         """The share of wrong elements where each meets another's partner."""
         left, right = a.elements(self.sample), b.elements(self.sample).reshape(len(self.sample), -1)
         turns = range(1, min(_CHANCE_PAIRINGS + 1, len(self.sample)))
@@ -212,11 +214,11 @@ class _Search:
         counts: list[int] = []
 
         def count(box: Box, loaded: list[Bytes]) -> None:
-            wrong = wrong_elements(a.window(loaded[0]), a.dtype, b.window(loaded[1]), b.dtype, likely.tolerance)
+            wrong = wrong_elements(loaded[0], a.dtype, loaded[1], b.dtype, likely.tolerance)
             counts.append(int(np.count_nonzero(wrong)))
 
-        feeds = [Flow([a.base.feed]), Flow([b.base.feed])]
-        run_tasks(window_tasks(feeds, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
+        flows = [a.logical(), b.logical()]
+        run_tasks(window_tasks(flows, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
         return _Checked(sum(counts), likely)
 
     def _convinces(self, checked: _Checked) -> bool:
