@@ -79,7 +79,7 @@ class Diagnosis:
         if steps is None:
             aligned, suspects = None, _misfit_suspects(a, b)
         else:
-            aligned = Remembered(a.value), Remembered(b.value.moved(steps))
+            aligned = Remembered(a.value), Remembered(b.value, steps)
             suspects = _aligned_suspects(a, b, aligned, steps)
         hint = find_hint(aligned, suspects, self._request.criteria.tolerance, self._threads)
         options = self._request.options

@@ -23,7 +23,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.values.value import Value
+from fmtcli.values.value import Moved, Value
 
 _SAMPLED = 256
 
@@ -34,30 +34,15 @@ def sample_of(shape: Shape) -> Sequence[Shape]:
 
 
 @immutable(eq=False)
-class Remembered(Value):
+class Remembered(Moved):
     """A search asks for the same few elements again and again. Each is read once."""
 
-    value: Value
+    steps: Steps = ()
     _known: dict[Shape, Bytes] = field(default_factory=dict, init=False)
-
-    @property
-    def dtype(self) -> DType:
-        return self.value.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.value.shape
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        return (self.value,)
-
-    def flow(self, target: Packing, steps: Steps = ()) -> Flow:
-        return self.value.flow(target, steps)
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         if new := [index for index in indices if index not in self._known]:
-            self._known.update(zip(new, self.value.elements(new).reshape(len(new), -1)))
+            self._known.update(zip(new, super().elements(new).reshape(len(new), -1)))
         return np.concatenate([self._known[index] for index in indices])
 
 
@@ -157,7 +142,7 @@ class Suspect:
 
     def beside(self, reread: Value) -> tuple[Value, Value]:
         """A and B, if the suspect's believed origin is read so."""
-        value = Remembered(reread.moved(self.steps))
+        value = Remembered(reread, self.steps)
         return (self.trusted, value) if self.label == "B" else (value, self.trusted)
 
     def if_read(self, reread: Value, how: str) -> Explanation:

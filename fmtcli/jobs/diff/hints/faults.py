@@ -122,7 +122,7 @@ def mirrors(a: Value, b: Value) -> Iterator[Explanation]:
                 f"as by {flag('steps', f'[{index}]')}"
             )
             reversals = tuple(Take(axis, (range(a.shape[axis])[::-1],)) for axis in axes)
-            yield Explanation.stating(a, Remembered(b.moved(reversals)), words, trusted=a)
+            yield Explanation.stating(a, Remembered(b, reversals), words, trusted=a)
 
 
 def spare_bytes(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
