@@ -65,3 +65,11 @@ def test_dtype_does_not_set_apart_two_tensors_of_one_type():
     """Alone, B's file would have its integers taken for bfloat16, and A's would not."""
     weight, ids = X.astype(ml_dtypes.bfloat16), np.arange(5, dtype="uint16")
     assert fmtcli.diff_arrays({"w": weight.view("V2"), "ids": ids}, {"w": weight, "ids": ids}, dtype="bf16")
+
+
+def test_dtype_that_contradicts_the_record_of_a_lone_side_is_refused():
+    np.save("w.npy", X)
+    np.save("bits.npy", X.view("uint16"))
+    fmtcli.convert_file("w.npy", "nz.safetensors", src="ND", dst="NZ")
+    with pytest.raises(fmtcli.FmtError, match="contradicts its record"):
+        fmtcli.diff_files("bits.npy", "nz.safetensors", dtype="bf16")

@@ -180,7 +180,7 @@ def _share_dtype(a: Side, b: Side) -> None:
     """--dtype is given for two files, and may be for only one of them. It is taken from the other's options."""
     sharing = [side for side in (a, b) if side.options.dtype and not side.has_own_dtype]
     nameless = [side for side in sharing if side.has_unknown_dtype]
-    takers = [side for side in nameless or sharing if side.tensor.name in side.scope.typed]
+    takers = [side for side in nameless or sharing if _is_typed(side)]
     if len(sharing) == 2 and len(takers) < 2:
         if takers and not nameless and a.tensor.dtype == b.tensor.dtype:
             # It must not set apart two tensors of one type. For a named one that cannot take it, `describe` says why.
@@ -190,6 +190,12 @@ def _share_dtype(a: Side, b: Side) -> None:
     for side in sharing:
         if not any(side is taker for taker in takers):
             side.options = side.options.without("dtype")
+
+
+def _is_typed(side: Side) -> bool:
+    """A named tensor of the right width counts too, so that a record which contradicts --dtype is refused."""
+    is_as_wide = side.options.dtype is not None and side.options.dtype.bits == side.tensor.dtype.bits
+    return side.tensor.name in side.scope.typed or (side.scope.names(side.tensor) and is_as_wide)
 
 
 def _lend_dtype(lender: Side, side: Side) -> None:
