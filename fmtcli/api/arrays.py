@@ -16,9 +16,9 @@ from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.gathering import positions_of
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.narrow import narrow, widen
+from fmtcli.engine.shortcuts import rearrange_whole_bytes
 from fmtcli.engine.stream import occupied
 from fmtcli.engine.threads import thread_count
-from fmtcli.engine.whole_bytes import rearrange_whole_bytes
 from fmtcli.errors import FmtError
 from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.mapping import Box

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fmtcli.cli import options, summary
+from fmtcli.cli import options, terminal
 from fmtcli.cli.options import MOVES, READING, REPORTING, STORED, TENSOR, Command, Row
 from fmtcli.errors import FmtError
 
@@ -45,7 +45,7 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
     if out_dir is not None:
         from fmtcli.jobs.convert.batch import Batch
 
-        with summary.progress_bar(wanted=not quiet) as progress:
+        with terminal.progress_bar(wanted=not quiet) as progress:
             convert_report.show_results(Batch(inputs, out_dir, request).run(progress), as_json=as_json, quiet=quiet)
         return
     if len(inputs) > 1:
@@ -53,6 +53,6 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
             f"{len(inputs)} inputs were given; give --out-dir to convert them all, or -o if the last is the output"
         )
     convert_report.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
-    with summary.progress_bar(wanted=not quiet) as progress:
+    with terminal.progress_bar(wanted=not quiet) as progress:
         result = convert(request, progress)
     convert_report.show_result(result, as_json=as_json, quiet=quiet)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from fmtcli.cli import summary, terminal
+from fmtcli.cli import terminal
 from fmtcli.errors import FmtError, counted
 from fmtcli.files.paths import STANDARD_STREAM, is_stdout, is_stream
 from fmtcli.folding import fold, fold_names
@@ -83,7 +83,7 @@ def show_converted(converted: Sequence[TensorResult]) -> None:
     rows = _folded(converted)
     if len(rows) > _MOST_ROWS:
         rows[_MOST_ROWS:] = [_remark(f"and {len(rows) - _MOST_ROWS:,} more rows (see --json)")]
-    summary.table([_HEADING, *rows])
+    terminal.table([_HEADING, *rows])
 
 
 def show_plan(tensors: Sequence[TensorResult]) -> None:
@@ -121,7 +121,7 @@ def _one(tensor: TensorResult) -> list[tuple[str, str]]:
     rows += _tiles([tensor])
     if tensor.groups:
         rows.append(
-            ("groups", summary.groups(tensor.groups, tensor.enlarge, tensor.merged_groups, tensor.channel_blocks))
+            ("groups", terminal.groups(tensor.groups, tensor.enlarge, tensor.merged_groups, tensor.channel_blocks))
         )
     return rows
 
@@ -152,11 +152,11 @@ def _summarise(result: ConvertResult) -> None:
         show_converted(converted)
     rows = _one(result.tensors[0]) if len(result.tensors) == 1 else _totals(result, converted)
     padding = sum(each.padding_bytes for each in converted) if converted else None
-    rows.append(("size", summary.size_and_padding(result.bytes, padding)))
+    rows.append(("size", terminal.size_and_padding(result.bytes, padding)))
     name = "stdout" if result.output == STANDARD_STREAM else result.output
     done, planned = ("added to", "would add to") if result.added else ("wrote", "would write")
     rows.append((planned if result.dry_run else done, name + (", verified" if result.verified else "")))
-    summary.facts(rows)
+    terminal.facts(rows)
 
 
 def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli.cli import options, summary, terminal
+from fmtcli.cli import options, terminal
 from fmtcli.cli.options import READING, REPORTING, TENSOR, Command, Row
 from fmtcli.errors import FmtError
 from fmtcli.tensors.option_table import WHEN_COMPARING
@@ -88,7 +88,7 @@ def _print_report(findings: "Findings", request: "Request", wants_details: bool,
     if result.equal:
         terminal.result("equal")
         if not quiet:
-            summary.facts(report.what_was_compared(result, criteria))
+            terminal.facts(report.what_was_compared(result, criteria))
     elif len(result.tensors) > 1:
         terminal.result(report.tally(result, request.pairs_values))
 
@@ -96,4 +96,4 @@ def _print_report(findings: "Findings", request: "Request", wants_details: bool,
 def _print_map(findings: "Findings", name: str, title: list[str]) -> None:
     from fmtcli.cli.diff_report import drawn
 
-    summary.facts([("", line) for line in (*title, *drawn(findings.maps[name]))])
+    terminal.facts([("", line) for line in (*title, *drawn(findings.maps[name]))])

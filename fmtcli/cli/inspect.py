@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli.cli import options, summary, terminal
+from fmtcli.cli import options, terminal
 from fmtcli.cli.options import READING, REPORTING, STORED, TENSOR, Command
 from fmtcli.errors import counted
 from fmtcli.folding import fold
@@ -96,7 +96,7 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         known, total = sum(each.layout is not None for each in tensors), sum(each.bytes for each in tensors)
         padding = sum(each.padding_bytes or 0 for each in tensors)
         rows = [(result.container, f"{counted(len(tensors), 'tensor')}, {known or 'none'} with a known layout")]
-        rows.append(("size", summary.size_and_padding(total, padding or None)))
-        summary.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
+        rows.append(("size", terminal.size_and_padding(total, padding or None)))
+        terminal.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return terminal.DIFFERENT if result.padding_is_zero is False else 0

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fmtcli.cli import summary, terminal
+from fmtcli.cli import terminal
 from fmtcli.cli.options import INFERRING, REPORTING, NegativeNumbers
 from fmtcli.errors import FmtError, about
 from fmtcli.index.sizes import Shape, show
@@ -31,11 +31,11 @@ def facts(
     packing = conversion.target
     if (report.groups or 1) > 1:
         merged_groups, channel_blocks = packing.quantities.get("G"), packing.quantities.get("C1")
-        rows.append(("groups", summary.groups(report.groups, report.enlarge, merged_groups, channel_blocks)))
+        rows.append(("groups", terminal.groups(report.groups, report.enlarge, merged_groups, channel_blocks)))
     if report.held_shape is not None:
         rows.append(("held as", f"{show(report.held_shape)} {report.holder}"))
     if report.bytes is not None:
-        rows.append(("size", summary.size_and_padding(report.bytes, report.padding_bytes or 0)))
+        rows.append(("size", terminal.size_and_padding(report.bytes, report.padding_bytes or 0)))
     return [("from", f"{report.origin} {show(report.shape)}"), ("to", f"{report.dst} {show(report.out_shape)}"), *rows]
 
 
@@ -124,6 +124,6 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
             terminal.result(show(each.out_shape), *(lines(conversion, each) if explain else ()))
     if not (quiet or as_json):
         assumes_dtype = parsed.dtype is None
-        summary.facts(facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
+        terminal.facts(facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
     notes = () if as_json else (note for each in reports for note in each.notes)
     terminal.remarks(notes, (warning for each in reports for warning in each.warnings), quiet=quiet)

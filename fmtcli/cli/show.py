@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli.cli import options, summary, terminal
+from fmtcli.cli import options, terminal
 from fmtcli.cli.options import READING, REPORTING, STORED, TENSOR, NegativeNumbers
 from fmtcli.index.sizes import show
 from fmtcli.tensors.option_table import WHEN_READING
@@ -84,6 +84,6 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
         for shown in parts:
             terminal.result(*([f"{terminal.printable(shown.name)}:"] if many else []), *_lines(shown))
         if not quiet:
-            summary.facts([(shown.name, _described(shown)) for shown in parts])
+            terminal.facts([(shown.name, _described(shown)) for shown in parts])
     terminal.remarks(notes, warnings, quiet=quiet)
     return 0

@@ -7,13 +7,12 @@ from contextlib import ExitStack, contextmanager
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, system_errors
-from fmtcli.files import naming, paths
+from fmtcli.files import paths, table
 from fmtcli.files.container import Container, Source, refuse_lfs_pointer, stamp
 from fmtcli.files.foreign import refuse_foreign
-from fmtcli.files.naming import by_extension
 from fmtcli.files.paths import is_index
 from fmtcli.files.sidecar import Sidecar
-from fmtcli.files.table import CONTAINERS, RAW, SHARDED
+from fmtcli.files.table import CONTAINERS, RAW, SHARDED, by_extension
 from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
@@ -75,7 +74,7 @@ def _open_file(path: str, given: Container | None, access: Access) -> Source:
     source.stamps = stamps | source.stamps
     if sidecar and container.has_sidecar and not (access.ignore_record and container.holds_one_tensor):
         source.tensors = sidecar.attach(source.tensors, named_after_file=container.holds_one_tensor)
-    is_misnamed = naming.by_extension(path) and not path.lower().endswith(container.extensions)
+    is_misnamed = table.by_extension(path) and not path.lower().endswith(container.extensions)
     if is_misnamed and not given:
         source.log.note(f"{path} is read as {container.name} because of its content, and not by its extension")
     return source
@@ -94,7 +93,7 @@ def open_source(path: str, access: Access) -> Iterator[Source]:
     """`-` is stdin."""
     if sys.platform == "win32" or not hasattr(os, "pread"):
         raise FmtError("fmtcli cannot work on files on Windows; use WSL. `shape`, `locate` and `layouts` do work here")
-    given = naming.parse_container(access.container, CONTAINERS) if access.container else None
+    given = table.parse_container(access.container, CONTAINERS) if access.container else None
     is_folder = (given and given.is_folder) or os.path.isdir(path) or is_index(path)
     source = _open_folder(path) if is_folder else _open_file(path, given, access)
     try:

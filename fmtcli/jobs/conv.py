@@ -15,7 +15,7 @@ from fmtcli.engine.regions import File
 from fmtcli.engine.stream import Flow, load, occupied
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, counted, some_of
-from fmtcli.files import naming
+from fmtcli.files import table
 from fmtcli.files.container import Source, region_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.table import NPY
@@ -327,7 +327,7 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
     source = Source("the result", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
     source.container = NPY
     options = _result_options(request, operands)
-    container = request.container or naming.output_container(request.output, "result.npy", NPY).name
+    container = request.container or table.output_container(request.output, "result.npy", NPY).name
     written = convert_source(Request("-", request.output, options, container=container, force=request.force), source)
     if options.parameters.c0 and not request.options.parameters.c0:
         written = replace(written, tensors=(replace(written.tensors[0], c0_source="the input's"),))

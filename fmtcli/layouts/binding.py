@@ -3,8 +3,7 @@
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import are_positions, as_nchw, is_nchw, is_oihw, name_same_axes
+from fmtcli.layouts.layout import Layout, are_positions, as_nchw, is_nchw, is_oihw, name_same_axes
 from fmtcli.layouts.names import unknown_layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import DEFAULT_RESHAPE_TYPES, ND, plain_layout

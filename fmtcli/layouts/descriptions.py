@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from fmtcli.index.sizes import UNKNOWN, Shape, product, round_up
 from fmtcli.layouts.formula import BATCH, Digit, Formula, Number, Term
-from fmtcli.layouts.layout import DefaultC0, Layout
-from fmtcli.layouts.letters import are_positions, as_nchw
+from fmtcli.layouts.layout import DefaultC0, Layout, are_positions, as_nchw
 from fmtcli.layouts.packing import Packing, size_requirement
 from fmtcli.layouts.placements import CUBE
 from fmtcli.text import flag

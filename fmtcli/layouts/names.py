@@ -8,8 +8,7 @@ from dataclasses import field, replace
 from fmtcli.errors import FmtError, about
 from fmtcli.immutable import immutable
 from fmtcli.layouts.formula import Formula, Term, parse_formula
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import as_nchw, in_customary_order, is_nchw, is_oihw
+from fmtcli.layouts.layout import Layout, as_nchw, in_customary_order, is_nchw, is_oihw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import FRACTAL_ORDERS, LAYOUTS, ND, plain_layout
 from fmtcli.limits import MAX_FORMULA_CHARACTERS

@@ -11,8 +11,7 @@ from fmtcli.index.blocks import Index
 from fmtcli.index.sizes import UNKNOWN, Shape, c_strides, ceil_div, check_extent, product, show
 from fmtcli.layouts.binding import bind_axes, checked_reshape_type, wrong_rank
 from fmtcli.layouts.formula import Digit, Formula, Term, check_values
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import as_nchw, is_nchw
+from fmtcli.layouts.layout import Layout, as_nchw, is_nchw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import Point, Sizes
 from fmtcli.layouts.table import ND

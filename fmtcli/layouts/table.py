@@ -6,8 +6,7 @@ from functools import cache
 from fmtcli.dtypes import DTYPES
 from fmtcli.index.sizes import Shape, ceil_div, times
 from fmtcli.layouts.formula import Formula, Term, parse_formula
-from fmtcli.layouts.layout import DefaultC0, Example, Layout
-from fmtcli.layouts.letters import is_nchw
+from fmtcli.layouts.layout import DefaultC0, Example, Layout, is_nchw
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.placements import CUBE, FourChannels, Gates, Groups, Lstm, Recurrent, Sizes
 

@@ -14,8 +14,7 @@ from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import show
 from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
 from fmtcli.layouts.binding import require_partner
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import as_nchw, is_nchw, name_same_axes
+from fmtcli.layouts.layout import Layout, as_nchw, is_nchw, name_same_axes
 from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, bind, unpacked

@@ -11,7 +11,7 @@ from strategies import MOVABLE, cases
 from support import assert_same, noise, windows_of
 
 import fmtcli
-from fmtcli.engine import batches, narrow
+from fmtcli.engine import narrow, shortcuts
 
 TYPES = st.sampled_from([("uint4", 4), ("uint2", 2)])
 HOLDERS = st.sampled_from(["uint8", "int8", "int32"])
@@ -106,7 +106,7 @@ def test_batches_of_windows(rows, columns, skipped, types, holders, how, layout)
     if layout != "ND":
         expected = oracle.pack(expected, "ND", layout, c0=256 // bits_after)
     options = {"dtype": before, "cast": after, "holder": holders[1], "steps": [f"[:, {skipped}:]", "m k -> k m"]}
-    with windows_of(200), patch.object(batches, "_move", wraps=batches._move) as move:
+    with windows_of(200), patch.object(shortcuts, "_move", wraps=shortcuts._move) as move:
         fmtcli.convert_file("in.npy", "out.npy", "ND", layout, **options, **QUICKLY)
     assert move.called
     assert_same(np.load("out.npy"), oracle.in_words(expected, bits_after, holders[1]))

@@ -8,7 +8,7 @@ from functools import partial
 from fmtcli import interrupts
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, some_of, system_errors
-from fmtcli.files import naming, paths, sidecar
+from fmtcli.files import paths, sidecar, table
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.paths import is_checkpoint
@@ -45,8 +45,8 @@ class Batch:
 
     def _request(self, path: str, source: Source) -> Request:
         found, given = source.container, self.settings.container
-        container = naming.parse_container(given) if given else found.default_output
-        output = os.path.join(self.folder, naming.own_name(path, found, container))
+        container = table.parse_container(given) if given else found.default_output
+        output = os.path.join(self.folder, table.own_name(path, found, container))
         return replace(self.settings, input=path, output=output, container=container.name, scheduler=None)
 
     def _refuse_clashes(self, read: set[str]) -> None:
@@ -117,7 +117,7 @@ def _files_of(given: str, access: Access, passed_over: list[str]) -> list[str]:
 
 
 def _holds_tensors(path: str) -> bool:
-    if naming.by_extension(path) or os.path.exists(path + sidecar.SUFFIX):
+    if table.by_extension(path) or os.path.exists(path + sidecar.SUFFIX):
         return True
     file = File.open(path)
     return any(container.reader.recognises(file) for container in CONTAINERS)

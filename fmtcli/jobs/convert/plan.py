@@ -7,7 +7,7 @@ from functools import cached_property
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError, about, counted, some_of
-from fmtcli.files import naming, paths
+from fmtcli.files import paths, table
 from fmtcli.files.container import Container, Member, Source
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
@@ -108,7 +108,7 @@ def _require_one(names: list[str], path: str, source: Source) -> None:
 
 def _destination(request: Request, source: Source, choices: Sequence[Choice]) -> tuple[str, Container, str | None]:
     """The path, the container, and the name that the user has given to a folder's index."""
-    container = naming.parse_container(request.container) if request.container else None
+    container = table.parse_container(request.container) if request.container else None
     path = request.output
     if path is None and paths.is_stream(request.input):
         path = paths.STANDARD_STREAM
@@ -117,8 +117,8 @@ def _destination(request: Request, source: Source, choices: Sequence[Choice]) ->
         words = set(map(_word_for, taken))
         container = container or source.container.default_output
         word = words.pop() if len(words) == 1 else "converted"
-        path = naming.default_output(request.input, source.container, container, word)
-    container = container or naming.output_container(path, request.input, source.container)
+        path = table.default_output(request.input, source.container, container, word)
+    container = container or table.output_container(path, request.input, source.container)
     if container.is_folder and path.endswith(paths.INDEX_SUFFIX):
         return os.path.dirname(path) or os.curdir, container, os.path.basename(path)
     return path, container, None

@@ -8,12 +8,11 @@ from functools import partial
 
 from fmtcli import interrupts
 from fmtcli.engine.arithmetic import Casting, rounding_warning
-from fmtcli.engine.batches import batch_tasks
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
+from fmtcli.engine.shortcuts import batch_tasks, by_whole_bytes
 from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
-from fmtcli.engine.whole_bytes import by_whole_bytes
 from fmtcli.engine.windows import Feed
 from fmtcli.errors import some_of
 from fmtcli.files import sidecar

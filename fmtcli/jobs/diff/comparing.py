@@ -16,8 +16,7 @@ from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
-from fmtcli.jobs.diff.request import Request
-from fmtcli.jobs.diff.tolerance import EXACT, Tolerance
+from fmtcli.jobs.diff.request import EXACT, Request, Tolerance
 from fmtcli.layouts.packing import Packing
 from fmtcli.values.value import Moved, Stored, Value
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from fmtcli.errors import FmtError, some_of, system_errors
-from fmtcli.files import naming, paths, sidecar
+from fmtcli.files import paths, sidecar, table
 from fmtcli.files.container import Source, check_count
 from fmtcli.files.opening import open_source
 from fmtcli.immutable import immutable
@@ -50,7 +50,7 @@ def _long_names(folder: str, names: list[str]) -> dict[str, str]:
 
 
 def _without_extension(name: str) -> str:
-    return paths.split_extension(name)[0] if naming.by_extension(name) else name
+    return paths.split_extension(name)[0] if table.by_extension(name) else name
 
 
 def listed_files(top: str, passed_over: list[str]) -> dict[str, list[FolderFile]]:

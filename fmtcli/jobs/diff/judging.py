@@ -14,9 +14,8 @@ from fmtcli.jobs.diff.aligning import Alignment, alignments
 from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
 from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.jobs.diff.request import Request
+from fmtcli.jobs.diff.request import Request, suited
 from fmtcli.jobs.diff.sides import Side, read_both
-from fmtcli.jobs.diff.tolerance import suited
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import can_hold

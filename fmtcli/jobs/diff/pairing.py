@@ -21,8 +21,8 @@ from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, si
 from fmtcli.jobs.diff.comparing import measured
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
+from fmtcli.jobs.diff.request import EXACT, suited
 from fmtcli.jobs.diff.sides import Side, SideFile, read_alone
-from fmtcli.jobs.diff.tolerance import EXACT, suited
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.values.selecting import NameFilter

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from fmtcli.errors import FmtError, some_of, system_errors
-from fmtcli.files import naming
+from fmtcli.files import table
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
@@ -46,7 +46,7 @@ def _beside_checkpoint(path: str, source: Source) -> Iterator[str]:
         return
     read = {os.path.basename(each) for each in source.stamps}
     others = [name for name in sorted(os.listdir(path)) if name not in read and not name.startswith(".")]
-    unseen = [name for name in others if naming.by_extension(name) or os.path.isdir(os.path.join(path, name))]
+    unseen = [name for name in others if table.by_extension(name) or os.path.isdir(os.path.join(path, name))]
     if unseen:
         yield f"{path} is read as one checkpoint, so these are not compared: {some_of(unseen)}"
 

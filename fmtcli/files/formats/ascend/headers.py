@@ -7,7 +7,7 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, from_number, parse_layout
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
-from fmtcli.tensors.labels import complete
+from fmtcli.tensors.identify import complete
 from fmtcli.tensors.tensor import Label, Tensor
 
 _UNNAMED_PLAIN = {26: "MD", 34: "CN", 35: "NC", 47: "NCL"}

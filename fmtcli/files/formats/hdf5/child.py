@@ -14,9 +14,16 @@ from h5py import h5d, h5f, h5g, h5o, h5p
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.formats.hdf5.attributes import attribute_names, copy_attribute, has_odd_references, make_room
 from fmtcli.files.formats.hdf5.copying import copy_dataset
-from fmtcli.files.formats.hdf5.library import DAMAGED, Id, open_file
+from fmtcli.files.formats.hdf5.library import (
+    DAMAGED,
+    Id,
+    attribute_names,
+    copy_attribute,
+    has_odd_references,
+    make_room,
+    open_file,
+)
 from fmtcli.files.formats.hdf5.links import ROOT, walk
 
 _SECONDS_FOR_A_STEP = 4  # of processor time, so that a slow disk does not count; a sound one takes a millisecond

@@ -13,14 +13,15 @@ from h5py import h5a, h5d, h5ds, h5i, h5o, h5p, h5r, h5t
 from fmtcli import interrupts
 from fmtcli.errors import FmtError
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.attributes import (
+from fmtcli.files.formats.hdf5.library import (
+    Id,
     attribute_values,
+    decode,
     has_variable_length,
     make_room,
     set_text,
     text_attribute,
 )
-from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.text import flag
 
 SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")

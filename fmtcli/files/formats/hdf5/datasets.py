@@ -16,8 +16,17 @@ from fmtcli.files import records
 from fmtcli.files.container import Source, region_of, stamp
 from fmtcli.files.formats import npy
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.attributes import attribute_names, nested_types, text_attribute
-from fmtcli.files.formats.hdf5.library import DAMAGED, Id, decode, encode, failures, open_file
+from fmtcli.files.formats.hdf5.library import (
+    DAMAGED,
+    Id,
+    attribute_names,
+    decode,
+    encode,
+    failures,
+    nested_types,
+    open_file,
+    text_attribute,
+)
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names, walk
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, stored_shape

@@ -14,16 +14,21 @@ from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.arrangement import Arrangement, Entry, cautions, emptied_groups
-from fmtcli.files.formats.hdf5.attributes import (
+from fmtcli.files.formats.hdf5.copying import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References, copy_dataset
+from fmtcli.files.formats.hdf5.datasets import DTYPE_ATTRIBUTE, RECORD_ATTRIBUTE, Hdf5Source, read, type_for
+from fmtcli.files.formats.hdf5.library import (
+    DAMAGED,
+    Id,
     attribute_names,
     copy_attribute,
+    create_file,
+    decode,
+    encode,
+    failures,
     has_odd_references,
     make_room,
     set_text,
 )
-from fmtcli.files.formats.hdf5.copying import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References, copy_dataset
-from fmtcli.files.formats.hdf5.datasets import DTYPE_ATTRIBUTE, RECORD_ATTRIBUTE, Hdf5Source, read, type_for
-from fmtcli.files.formats.hdf5.library import DAMAGED, Id, create_file, decode, encode, failures
 from fmtcli.files.formats.hdf5.links import ROOT, Link
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 from fmtcli.log import Log

@@ -12,9 +12,8 @@ from fmtcli.jobs.diff.comparing import compare
 from fmtcli.jobs.diff.hints.explanation import Believed, Remembered, Suspect
 from fmtcli.jobs.diff.hints.search import LEAST_EXPLAINED, find_hint
 from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.jobs.diff.request import Request
+from fmtcli.jobs.diff.request import Request, Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.sides import Side
-from fmtcli.jobs.diff.tolerance import Tolerance, harmless, suited, wrong_elements
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.table import ND
 from fmtcli.layouts.tiling import choose_tiles

@@ -18,7 +18,7 @@ from fmtcli.index.blocks import Coordinate, Index
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, c_strides, sample_indices, unravel
 from fmtcli.index.steps import Steps, shape_after, source_of
-from fmtcli.jobs.diff.tolerance import Tolerance
+from fmtcli.jobs.diff.request import Tolerance
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing

@@ -20,7 +20,7 @@ from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import round_up, show
 from fmtcli.index.steps import Take, source_of
 from fmtcli.jobs.diff.hints.explanation import Explanation, Remembered, Reread, Suspect, sample_of
-from fmtcli.jobs.diff.tolerance import rounding
+from fmtcli.jobs.diff.request import rounding
 from fmtcli.text import flag
 from fmtcli.values.value import Computed, Value
 

@@ -12,8 +12,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose, inverse, simplified
 from fmtcli.jobs.diff.hints.explanation import Believed, Explanation, Reread, Suspect
-from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.letters import as_nchw
+from fmtcli.layouts.layout import Layout, as_nchw
 from fmtcli.layouts.mappings import same_offsets
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters

@@ -22,7 +22,7 @@ from fmtcli.index.sizes import Shape
 from fmtcli.jobs.diff.hints import faults
 from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
 from fmtcli.jobs.diff.hints.readings import as_believed, readings
-from fmtcli.jobs.diff.tolerance import EXACT, Tolerance, harmless, rounded_up, rounding, wrong_elements
+from fmtcli.jobs.diff.request import EXACT, Tolerance, harmless, rounded_up, rounding, wrong_elements
 from fmtcli.values.value import Value
 
 _MOST_WRONG = 0.1  # of the elements, under an explanation that is named
