@@ -14,7 +14,7 @@ from fmtcli.dtypes import find_dtype
 from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import rearrange
 from fmtcli.engine.gathering import positions_of
-from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.narrow import narrow, widen
 from fmtcli.engine.shortcuts import rearrange_whole_bytes
 from fmtcli.engine.stream import occupied
@@ -73,20 +73,13 @@ def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray
 
 def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], list[str]]:
     """A C-order array with its values cast, and the warnings."""
-    source, target, mapping = conversion.source.dtype, conversion.out_dtype, conversion.mapping
-    elements = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1)
-    keeps_zeros = source.has_zero_of_zero_bits and target.has_zero_of_zero_bits
-    mask = None if keeps_zeros else occupied([mapping], Box.whole(mapping.target_shape))
-    memory = (elements if mask is None else elements[mask]).view(np.uint8)
-    result = arithmetic.cast_bytes(memory, source, target).view(
-        np.uint8 if target.is_narrow else arithmetic.numpy_type(target)
-    )
-    if mask is not None:  # padding stays zero bits
-        padded = np.zeros(mask.size, result.dtype)
-        padded[mask] = result
-        result = padded
-    rounded = arithmetic.count_rounded(arithmetic.values_of(memory, source), target) if target.is_integer else 0
-    return result.reshape(array.shape), [arithmetic.rounding_warning(rounded, "the array")] if rounded else []
+    casting, mapping = arithmetic.Casting(conversion.source.dtype, conversion.out_dtype), conversion.mapping
+    memory = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
+    mask = None if casting.keeps_zero_bits else occupied([mapping], Box.whole(mapping.target_shape))
+    result = casting.apply([memory], new_bytes) if mask is None else casting.apply_where(mask, [memory])
+    numpy_type = np.uint8 if casting.dtype.is_narrow else arithmetic.numpy_type(casting.dtype)
+    warnings = [arithmetic.rounding_warning(sum(casting.rounded), "the array")] if any(casting.rounded) else []
+    return result.view(numpy_type).reshape(array.shape), warnings
 
 
 def _in_holders(packed: Bytes, conversion: Conversion) -> NDArray[Any]:
