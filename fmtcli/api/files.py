@@ -54,6 +54,7 @@ def convert_file(
     drop: Patterns | None = None,
     only: Patterns | None = None,
     rules: PathLike | RuleTables | None = None,
+    scheme: str | None = None,
     container: str | None = None,
     input_container: str | None = None,
     ignore_record: bool = False,

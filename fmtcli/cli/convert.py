@@ -12,7 +12,7 @@ _OPTIONS = [
     STORED,
     Row("dst", shell_complete=options.completing("origin")),
     f"output {TENSOR} force holder {READING} rules only drop {MOVES} cast cast_all dry_run verify strict",
-    f"out_dir container add_to no_record no_sync scheduler {REPORTING}",
+    f"out_dir container scheme add_to no_record no_sync scheduler {REPORTING}",
 ]
 
 

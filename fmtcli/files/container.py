@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.narrow import NarrowRegion
@@ -18,6 +18,8 @@ from fmtcli.limits import MAX_TENSORS
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 
+# A folder's JSON files that change or are new, by name. None leaves one out.
+Documents = Mapping[str, dict[str, Any] | None]
 Stamp = tuple[int, int, int]
 # For --verify: the little-endian elements at some C-order offsets, as the format's own library reads them, if it can.
 Peek = Callable[[Tensor, list[int]], list[bytes] | None]
@@ -43,6 +45,10 @@ class Source:
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of each file that it reads, by path
     close: Callable[[], None] = lambda: None
     peek: Peek | None = None
+
+    def document(self, name: str) -> dict[str, Any] | None:
+        """A JSON file beside the weights, such as config.json. Only a folder has any."""
+        return None
 
     def other_names(self) -> dict[str, str]:
         """Each further name that leads to a tensor, with that tensor's own name."""
@@ -125,7 +131,9 @@ class Member:
 class FolderModule(Protocol):
     def read(self, path: str) -> Source: ...
 
-    def members(self, tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
+    def members(
+        self, tensors: list[Tensor], original: Source, index_name: str | None, documents: Documents
+    ) -> list[Member]:
         """In the order in which they are published."""
 
     def check_earlier(self, path: str, members: list[Member], may_replace: bool, log: Log) -> None:
@@ -174,8 +182,10 @@ class Container:
     def is_folder(self) -> bool:
         return self.folder is not None
 
-    def members(self, tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
-        return self.folder.members(tensors, original, index_name) if self.folder else [Member("", tensors)]
+    def members(
+        self, tensors: list[Tensor], original: Source, index_name: str | None, documents: Documents
+    ) -> list[Member]:
+        return self.folder.members(tensors, original, index_name, documents) if self.folder else [Member("", tensors)]
 
     @property
     def default_output(self) -> Container:

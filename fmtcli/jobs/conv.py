@@ -12,7 +12,7 @@ from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine import arithmetic, convolution
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import File
-from fmtcli.engine.stream import Flow, load, occupied
+from fmtcli.engine.stream import Flow, load, occupied, stream_threads
 from fmtcli.engine.windows import feed
 from fmtcli.errors import FmtError, counted, some_of
 from fmtcli.files import table
@@ -38,6 +38,7 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor, can_hold
 from fmtcli.text import flag
 from fmtcli.values.describing import Described, describe_file
+from fmtcli.values.padding import check_padding
 from fmtcli.values.selecting import NameFilter
 
 _ORDERS = {4: "NCHW", 5: "NCDHW"}
@@ -155,6 +156,7 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
     with source.about(described.listed):
         dtype, packing = described.value.dtype, described.reading.packing
         dtype.require_values("conv")
+        check_padding(described.value, stream_threads(None), log)
         if dtype.kind == "complex":
             raise FmtError(f"conv takes real numbers, not {dtype.name}")
         if is_layer and len(packing.letters or packing.origin_shape) not in _ORDERS:

@@ -11,6 +11,7 @@ from fmtcli.log import Log
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
+from fmtcli.values import padding
 from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
 from fmtcli.values.selecting import NameFilter
 from fmtcli.values.value import Stored, Value
@@ -96,6 +97,7 @@ def _with_statistics(info: TensorInfo, value: Value, threads: int, log: Log) -> 
         advice = f"; {flag('dtype')} names its type" if value.dtype.kind == "opaque" else ""
         log.note(f"{value.dtype.name} has no values to measure{advice}", about=info.name)
         return info
+    padding.check_padding(value, threads, log)
     found = statistics(value.logical(), value.dtype, threads)
     least, most = found.extremes or (None, None)
     return replace(info, min=least, max=most, mean=found.mean, zeros=found.zeros, not_finite=found.not_finite)

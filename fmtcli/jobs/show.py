@@ -14,6 +14,7 @@ from fmtcli.dtypes import DType
 from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.opening import Access, open_source
 from fmtcli.folding import fold_names
@@ -25,6 +26,7 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.patterns import Selection
 from fmtcli.text import command, flag
 from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
+from fmtcli.values.padding import check_padding
 from fmtcli.values.selecting import NameFilter
 
 EDGE = 3  # elements that are printed at each end of a long axis, as NumPy prints
@@ -62,6 +64,7 @@ def chosen_tensors(
                 if each.value.dtype.kind != "other":
                     each.value.dtype.require_values("looking at it")
                 each.reading.packing.require_placement()
+                check_padding(each.value, stream_threads(None), log)
             used |= each.tell(log)
         log.warn(*options.ignored(used))
         yield chosen

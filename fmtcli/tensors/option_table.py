@@ -129,6 +129,10 @@ _ROWS = (
     Option("output", "-o --output", "PATH", COMMON, "The output. Default: INPUT's name with the layout added."),
     Option("force", "--force -f", None, COMMON, "Replace an existing output."),
     Option("rules", "--rules", "PATH", CHOOSING, "A TOML file that gives tensors their own options."),
+    Option("ranks", "--ranks", "N", WRITING,
+           "The number of tensor-parallel ranks to write. Put {rank} in the output's name."),
+    Option("scheme", "--scheme", "NAME", WRITING,
+           "Store quantised weights in this scheme: gptq, gptq-v2, awq, compressed-tensors, modelslim or fp8."),
     Option("only", "--only", "GLOB", CHOOSING, "Leave all other tensors out of the output.", may_repeat=True),
     Option("drop", "--drop", "GLOB", CHOOSING, "Leave these tensors out of the output.", may_repeat=True),
     Option("cast_all", "--cast-all", "DTYPE", STEPS, "Cast every float tensor, also those that are only copied."),
@@ -188,6 +192,7 @@ _ROWS = (
     # Printing
     Option("top", "--top", "N", PRINTING, "List the first N mismatches of each tensor. Default: 5."),
     Option("with_map", "--map", None, PRINTING, "Draw a map of the mismatches, even if the output is not a terminal."),
+    Option("picture", "--picture", "PATH", PRINTING, "Draw where the worst tensor is wrong, in this .png file."),
     Option("as_csv", "--csv", None, PRINTING, "Print CSV, with one row of figures for each tensor."),
     Option("as_json", "--json", None, PRINTING, "Print JSON on stdout, in place of the result and the summary."),
     Option("quiet", "--quiet -q", None, PRINTING, "Print only results, warnings and errors."),

@@ -293,6 +293,14 @@ TRANSFORMS: tuple[type[Transform], ...] = (Rearrangement, Permutation, Depthwise
 
 
 @immutable()
+class Unpack(Move):
+    """Ends the steps early. The tensor is to be cut, or joined with others, and the rest is for the results."""
+
+    def apply(self, tensor: Logical, destination: Layout) -> Logical:
+        return replace(tensor, is_part=True)
+
+
+@immutable()
 class _AlongAxis(Move):
     axis: int  # may be negative
 

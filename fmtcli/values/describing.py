@@ -96,7 +96,7 @@ class Described:
     @property
     def stored(self) -> Stored:
         assert isinstance(self.item.value, Stored)
-        return Stored(self.item.value.source, self.tensor, self.reading.packing)
+        return Stored(self.item.value.source, self.tensor, self.reading.packing, reading=self.reading)
 
     @property
     def value(self) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import field
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import cast
@@ -30,6 +31,7 @@ from fmtcli.index.steps import Embed, Steps, replacing, shape_after, source_of
 from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
+from fmtcli.tensors.identify import Reading
 from fmtcli.tensors.tensor import Tensor
 
 
@@ -78,6 +80,7 @@ class Stored(Value):
     source: Source
     tensor: Tensor  # with the dtype and the shape that it is read as
     packing: Packing
+    reading: Reading | None = field(default=None, kw_only=True)  # how that packing was found, by `describe`
 
     @property
     def dtype(self) -> DType:

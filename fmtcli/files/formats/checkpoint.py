@@ -14,7 +14,7 @@ from typing import Any
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of, system_errors
-from fmtcli.files.container import Member, Source, check_count, refuse_lfs_pointer, region_of, stamp
+from fmtcli.files.container import Documents, Member, Source, check_count, refuse_lfs_pointer, region_of, stamp
 from fmtcli.files.encodings.zip import is_zip
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS, refuse_foreign
 from fmtcli.files.formats import pytorch, safetensors
@@ -97,6 +97,12 @@ class Checkpoint(safetensors.SafetensorsSource):
     pytorch_shards: set[str] = field(default_factory=set)
     shard_metadata: dict[str, dict[str, str]] = field(default_factory=dict)  # by the name of the shard to be written
     companions: list[str] = field(default_factory=list)  # config and tokenizer files
+
+    def document(self, name: str) -> dict[str, Any] | None:
+        if name not in self.companions:
+            return None
+        file = open_inside(self.folder, name)
+        return safetensors.read_json(file, 0, file.size, name)
 
     def written_name(self, shard: str) -> str:
         return safetensors_name(shard) if shard in self.pytorch_shards else shard
@@ -276,15 +282,19 @@ def _index_text(shards: dict[str, list[Tensor]], original: Source) -> bytes:
     return json.dumps(index, indent=2).encode() + b"\n"
 
 
-def members(tensors: list[Tensor], original: Source, index_name: str | None) -> list[Member]:
+def members(tensors: list[Tensor], original: Source, index_name: str | None, documents: Documents) -> list[Member]:
     """The companions, the shards, and last the index."""
     shards, found = _assigned(tensors, original), []
     if isinstance(original, Checkpoint):
-        found += [Member(name, copy_of=os.path.join(original.folder, name)) for name in original.companions]
+        copied = (name for name in original.companions if name not in documents)
+        found += [Member(name, copy_of=os.path.join(original.folder, name)) for name in copied]
         before = {tensor.name: tensor.dtype.name for tensor in original.tensors}
         types = {(before[tensor.made_from[0]], tensor.dtype.name) for tensor in tensors}
         casts = {(old, new) for old, new in types if old != new}
         original.log.note(*filter(None, [_stale_dtype_note(original.folder, original.companions, casts)]))
+    for name, document in documents.items():
+        if document is not None:
+            found.append(Member(name, text=json.dumps(document, indent=2).encode() + b"\n"))
     found += [Member(name, held, _original_shard(original, name)) for name, held in shards.items()]
     if index_name := index_name or _new_index_name(original):
         found.append(Member(index_name, text=_index_text(shards, original)))

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import paths, table
-from fmtcli.files.container import Container, Member, Source
+from fmtcli.files.container import Container, Documents, Member, Source
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
 from fmtcli.jobs.convert.request import Request
@@ -32,6 +32,7 @@ class Output:
     items: Sequence[Planned]
     original: Source  # the file whose attributes, metadata and shards it keeps
     index_name: str | None = None  # of a folder, if the user named it
+    documents: Documents = field(default_factory=dict)
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -43,7 +44,7 @@ class Output:
 
     @cached_property
     def members(self) -> list[Member]:
-        return self.container.members(self.tensors, self.original, self.index_name)
+        return self.container.members(self.tensors, self.original, self.index_name, self.documents)
 
 
 @immutable(eq=False)

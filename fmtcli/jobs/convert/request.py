@@ -27,6 +27,7 @@ class Request:
     only: Sequence[str] = ()
     rules: str | RuleTables | None = None
     cast_all: Cast | None = None
+    scheme: str | None = None
     strict: bool = False
     no_record: bool = False
     force: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from fmtcli.engine.stream import nonzero_padding, stream_threads
+from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, counted
 from fmtcli.files.container import Member, Source
 from fmtcli.files.opening import open_source
@@ -16,7 +16,7 @@ from fmtcli.jobs.convert.report import ConvertResult, report
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.write import Advance, Writer
 from fmtcli.text import flag
-from fmtcli.values.value import Stored
+from fmtcli.values.padding import check_padding
 
 Progress = Callable[[int], Advance]  # is told the total, and returns what to call as work gets done
 
@@ -33,7 +33,9 @@ def convert_source(request: Request, source: Source, progress: Progress | None =
         if request.dry_run:
             return report(plan)
         advance = progress(plan.nbytes * (2 if request.verify else 1)) if progress else None
-        _warn_of_data_in_padding(plan, threads)
+        for item in (item for output in plan.outputs for item in output.items if item.conversion):
+            with source.about(item.sources[0]):
+                check_padding(item.value, threads, source.log)
         for output, staging in zip(plan.outputs, stagings):
             stack.enter_context(staging)
             _write(Writer(plan, threads, staging.sync, advance or (lambda _: None)), output, staging)
@@ -114,20 +116,3 @@ def _refuse_warnings(plan: Plan) -> None:
     if plan.request.strict and (warnings := plan.source.log.warnings(with_names=len(plan.source.tensors) > 1)):
         others = f" (and {counted(len(warnings) - 1, 'other warning')})" if warnings[1:] else ""
         raise FmtError(f"{flag('strict')} stops at a warning: {warnings[0]}{others}")
-
-
-def _warn_of_data_in_padding(plan: Plan, threads: int) -> None:
-    """Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding."""
-    for item in (item for output in plan.outputs for item in output.items if item.conversion):
-        for value in item.value.walk():
-            if not isinstance(value, Stored) or value.tensor.record or not value.packing.padding:
-                continue
-            if nonzero_padding(value.region(), value.packing, threads)[0]:
-                plan.source.log.warn(
-                    "read without groups, its padding is not zero, so weights may have been lost; "
-                    f"if it was packed with groups, give {flag('groups')}"
-                    if item.conversion and item.conversion.source.assumes_ungrouped
-                    else "its padding is not zero, and is not kept; "
-                    f"if that is data, check {flag('origin_shape')} and C0",
-                    about=value.tensor.name,
-                )
