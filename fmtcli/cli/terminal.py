@@ -218,7 +218,7 @@ def groups(count: int | None, enlarge: int | None, merged: int | None, blocks: i
 
 
 def size_and_padding(total: int, padding: int | None) -> str:
-    size = f"{total:,} bytes" + (f" ({size(total)})" if total >= 2**20 else "")
+    words = f"{total:,} bytes" + (f" ({size(total)})" if total >= 2**20 else "")
     if padding:
-        return f"{size}, of which {padding:,} ({share(padding, total)}) are padding"
-    return size if padding is None else f"{size}, no padding"
+        return f"{words}, of which {padding:,} ({share(padding, total)}) are padding"
+    return words if padding is None else f"{words}, no padding"
