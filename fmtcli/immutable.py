@@ -33,7 +33,7 @@ def immutable(*, eq: bool = True, kw_only: bool = False) -> Callable[[_Class], _
         dataclass(repr=False, eq=False, kw_only=kw_only)(cls)
         cls.__repr__ = _repr
         if eq:
-            compared = attrgetter(*(each.name for each in fields(cls) if each.compare))
+            compared = attrgetter(*[each.name for each in fields(cls) if each.compare] or ["__class__"])
             cls.__eq__ = lambda a, b: a is b or (type(a) is type(b) and compared(a) == compared(b))
             cls.__hash__ = lambda self: hash(compared(self))
         return cls

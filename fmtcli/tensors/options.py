@@ -105,6 +105,14 @@ class Options:
         """A remark for each option that is not among those that acted on some tensor."""
         return tuple(f"{flag(name)} is ignored: {TABLE[name].if_idle}" for name in self.names if name not in used)
 
+    def idle(self, used: Collection[str]) -> tuple[str, ...]:
+        """Where data is written, each of these is a refusal. A chip may be named for any job."""
+        return tuple(
+            f"{flag(name)} acts on no tensor: {TABLE[name].if_idle}; leave it out"
+            for name in self.names
+            if name not in used and name != "soc"
+        )
+
     def over(self, defaults: Options) -> Options:
         """A rule's options over the command's. Whatever the rule settles, in any way, the command does not."""
         settled = self._settled(self.dst or defaults.dst, self.src or defaults.src)
