@@ -16,9 +16,14 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
+from fmtcli.limits import MAX_STEP_CHARACTERS
 
 _MOST_TRACED_RUNS = 32
 _Entry = TypeVar("_Entry")
+
+
+class Repeated(Exception):
+    """An element goes to more than one place."""
 
 
 def replacing(entries: Sequence[_Entry], axis: int, entry: _Entry) -> tuple[_Entry, ...]:
@@ -66,23 +71,27 @@ class Reshape:
 
 @immutable()
 class Take:
-    """Keeps some distinct positions of one axis, in any order. They are held as evenly spaced runs."""
+    """Takes positions of one axis, in any order, and perhaps more than once. They are held as evenly spaced runs."""
 
     axis: int
     runs: tuple[range, ...]
 
     @classmethod
-    def of(cls, axis: int, positions: Iterable[int]) -> Take:
+    def of(cls, axis: int, positions: Iterable[int | range]) -> Take:
         """
         >>> Take.of(0, [0, 2, 4, 1, 3, 5]).runs
         (range(0, 6, 2), range(1, 7, 2))
+        >>> Take.of(0, [range(4), 7, 7]).runs
+        (range(0, 4), range(7, 8), range(7, 8))
         """
         runs: list[range] = []
         for position in positions:
-            if runs and len(runs[-1]) == 1:
+            if isinstance(position, range):
+                runs.append(position)
+            elif runs and len(runs[-1]) == 1 and position != runs[-1].start:
                 spacing = position - runs[-1].start
                 runs[-1] = range(runs[-1].start, position + spacing, spacing)
-            elif runs and position == runs[-1].stop:
+            elif runs and position == runs[-1][-1] + runs[-1].step:
                 runs[-1] = range(runs[-1].start, position + runs[-1].step, runs[-1].step)
             else:
                 runs.append(range(position, position + 1))
@@ -99,10 +108,10 @@ class Take:
     def move(self, index: Index, shape: Shape) -> Index:
         """For one element only."""
         at = cast(int, index[self.axis])
-        for start, run in zip(self._starts, self.runs):
-            if at in run:
-                return replacing(index, self.axis, start + run.index(at))
-        raise LeftOut
+        places = [start + run.index(at) for start, run in zip(self._starts, self.runs) if at in run]
+        if len(places) != 1:
+            raise Repeated if places else LeftOut
+        return replacing(index, self.axis, places[0])
 
     def source_of(self, index: Index, shape: Shape) -> Index:
         at = index[self.axis]
@@ -115,8 +124,34 @@ class Take:
             return None
         if len(self.runs) == 1:
             return self  # the axis as it is, or reversed
+        return self._undoing if shape[self.axis] <= MAX_STEP_CHARACTERS else None  # a record holds no longer one
+
+    @cached_property
+    def _undoing(self) -> Take | None:
         positions = [position for run in self.runs for position in run]
+        if len(set(positions)) < len(positions):
+            return None
         return Take.of(self.axis, sorted(range(len(positions)), key=positions.__getitem__))
+
+
+@immutable()
+class Repeat:
+    """Stretches an axis of size 1. Every place along it has the same source, so it traces as a single loop."""
+
+    axis: int
+    count: int
+
+    def shape_after(self, shape: Shape) -> Shape:
+        return replacing(shape, self.axis, self.count)
+
+    def move(self, index: Index, shape: Shape) -> Index:
+        raise Repeated
+
+    def source_of(self, index: Index, shape: Shape) -> Index:
+        return replacing(index, self.axis, 0)
+
+    def inverse(self, shape: Shape) -> Step | None:
+        return None
 
 
 @immutable()
@@ -143,7 +178,7 @@ class Embed:
         return None
 
 
-Step = Transpose | Reshape | Take | Embed
+Step = Transpose | Reshape | Take | Repeat | Embed
 Steps = tuple[Step, ...]
 
 
@@ -154,7 +189,7 @@ def shape_after(steps: Iterable[Step], shape: Shape) -> Shape:
 
 
 def move(steps: Steps, index: Index, shape: Shape) -> Index:
-    """Where an element goes. Raises `LeftOut` if a step drops it."""
+    """Where an element goes. Raises `LeftOut` if a step drops it, and `Repeated` if one repeats it."""
     for step in steps:
         index, shape = step.move(index, shape), step.shape_after(shape)
     return index
@@ -176,7 +211,7 @@ def inverse(steps: Steps, shape: Shape) -> Steps:
     undo = []
     for step in steps:
         if (back := step.inverse(shape)) is None:
-            raise FmtError("a step that leaves elements out cannot be undone")
+            raise FmtError("a step that leaves elements out or repeats them cannot be undone")
         undo.append(back)
         shape = step.shape_after(shape)
     return tuple(reversed(undo))
@@ -195,7 +230,7 @@ def simplified(steps: Steps, shape: Shape) -> Steps:
             kept[-1] = Transpose(step.shape_after(previous.perm))
         elif isinstance(previous, Reshape) and isinstance(step, Reshape):
             kept[-1] = step
-        elif isinstance(previous, Take) and step == previous.inverse(shape_after(kept[:-1], shape)):
+        elif previous and isinstance(step, Take) and step == previous.inverse(shape_after(kept[:-1], shape)):
             kept.pop()
         else:
             kept.append(step)
@@ -207,6 +242,8 @@ def simplified(steps: Steps, shape: Shape) -> Steps:
 def _does_nothing(step: Step, shape: Shape) -> bool:
     if isinstance(step, Take):
         return step.runs == (range(shape[step.axis]),)
+    if isinstance(step, Repeat):
+        return step.count == 1
     return step in (Transpose(tuple(range(len(shape)))), Reshape(shape))
 
 

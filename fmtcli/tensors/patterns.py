@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import field
 from itertools import takewhile
 from types import EllipsisType
@@ -12,7 +12,7 @@ from types import EllipsisType
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import UNKNOWN, Shape, product
-from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after, simplified
+from fmtcli.index.steps import Repeat, Reshape, Steps, Take, Transpose, shape_after, simplified
 from fmtcli.limits import MAX_RANK
 from fmtcli.text import whole_number
 
@@ -26,6 +26,8 @@ class Pattern:
     """
     >>> Pattern.parse("(h two) i -> i (two h), two=2").steps((6, 5))
     (Reshape(shape=(3, 2, 5)), Transpose(perm=(2, 1, 0)), Reshape(shape=(5, 6)))
+    >>> Pattern.parse("n -> (n r), r=4").steps((3,))
+    (Reshape(shape=(3, 1)), Repeat(axis=1, count=4), Reshape(shape=(12,)))
     """
 
     text: str
@@ -43,11 +45,14 @@ class Pattern:
         left, left_spreads = _parse_side(left_text)
         right, spreads = _parse_side(right_text)
         before, after = ({name for group in side for name in group} for side in (left, right))
-        if before != after:
-            raise FmtError(f"{min(before ^ after)} is on one side only; a pattern keeps every axis")
+        if lost := (before - after) | ((after - before) & {_ELLIPSIS}):
+            raise FmtError(f"{min(lost)} is on one side only; a pattern keeps every axis")
         if _ELLIPSIS in before and not left_spreads:
             raise FmtError("on the left side, ... cannot stand in parentheses")
-        sizes = _parse_sizes(assignments, before)
+        sizes = _parse_sizes(assignments, after)
+        if unsized := after - before - set(sizes):
+            name = min(unsized)
+            raise FmtError(f"{name} is on the right side only; to repeat along it, add its size, as in `, {name}=2`")
         for group in left:
             if len(unknown := [name for name in group if name not in sizes]) > 1:
                 raise FmtError(f"({' '.join(group)}) needs all its sizes but one; add one, as in `, {unknown[0]}=2`")
@@ -69,9 +74,11 @@ class Pattern:
         for group, size in zip(left, shape):
             sizes |= _inferred(group, size, sizes)
         before, after = ([name for group in side for name in group] for side in (left, right))
-        steps = (
-            Reshape(tuple(sizes[name] for name in before)),
-            Transpose(tuple(map(before.index, after))),
+        new = [name for name in after if name not in before]
+        steps: Steps = (
+            Reshape((*(sizes[name] for name in before), *(1 for _ in new))),
+            Transpose(tuple(map((before + new).index, after))),
+            *(Repeat(after.index(name), sizes[name]) for name in new),
             Reshape(tuple(product(sizes[name] for name in group) for group in right)),
         )
         return simplified(steps, shape)
@@ -79,7 +86,9 @@ class Pattern:
     @property
     def letters(self) -> str:
         """The last factor of each of the result's last axes, as far as those are letters, which may name them."""
-        lasts = [group[-1] if group else "" for group in self.right]
+        old = {name for group in self.left for name in group}  # a repeated axis keeps its name
+        groups = ([name for name in group if name in old] or group for group in self.right)
+        lasts = [group[-1] if group else "" for group in groups]
         return "".join(takewhile(lambda name: len(name) == 1, reversed(lasts)))[::-1].upper()
 
     def contradicts(self, letters: str) -> bool:
@@ -160,11 +169,12 @@ def _inferred(group: tuple[str, ...], size: int, sizes: dict[str, int]) -> dict[
     return dict.fromkeys(unknown, size // known)
 
 
-_Part = int | slice | Shape | EllipsisType
+_Entry = int | slice
+_Part = _Entry | tuple[_Entry, ...] | EllipsisType
 _NUMBER = r"\s*[-+]?[0-9]{1,18}\s*"
 _SLICE = re.compile(rf"(?:{_NUMBER}|\s*)(?::(?:{_NUMBER}|\s*)){{1,2}}")
 _PART = re.compile(r"\s*(\[[^][]*\]|[^][,]*)\s*(,|\Z)")
-_FORMS = "slices, ..., and either whole numbers or one list of them"
+_FORMS = "slices, ..., and either whole numbers or one list of numbers and slices"
 
 
 @immutable()
@@ -204,51 +214,68 @@ class Selection:
         """None if the index is for a higher rank."""
         return rank - sum(isinstance(part, int) for part in self.parts) if rank >= self._axes else None
 
-    def steps(self, shape: Shape) -> Steps:
-        steps: list[Step] = []
-        axis, removed = 0, []
+    def _by_axis(self, rank: int) -> Iterator[tuple[int, _Entry | tuple[_Entry, ...]]]:
+        axis = 0
         for part in self.parts:
             if part is ...:
-                axis += len(shape) - self._axes
-                continue
-            if part != slice(None):
-                steps.append(_taking(part, axis, shape[axis]))
-            if isinstance(part, int):
-                removed.append(axis)
-            axis += 1
-        kept = (size for axis, size in enumerate(shape_after(steps, shape)) if axis not in removed)
-        return simplified((*steps, Reshape(tuple(kept))), shape)
+                axis += rank - self._axes
+            else:
+                yield axis, part
+                axis += 1
+
+    def steps(self, shape: Shape) -> Steps:
+        parts = dict(self._by_axis(len(shape)))
+        takes = [_taking(part, axis, shape[axis]) for axis, part in parts.items() if part != slice(None)]
+        kept = (size for axis, size in enumerate(shape_after(takes, shape)) if not isinstance(parts.get(axis), int))
+        return simplified((*takes, Reshape(tuple(kept))), shape)
+
+    def overrun_axes(self, shape: Shape) -> list[int]:
+        """Those with a slice that reaches past an end."""
+        return [
+            axis
+            for axis, part in self._by_axis(len(shape))
+            if any(isinstance(entry, slice) and _overruns(entry, shape[axis]) for entry in _entries(part))
+        ]
+
+
+def _entries(part: _Entry | tuple[_Entry, ...]) -> tuple[_Entry, ...]:
+    return part if isinstance(part, tuple) else (part,)
+
+
+def _overruns(part: slice, size: int) -> bool:
+    return any(end is not None and abs(end) > size for end in (part.start, part.stop))
 
 
 def _parse_part(text: str) -> _Part:
     if text == "...":
         return ...
+    if text.startswith("["):
+        return tuple(map(_parse_entry, text[1:-1].rstrip().removesuffix(",").split(",")))
+    return _parse_entry(text)
+
+
+def _parse_entry(text: str) -> _Entry:
     if re.fullmatch(_NUMBER, text):
         return int(text)
-    if _SLICE.fullmatch(text):
-        part = slice(*(int(word) if word.strip() else None for word in text.split(":")))
-        if part.step == 0:
-            raise FmtError("the step of a slice cannot be 0")
-        return part
-    words = text[1:-1].rstrip().removesuffix(",").split(",")
-    if text.startswith("[") and all(re.fullmatch(_NUMBER, word) for word in words):
-        return tuple(map(int, words))
-    raise FmtError(f"cannot read '{text[:40]}'; an index has {_FORMS}")
+    if not _SLICE.fullmatch(text):
+        raise FmtError(f"cannot read '{text.strip()[:40]}'; an index has {_FORMS}")
+    part = slice(*(int(word) if word.strip() else None for word in text.split(":")))
+    if part.step == 0:
+        raise FmtError("the step of a slice cannot be 0")
+    return part
 
 
-def _taking(part: int | slice | Shape, axis: int, size: int) -> Take:
+def _taking(part: _Entry | tuple[_Entry, ...], axis: int, size: int) -> Take:
     if size == UNKNOWN:
         raise FmtError(f"the size of axis {axis} must be known")
-    if isinstance(part, slice):
-        if not (run := range(size)[part]):
+    return Take.of(axis, (_positions(entry, axis, size) for entry in _entries(part)))
+
+
+def _positions(entry: _Entry, axis: int, size: int) -> int | range:
+    if isinstance(entry, slice):
+        if not (run := range(size)[entry]):
             raise FmtError(f"the slice of axis {axis}, which has size {size}, selects nothing")
-        return Take(axis, (run,))
-    given = (part,) if isinstance(part, int) else part
-    for position in given:
-        if not -size <= position < size:
-            raise FmtError(f"index {position} is outside axis {axis}, which has size {size}")
-    positions = [position % size for position in given]
-    position, count = Counter(positions).most_common(1)[0]
-    if count > 1:
-        raise FmtError(f"the list takes position {position} of axis {axis} more than once")
-    return Take.of(axis, positions)
+        return run
+    if not -size <= entry < size:
+        raise FmtError(f"index {entry} is outside axis {axis}, which has size {size}")
+    return entry % size

@@ -8,7 +8,7 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import LeftOut
 from fmtcli.index.sizes import UNKNOWN, Shape, product, show, unravel
-from fmtcli.index.steps import Transpose, move, shape_after
+from fmtcli.index.steps import Repeated, Transpose, move, shape_after
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.descriptions import alignment, axis_maps
 from fmtcli.layouts.packing import Packing, bind, resolved_formula, unpacked
@@ -159,6 +159,11 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
             offset = packing.offset(move(conversion.steps, index, source.shape))
         except LeftOut:
             raise FmtError(f"the steps leave out the element at {show(index)}, so it is not stored") from None
+        except Repeated:
+            raise FmtError(
+                f"the steps repeat the element at {show(index)}, so it has no single place; "
+                f"ask what lies at a place with {flag('offset')}"
+            ) from None
     elif offset is not None and index is None:
         if not 0 <= offset < product(packing.shape):
             raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")

@@ -25,7 +25,7 @@ from fmtcli.tensors.patterns import Pattern, Selection
 from fmtcli.tensors.tensor import History
 from fmtcli.text import flag
 
-NEW_ORIGIN = f"a slice, split or concat cannot be undone, so its result is the new origin for {flag('dst', 'origin')}"
+NEW_ORIGIN = f"a slice, repeat or join cannot be undone, so its result is the new origin for {flag('dst', 'origin')}"
 _FITS_PERM = f"a rank that fits {flag('perm')}"
 _FITS_DEPTHWISE = "the rank of a depthwise kernel"
 
@@ -118,9 +118,13 @@ class Rearrangement(Transform):
                         f"a rank that fits the step '{_shortened(part.text)}'",
                     )
                 steps = part.steps(tensor.shape)
-            if isinstance(part, Selection) and rank == len(tensor.shape):
-                tensor = tensor.moved(steps, tensor.origin)
-                continue
+            if isinstance(part, Selection):
+                for axis in part.overrun_axes(tensor.shape):
+                    note = f"step '{_shortened(part.text)}' stops at the end of axis {axis}, which it reaches past"
+                    tensor = replace(tensor, notes=(*tensor.notes, note))
+                if rank == len(tensor.shape):
+                    tensor = tensor.moved(steps, tensor.origin)
+                    continue
             if isinstance(part, Pattern) and part.contradicts(tensor.origin.logical_axes):
                 warning = (
                     f"step '{_shortened(part.text)}' names the axes in another order than {tensor.origin.name}, which "

@@ -133,6 +133,79 @@ def test_steps_between_two_packed_files_in_small_windows(monkeypatch, data):
     assert_same(np.load("y.npy"), oracle.pack(expected[index][..., ::-1], "ND", "FRACTAL_NZ", c0=8))
 
 
+@settings(max_examples=150)
+@given(st.data())
+def test_a_new_axis_repeats_as_in_einops(data):
+    sizes = {name: data.draw(st.sampled_from([1, 2, 3, 17])) for name in "abrs"}
+    array, repeats = noise((sizes["a"], sizes["b"])), {name: sizes[name] for name in "rs"}
+    pattern = f"a b -> {written(data.draw(grouped(data.draw(st.permutations('abrs')))))} 1"
+    expected, step = einops.repeat(array, pattern, **repeats), typed(pattern, repeats)
+    assert_same(fmtcli.convert(array, "ND", steps=step), expected)
+    assert fmtcli.infer_shape(array.shape, "ND", steps=step) == expected.shape
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_a_list_takes_slices_and_repeats_positions(data):
+    size = data.draw(st.integers(1, 9))
+    slices = st.slices(size).filter(lambda part: range(size)[part])
+    entries = data.draw(st.lists(st.integers(-size, size - 1) | slices, min_size=1, max_size=6))
+    words = [f"{each.start}:{each.stop}:{each.step}" if isinstance(each, slice) else str(each) for each in entries]
+    array, positions = noise((2, size)), np.hstack([np.arange(size)[each] for each in entries])
+    step = f"[:, [{', '.join(words).replace('None', '')}]]"
+    assert_same(fmtcli.convert(array, "ND", steps=step), array[:, positions])
+
+
+REPEATS = {
+    "n k -> (n r) k, r=5": lambda array: array.repeat(5, 0),
+    "n k -> (r n) (k s), r=2, s=16": lambda array: np.tile(array.repeat(16, 1), (2, 1)),
+    "[[0:20, 20:40:2, 7, 7]]": lambda array: array[np.r_[0:20, 20:40:2, 7, 7]],
+    f"[:, [:{', 0' * 40}]]": lambda array: array[:, np.r_[0:24, [0] * 40]],
+}
+
+
+@pytest.mark.parametrize("step", REPEATS, ids=lambda step: step[:24])
+@pytest.mark.parametrize("src", ["ND", "FRACTAL_NZ"])
+@pytest.mark.parametrize("dtype", ["uint8", "uint4"])
+def test_repeats_between_files_in_small_windows(cli, monkeypatch, step, src, dtype):
+    monkeypatch.setattr(stream, "WINDOW_BYTES", 1024)
+    array = noise((40, 24), "u1") & 15
+    np.save("x.npy", array)
+    cli(f"convert x.npy --from ND --to {src} --cast {dtype} -o packed.npy")
+    assert "is the new origin" in cli("convert packed.npy --to NZ --verify -o y.npy --step", step).err
+    cli("convert y.npy --to origin --cast uint8 -o back.npy")
+    assert_same(np.load("back.npy"), REPEATS[step](array))
+
+
+@pytest.mark.parametrize(
+    ("step", "positions"), [("[[2:, :2]]", None), ("[[::2, 1::2]]", None), ("[[:3, 0]]", [0, 1, 2, 0])]
+)
+def test_a_list_is_undone_only_if_it_takes_each_position_once(cli, step, positions):
+    np.save("x.npy", counting((4, 3)))
+    cli("convert x.npy -o y.npy --step", step)
+    cli("convert y.npy --to origin -o back.npy")
+    assert_same(np.load("back.npy"), counting((4, 3))[positions or ...])
+
+
+def test_a_repeat_or_a_slice_in_a_list_is_planned_at_once_whatever_its_size():
+    assert fmtcli.infer_shape([2**40], "ND", steps="[[::2, 1::2]]") == (2**40,)
+    assert fmtcli.locate([3], "ND", steps=f"n -> (n r), r={2**40}", offset=2**41).index == (2,)
+
+
+def test_locate_refuses_an_element_with_several_places(cli):
+    for step in ("n k -> (n r) k, r=2", "[[0, 1, 1, 1]]"):
+        cli.refuses("locate 2,4 --index 1,3 --step", step, saying=["no single place", "--offset"])
+        assert cli("locate 2,4 --offset 15 --step", step).out == "1,3\n"
+    assert cli("locate 2,4 --index 0,3 --step [[1,1,0]] --json").json["offset"] == 11
+
+
+@pytest.mark.parametrize(
+    ("step", "is_noted"), [("[:9]", True), ("[[0, -9:]]", True), ("[:6]", False), ("[-6:]", False)]
+)
+def test_a_slice_past_the_end_gets_a_note(cli, step, is_noted):
+    assert ("reaches past" in cli("shape 6,4 --step", step).err) == is_noted
+
+
 @pytest.mark.parametrize(
     ("step", "words"),
     [
@@ -149,7 +222,10 @@ def test_steps_between_two_packed_files_in_small_windows(monkeypatch, data):
         ("[:, :, 0]", "rank 2"),
         ("[3:3]", "selects nothing"),
         ("[6]", "outside axis 0"),
-        ("[[1, -5]]", "more than once"),
+        ("[[1, 3:3]]", "selects nothing"),
+        ("[[1, ...]]", "cannot read '...'"),
+        ("a b -> a b r", "add its size"),
+        ("a b -> a b ...", "... is on one side only"),
         ("[[0, 1], 0]", "a step of its own"),
         ("[::0]", "cannot be 0"),
         ("[..., ...]", "at most one"),
