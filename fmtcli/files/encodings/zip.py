@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import bz2
-import io
 import lzma
-import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any, BinaryIO
+from typing import IO
 from weakref import WeakKeyDictionary
 
 from fmtcli import interrupts
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
-from fmtcli.immutable import immutable
+from fmtcli.files.encodings.part import Part
 from fmtcli.limits import MAX_HEADER_BYTES, MAX_LZMA_WINDOW_BYTES, MAX_ZIP_MEMBERS
 
 _PIECE_BYTES = 4 * 1024 * 1024
@@ -28,46 +26,6 @@ _ENCRYPTED = 1  # a flag
 _TAIL_BYTES = 2**17  # holds the end records and the longest comment
 _FAILURES = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError, OverflowError)
 _names: WeakKeyDictionary[File, list[str]] = WeakKeyDictionary()
-
-
-@immutable()
-class Part:
-    file: File
-    start: int
-    size: int
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes."""
-        size = min(size, self.size - offset)
-        return self.file.read(self.start + offset, size) if size > 0 else b""
-
-    def stream(self) -> BinaryIO:
-        """As a file object, for libraries that want one. It has a position of its own, and needs no closing."""
-        return io.BufferedReader(_Stream(self))
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, part: Part) -> None:
-        self._part, self._position = part, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._part.size}[whence]
-        if position < 0:
-            raise OSError("an offset lies before the start")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._part.read(self._position, len(buffer))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
 
 
 @contextmanager

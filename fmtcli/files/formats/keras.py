@@ -7,7 +7,8 @@ from typing import BinaryIO, Literal
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
-from fmtcli.files.encodings.zip import Archive, Part, member_names
+from fmtcli.files.encodings.part import Part
+from fmtcli.files.encodings.zip import Archive, member_names
 from fmtcli.files.formats import hdf5
 from fmtcli.tensors.tensor import Tensor
 

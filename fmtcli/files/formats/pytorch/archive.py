@@ -10,7 +10,8 @@ from fmtcli.engine.strided import dense, reach
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files.container import Source, distinct_names, region_of, renaming_log
 from fmtcli.files.encodings import pickle
-from fmtcli.files.encodings.zip import Archive, Part
+from fmtcli.files.encodings.part import Part
+from fmtcli.files.encodings.zip import Archive
 from fmtcli.files.formats.pytorch import PICKLE, folders_with, is_distributed_part
 from fmtcli.files.formats.pytorch.tree import Contents, contents_of
 from fmtcli.files.formats.pytorch.views import TorchView
