@@ -16,6 +16,17 @@ class Part:
     start: int
     size: int
 
+    @classmethod
+    def whole(cls, file: File) -> Part:
+        return cls(file, 0, file.size)
+
+    @classmethod
+    def holding(cls, data: bytes) -> Part:
+        """In a temporary file."""
+        spool = File.spool()
+        spool.write(data, 0)
+        return cls(spool, 0, len(data))
+
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes."""
         size = min(size, self.size - offset)

@@ -2,23 +2,49 @@
 
 Python's own unpickler is not used, even restricted: it hashes keys and sizes its memo as the file tells it to, and so a
 few bytes can exhaust the stack or the memory. Here a name stays a `Name`, and a call stays an `Object`.
+Byte strings and long texts stay in the file, so a pickle may be far larger than memory.
 """
 
 from __future__ import annotations
 
+import io
 import pickletools
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from fmtcli.errors import FmtError
-from fmtcli.limits import MAX_PICKLE_STEPS
+from fmtcli.files.encodings.part import Part
+from fmtcli.limits import MAX_HEADER_BYTES, MAX_PICKLE_STEPS
 
 DICT = "builtins.dict"
-_LITERALS = frozenset(
-    "INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT NONE STRING BINSTRING SHORT_BINSTRING "  # noqa: SIM905
-    "UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8 BYTEARRAY8".split()
+_LITERALS = frozenset(("INT", "BININT", "BININT1", "BININT2", "LONG", "FLOAT", "BINFLOAT", "NONE", "STRING", "UNICODE"))
+# The instructions that give a length and then that many bytes: the width of the length, and what the bytes are.
+_COUNTED = {
+    "SHORT_BINUNICODE": (1, "text"),
+    "BINUNICODE": (4, "text"),
+    "BINUNICODE8": (8, "text"),
+    "SHORT_BINBYTES": (1, "bytes"),
+    "BINBYTES": (4, "bytes"),
+    "BINBYTES8": (8, "bytes"),
+    "BYTEARRAY8": (8, "bytes"),
+    "SHORT_BINSTRING": (1, "either"),  # Python 2 had one type for both
+    "BINSTRING": (4, "either"),
+    "LONG1": (1, "integer"),
+    "LONG4": (4, "integer"),
+}
+_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
+_LINES = {"GLOBAL": 2, "INST": 2} | dict.fromkeys(
+    ("INT", "LONG", "FLOAT", "STRING", "UNICODE", "PUT", "GET", "PERSID"), 1
 )
+_SHORT_TEXT_BYTES = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class LongText:
+    """UTF-8 that was left in the file. Protocol 2 stores byte strings as such text."""
+
+    part: Part
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +130,7 @@ class _Machine:
         self.stack.append(value)
 
     def step(self, code: str, argument: Any) -> None:
-        if code in _LITERALS:
+        if code in _LITERALS or code in _COUNTED:
             self._push(argument)
             return
         match code:
@@ -176,7 +202,7 @@ class _Machine:
                 self._take_marked()
             case "DUP":
                 self._push(self.stack[-1])
-            case "PROTO" | "FRAME" | "STOP":
+            case "PROTO" | "FRAME":
                 pass
             case _:
                 raise _Malformed(f"{code} refers to data that is not in the file")
@@ -187,25 +213,104 @@ def _name(module: Any, name: Any) -> Name:
     return Name(f"{_expect(module, str)[:100]}.{_expect(name, str)[:100]}")
 
 
+class Reader:
+    """Reads pickles that follow each other, and the data between them. The limits hold for all of them together."""
+
+    def __init__(self, part: Part) -> None:
+        self._part, self._stream = part, part.stream()
+        self._steps = self._held_bytes = 0
+
+    @property
+    def position(self) -> int:
+        return self._stream.tell()
+
+    def skip(self, size: int) -> Part:
+        """Pass over the next bytes, and say where they lie."""
+        start = self.position
+        if not 0 <= size <= self._part.size - start:
+            raise _truncated()
+        self._stream.seek(start + size)
+        return Part(self._part.file, self._part.start + start, size)
+
+    def read(self, size: int) -> bytes:
+        self._hold(size)
+        data = self._stream.read(size)
+        if len(data) < size:
+            raise _truncated()
+        return data
+
+    def _hold(self, size: int) -> None:
+        self._held_bytes += size
+        if self._held_bytes > MAX_HEADER_BYTES:
+            raise FmtError(f"its pickle's names and numbers are past the limit of {MAX_HEADER_BYTES:,} bytes")
+
+    def _counted(self, width: int, kind: str) -> Any:
+        size = int.from_bytes(self.read(width), "little")
+        if kind == "integer":
+            return int.from_bytes(self.read(size), "little", signed=True)
+        if kind == "bytes" or size > _SHORT_TEXT_BYTES:
+            return LongText(self.skip(size)) if kind == "text" else self.skip(size)
+        data = self.read(size)
+        return data.decode("utf-8", "surrogatepass" if kind == "text" else "surrogateescape")
+
+    def _argument(self, opcode: pickletools.OpcodeInfo) -> Any:
+        if opcode.arg is None:
+            return None
+        if opcode.name in _COUNTED:
+            return self._counted(*_COUNTED[opcode.name])
+        if opcode.name not in _LINES:
+            return opcode.arg.reader(self._stream)
+        lines = b"".join(self._stream.readline(MAX_HEADER_BYTES) for _ in range(_LINES[opcode.name]))
+        self._hold(len(lines))
+        return opcode.arg.reader(io.BytesIO(lines))
+
+    def _run(self) -> Any:
+        machine = _Machine()
+        while self._steps < MAX_PICKLE_STEPS:
+            self._steps += 1
+            code = self._stream.read(1)
+            if code not in _OPCODES:
+                raise _Malformed(f"{code!r} is no instruction") if code else _truncated()
+            if code == b".":
+                return machine.stack.pop()
+            opcode = _OPCODES[code]
+            machine.step(opcode.name, self._argument(opcode))
+        raise FmtError(f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} instructions")
+
+    def load(self) -> Any:
+        """The next pickle, which may hold cycles.
+
+        Numbers, short texts, lists and tuples are themselves. A set is a list, and a byte string is a `Part`.
+        """
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of unknown escapes in the oldest protocol's text
+                return self._run()
+        except LookupError:
+            raise FmtError("its pickle is damaged: the pickle refers to a value that it does not contain") from None
+        except (_Malformed, ValueError, OverflowError) as error:
+            raise FmtError(f"its pickle is damaged: {str(error)[:100]}") from None
+
+
+def _truncated() -> FmtError:
+    return FmtError("it is truncated or damaged: its pickle needs more bytes than there are; copy the file again")
+
+
 def load(data: bytes) -> Any:
-    """Numbers, text, bytes, lists and tuples are themselves, and a set is a list. The result may hold cycles.
+    """A pickle that is in memory.
 
     >>> made = load(b"cos\\nsystem\\n(Vecho\\ntR.")
     >>> made.maker, made.arguments
     ('os.system', ('echo',))
     """
-    machine = _Machine()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of unknown escapes in the oldest protocol's text
-            for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-                if count == MAX_PICKLE_STEPS:
-                    break
-                machine.step(opcode.name, argument)
-            else:
-                return machine.stack.pop()
-    except LookupError:
-        raise FmtError("its pickle is damaged: the pickle refers to a value that it does not contain") from None
-    except (_Malformed, ValueError, OverflowError) as error:
-        raise FmtError(f"its pickle is damaged: {str(error)[:100]}") from None
-    raise FmtError(f"its pickle is past the limit of {MAX_PICKLE_STEPS:,} instructions")
+    return Reader(Part.holding(data)).load()
+
+
+def text_of(value: Any) -> str | None:
+    """A text of any length that a name may have, if the value is one."""
+    if isinstance(value, LongText) and value.part.size <= MAX_HEADER_BYTES:
+        try:
+            return value.part.read(0, value.part.size).decode("utf-8", "surrogatepass")
+        except UnicodeDecodeError:
+            raise FmtError("its pickle is damaged: a text is not UTF-8") from None
+    return value if isinstance(value, str) else None
