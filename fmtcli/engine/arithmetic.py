@@ -166,7 +166,7 @@ def _to_integers(values: Array, target: DType) -> Array:
         return whole.astype(numpy_type(target))
     lost = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
     # As floats, 64-bit integers just past the limit can compare as if they were within it.
-    raise _overflow(values[lost.argmax() if lost.any() else whole.argmax()], target)
+    raise overflow(values[lost.argmax() if lost.any() else whole.argmax()], target)
 
 
 def _to_floats(values: Array, target: DType) -> Array:
@@ -175,11 +175,11 @@ def _to_floats(values: Array, target: DType) -> Array:
     if not np.isfinite(result).all():
         lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
         if lost.any():
-            raise _overflow(values[lost.argmax()], target)
+            raise overflow(values[lost.argmax()], target)
     return result
 
 
-def _overflow(value: object, target: DType) -> FmtError:
+def overflow(value: object, target: DType) -> FmtError:
     return FmtError(f"the value {value} would overflow {target.name}; choose a type that holds it")
 
 

@@ -6,7 +6,8 @@ import itertools
 import math
 import struct
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -88,17 +89,38 @@ def new_bytes(size: int, zeroed: bool = False) -> Bytes:
     return memory[-memory.ctypes.data % boundary :][:size]
 
 
-_buffers = threading.local()
+class _Held(dict[str, Bytes]):
+    def __init__(self) -> None:
+        self.inner: dict[str, _Held] = {}
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.held = _Held()
+
+
+_buffers = _Buffers()
 
 
 def thread_buffer(name: str, size: int) -> Bytes:
     """Memory that a thread reuses, since fresh pages cost as much as the copy itself."""
-    held: dict[str, Bytes] = _buffers.__dict__
+    held = _buffers.held
     if name not in held or held[name].size < size:
         held.pop(name, None)
         held[name] = new_bytes(size)
     return held[name][:size]
 
 
+@contextmanager
+def separate_buffers(name: str) -> Iterator[None]:
+    """For a window that is read in the midst of making another, and would else take that one's buffers."""
+    outer = _buffers.held
+    _buffers.held = outer.inner.setdefault(name, _Held())
+    try:
+        yield
+    finally:
+        _buffers.held = outer
+
+
 def release_buffers() -> None:
-    _buffers.__dict__.clear()
+    _buffers.held = _Held()
