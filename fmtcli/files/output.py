@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import os
 import shutil
-import stat
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from fmtcli import interrupts
 from fmtcli.engine.regions import File, check_room, sync
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.paths import is_stdout, is_stream, link_chain
+from fmtcli.files.permissions import restrict, set_mode, statuses_of
 from fmtcli.files.sidecar import SUFFIX
 from fmtcli.text import flag
 
@@ -60,9 +60,21 @@ def publishing_alone(folder: str) -> Iterator[None]:
 
 
 class Staging:
-    """A file with its sidecar, a folder, or a stream. Leaving the `with` block removes what is unpublished."""
+    """A file with its sidecar, a folder, or a stream. Leaving the `with` block removes what is unpublished.
 
-    def __init__(self, path: str, *, is_folder: bool, replace: bool, sync: bool) -> None:
+    `like` has the paths of the inputs, files and folders. What is new is open to nobody whom one of them shuts out.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        *,
+        is_folder: bool,
+        replace: bool,
+        sync: bool,
+        makes_parents: bool = False,
+        like: Iterable[str] = (),
+    ) -> None:
         self.path, self.is_folder, self.replace = path, is_folder, replace
         self.is_stream = is_stream(path) or is_stdout(path)
         self.name = "stdout" if is_stdout(path) else path
@@ -77,6 +89,9 @@ class Staging:
         self._staging = os.path.join(self._parent, f"{HIDDEN_PREFIX}{os.urandom(6).hex()}.tmp")
         self._file_name = "data" if self.is_stream else os.path.basename(self._target)
         self._members: list[str] = []
+        self._missing = _missing_folders(self._parent) if makes_parents else []
+        self._inputs = statuses_of(like)
+        self._originals: dict[str, list[os.stat_result]] = {}  # of each copied member, with its subfolders
 
     def check(self, inputs: Iterable[str], size: int) -> None:
         """Refuse, before any work, whatever would stop the result from being published."""
@@ -94,7 +109,9 @@ class Staging:
                     self.refuse_input(os.path.realpath(path) + SUFFIX)
             self._check_target()
         with system_errors(f"write {self.name}"):
-            check_room(self.name, size, os.statvfs(self._parent))
+            check_room(
+                self.name, size, os.statvfs(os.path.dirname(self._missing[-1]) if self._missing else self._parent)
+            )
 
     def refuse_input(self, path: str) -> None:
         if not (os.path.exists(self._target) and os.path.exists(path)):
@@ -137,19 +154,26 @@ class Staging:
             with suppress(OSError):  # a cluster's worker that is still running can then add no file to it
                 os.rename(self._staged(""), os.path.join(self._staging, "unpublished"))
             shutil.rmtree(self._staging, ignore_errors=True)
+            for folder in self._missing:
+                with suppress(OSError):  # it holds a result, or another output's staging
+                    os.rmdir(folder)
 
     def place(self, member: str) -> str:
         """Where to write a member of the folder, or with "" the file. Members are published in this order.
 
-        Each has its final name already, so that a name which the disk refuses is met before anything is replaced.
+        A member may be in a subfolder. Each has its final name already, so that a name which the disk refuses is
+        met before anything is replaced.
         """
-        if not self._members:
-            with system_errors(f"write {self.name}"):
-                os.mkdir(self._staging)
-                os.mkdir(self._staged(""))
+        staged = self._staged(member or self._file_name)
+        with system_errors(f"write {self.name}"):
+            if not self._members:
+                if self._missing:
+                    os.makedirs(self._parent, exist_ok=True)
+                os.mkdir(self._staging, 0o700)  # nobody else sees a file before it has its final mode
                 os.mkdir(self._set_aside(""))
+            os.makedirs(os.path.dirname(staged), exist_ok=True)
         self._members.append(member or self._file_name)
-        return self._staged(self._members[-1])
+        return staged
 
     def _set_aside(self, name: object) -> str:
         return os.path.join(self._staging, "old", str(name))
@@ -164,34 +188,14 @@ class Staging:
         self.write(self._file_name + SUFFIX, text)
 
     def copy(self, path: str, member: str) -> None:
-        """`member` may be in a subfolder."""
         staged = self.place(member)
         with system_errors(f"copy {path} to {self.name}"):
-            os.makedirs(os.path.dirname(staged), exist_ok=True)
             shutil.copyfile(path, staged)
+        subfolders = [path.rsplit("/", depth)[0] for depth in range(1, member.count("/") + 1)]
+        self._originals[member] = statuses_of([path, *subfolders])
 
     def publish(self, *last_checks: Callable[[], None]) -> None:
-        """`last_checks` run when nothing else can publish here, and may still refuse."""
-        with system_errors(f"write {self.name}"):
-            if self.is_stream:
-                for check in last_checks:
-                    check()
-                self._copy_to_stream()
-                interrupts.settle()
-                return
-            for member in self._members if self.sync else ():
-                _sync_path(self._staged(member))
-            with publishing_alone(self._parent):
-                self._check_target()  # another run may have published since the first check
-                for check in last_checks:
-                    check()
-                interrupts.check()
-                with interrupts.postponed():
-                    self._rename()
-                    interrupts.settle()
-        if self.sync:
-            with suppress(OSError):  # not every folder can be opened, or synced
-                _sync_path(self._parent)
+        publish_together([self], *last_checks)
 
     def _copy_to_stream(self) -> None:
         with open(self._staged(self._members[0]), "rb") as staged, ExitStack() as stack:
@@ -199,57 +203,109 @@ class Staging:
             shutil.copyfileobj(staged, stream)
             stream.flush()
 
-    def _rename(self) -> None:
+    def _set_modes(self) -> None:
+        """What replaces a file has that file's mode, and a new sidecar is no more open than its data."""
+        limits = self._inputs + ([] if self.is_folder else statuses_of([self._target]))
+        for member in self._members:
+            if replaced := statuses_of([self._final(member)]):
+                set_mode(self._staged(member), replaced[0].st_mode)
+            else:
+                restrict(self._staged(member), limits + self._originals.get(member, []))
+        for folder, _, _ in os.walk(self._staged("")):
+            restrict(folder, limits)
+
+    def _final(self, member: str) -> str:
+        return os.path.join(self._target if self.is_folder else self._parent, member)
+
+    def _rename(self, undo: ExitStack, is_last: bool) -> None:
+        """Put the members in place, and leave in `undo` how to bring back what was there."""
         if self.is_folder and not os.path.exists(self._target):
             os.rename(self._staged(""), self._target)
+            undo.callback(os.rename, self._target, self._staged(""))
             return
-        folder = self._target if self.is_folder else self._parent
-        finals = {member: os.path.join(folder, member) for member in self._members}
-        for member, final in finals.items():
-            os.makedirs(os.path.dirname(final), exist_ok=True)  # a companion's subfolder
+        finals = {member: self._final(member) for member in self._members}
+        for final in finals.values():
             if os.path.isdir(final):
                 raise FmtError(f"cannot write {final}: it is a folder")
-            with suppress(OSError):  # there is no old file, or the disk has no modes, as with exFAT
-                os.chmod(self._staged(member), stat.S_IMODE(os.stat(final).st_mode))
+            for subfolder in reversed(_missing_folders(os.path.dirname(final))):
+                os.mkdir(subfolder)
+                undo.callback(os.rmdir, subfolder)
+                restrict(subfolder, self._inputs)
         # What describes the old data (a sidecar, an index) leaves first, and the new one comes last. A run that is
         # killed between two renames can so leave data without its record, but never with another's.
         stale = list(reversed(finals.values())) if self.is_folder else [self._target + SUFFIX]
-        moves = [(path, self._set_aside(number)) for number, path in enumerate(stale)]
-        moves += [(self._staged(member), final) for member, final in finals.items()]
-        if not self.is_folder and len(finals) > 1 and os.path.exists(self._target):
-            self._replace_file_and_sidecar(moves)
-        else:
-            _move_all_or_none(moves)
-        if not self.is_folder and os.path.islink(self.path):
-            with suppress(OSError):  # a sidecar beside the link would describe the old data
-                os.remove(self.path + SUFFIX)
+        for number, path in enumerate(stale):
+            _move(path, self._set_aside(number), undo)
+        if not self.is_folder and os.path.exists(self._target) and not (is_last and len(finals) == 1):
+            self._keep_old_file(undo)
+        for member, final in finals.items():
+            _move(self._staged(member), final, undo)
 
-    def _replace_file_and_sidecar(self, moves: list[tuple[str, str]]) -> None:
-        """The old file is kept until the new sidecar is in place, and if the disk has hard links, never missing."""
+    def _keep_old_file(self, undo: ExitStack) -> None:
+        """Until every later rename is done. If the disk has hard links, the file is never missing."""
         kept = self._set_aside("data")
         try:
             os.link(self._target, kept)
         except OSError:
-            _move_all_or_none([moves[0], (self._target, kept), *moves[1:]])
-            return
-        try:
-            _move_all_or_none(moves)
-        except OSError:
-            os.replace(kept, self._target)
-            raise
+            _move(self._target, kept, undo)
+        else:
+            undo.callback(os.replace, kept, self._target)
 
 
-def _move_all_or_none(moves: list[tuple[str, str]]) -> None:
-    done: list[tuple[str, str]] = []
-    try:
-        for old, new in moves:
-            if os.path.isfile(old) or os.path.islink(old):
-                os.replace(old, new)
-                done.append((old, new))
-    except OSError:
-        for old, new in reversed(done):
-            os.replace(new, old)
-        raise
+def publish_together(stagings: Sequence[Staging], *last_checks: Callable[[], None]) -> None:
+    """All outputs appear, or none. `last_checks` run when nothing else can publish there, and may still refuse."""
+    on_disk = [staging for staging in stagings if not staging.is_stream]
+    if len({staging._target for staging in on_disk}) < len(on_disk):
+        raise FmtError(f"two outputs lead to one place; name other outputs with {flag('output')}")
+    for staging in on_disk:
+        with system_errors(f"write {staging.name}"):
+            for member in staging._members if staging.sync else ():
+                _sync_path(staging._staged(member))
+    with ExitStack() as locks:
+        for folder in sorted({staging._parent for staging in on_disk}):  # in one order, so that runs cannot deadlock
+            locks.enter_context(publishing_alone(folder))
+        for staging in on_disk:
+            with system_errors(f"write {staging.name}"):
+                staging._check_target()  # another run may have published since the first check
+                staging._set_modes()
+        for check in last_checks:
+            check()
+        for staging in stagings:
+            if staging.is_stream:  # first, since nothing can be taken back from it
+                with system_errors(f"write {staging.name}"):
+                    staging._copy_to_stream()
+        if on_disk:
+            interrupts.check()
+        with interrupts.postponed():
+            _rename_all_or_none(on_disk)
+            for staging in on_disk:
+                if not staging.is_folder and os.path.islink(staging.path):
+                    with suppress(OSError):  # a sidecar beside the link would describe the old data
+                        os.remove(staging.path + SUFFIX)
+            interrupts.settle()
+    synced = [staging for staging in on_disk if staging.sync]
+    for folder in {path for each in synced for path in (each._parent, *map(os.path.dirname, each._missing))}:
+        with suppress(OSError):  # not every folder can be opened, or synced
+            _sync_path(folder)
+
+
+def _rename_all_or_none(stagings: Sequence[Staging]) -> None:
+    with system_errors("bring back the earlier output"), ExitStack() as undo:
+        for staging in stagings:
+            with system_errors(f"write {staging.name}"):
+                staging._rename(undo, is_last=staging is stagings[-1])
+        undo.pop_all()
+
+
+def _move(old: str, new: str, undo: ExitStack) -> None:
+    if os.path.isfile(old) or os.path.islink(old):
+        os.replace(old, new)
+        undo.callback(os.replace, new, old)
+
+
+def _missing_folders(folder: str) -> list[str]:
+    """The innermost comes first."""
+    return [] if os.path.lexists(folder) else [folder, *_missing_folders(os.path.dirname(folder))]
 
 
 def _sync_path(path: str) -> None:
