@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from fmtcli.dtypes import DType
+from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
@@ -66,6 +66,11 @@ class Source:
         for path, before in self.stamps.items():
             if not os.path.exists(path) or stamp(os.stat(path)) != before:
                 raise FmtError(f"{path} changed while it was read; try again when no program writes to it")
+
+
+def numbered_dtypes(names: str) -> dict[int, DType]:
+    """From names in the order of their numbers, with a dash for a type that holds no numbers."""
+    return {number: DTYPES[name] for number, name in enumerate(names.split()) if name != "-"}
 
 
 def check_count(count: int) -> None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source, check_size, region_of
-from fmtcli.files.formats.ascend.headers import header_layout, numbered_dtypes, plain_label, without_layout
+from fmtcli.files.container import Source, check_size, numbered_dtypes, region_of
+from fmtcli.files.formats.ascend.headers import header_layout, plain_label, without_layout
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.layouts.names import find_layout
 from fmtcli.layouts.packing import bind

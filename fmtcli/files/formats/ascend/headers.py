@@ -1,7 +1,7 @@
 """What the headers of Ascend's files share: numbers for types and layouts, and labels made from them."""
 
-from fmtcli.dtypes import DTYPES, DType
 from fmtcli.errors import FmtError
+from fmtcli.files.container import numbered_dtypes
 from fmtcli.index.sizes import Shape, show
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec, from_number, parse_layout
@@ -11,11 +11,6 @@ from fmtcli.tensors.identify import complete
 from fmtcli.tensors.tensor import Label, Tensor
 
 _UNNAMED_PLAIN = {26: "MD", 34: "CN", 35: "NC", 47: "NCL"}
-
-
-def numbered_dtypes(names: str) -> dict[int, DType]:
-    """From names in the order of their numbers, with a dash for a type that holds no numbers."""
-    return {number: DTYPES[name] for number, name in enumerate(names.split()) if name != "-"}
 
 
 # In the protobuf schemas of dumps and offline models. GE and ACL number types in another way.

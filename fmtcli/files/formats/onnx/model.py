@@ -14,13 +14,13 @@ from fmtcli.files.container import (
     Stamp,
     check_count,
     distinct_names,
+    numbered_dtypes,
     refuse_lfs_pointer,
     region_of,
     renaming_log,
     stamp,
 )
 from fmtcli.files.encodings.protobuf import BYTES, FIXED32, FIXED64, Message, Span, Wire
-from fmtcli.files.formats.ascend.headers import numbered_dtypes
 from fmtcli.files.formats.onnx import GRAPH
 from fmtcli.files.paths import open_inside
 from fmtcli.immutable import immutable
