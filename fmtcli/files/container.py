@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from fmtcli.dtypes import DTYPES, DType
@@ -38,11 +38,15 @@ class Source:
     tensors: list[Tensor]
     held_region: Callable[[Tensor], Region]  # is given only `Tensor.held`
     log: Log = field(default_factory=Log)  # of what reading the headers found
-    # What it holds beside tensors, by which outputs keep it: those of its own kind, only folders, and none.
+    # What it holds beside tensors, by which outputs keep it: those of its own kind, only folders, and none. Each gets
+    # only a note. What an output would be incomplete without is listed as an unreadable tensor: see `placeholder`.
     extras: list[str] = field(default_factory=list)
     folder_extras: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of each file that it reads, by path
+    # The files of a folder that hold weights, and that it does not read, by their paths in the folder.
+    other_copies: list[str] = field(default_factory=list)  # of the same weights, or a trainer's state
+    other_tensor_files: list[str] = field(default_factory=list)
     close: Callable[[], None] = lambda: None
     peek: Peek | None = None
 
@@ -53,6 +57,10 @@ class Source:
     def other_names(self) -> dict[str, str]:
         """Each further name that leads to a tensor, with that tensor's own name."""
         return {alias: tensor.name for tensor in self.tensors for alias in tensor.aliases}
+
+    def links_out(self) -> dict[str, str | None]:
+        """Each name that leads out of the file, with the place that it leads to, or None if that is unknown."""
+        return {}
 
     def region(self, tensor: Tensor) -> Region:
         """Of its elements. This may first spool the data, so ask only when it is needed."""
@@ -66,6 +74,11 @@ class Source:
         for path, before in self.stamps.items():
             if not os.path.exists(path) or stamp(os.stat(path)) != before:
                 raise FmtError(f"{path} changed while it was read; try again when no program writes to it")
+
+
+def placeholder(name: str, cause: str) -> Tensor:
+    """Stands for data that is not read, so that a job which needs it refuses, and a pattern can leave it out."""
+    return Tensor(name, DType("other", 8, "other"), (0,), unreadable=cause)
 
 
 def numbered_dtypes(names: str) -> dict[int, DType]:
@@ -131,6 +144,11 @@ class Member:
     original: Source | None = None  # whose metadata it keeps, if not that of the whole input
     text: bytes | None = None
     copy_of: str | None = None
+
+    def as_written(self, tensor: Tensor) -> Tensor:
+        """A folder's tensor SUBFOLDER/NAME is only NAME in the files of that subfolder."""
+        subfolder = os.path.dirname(self.name)
+        return replace(tensor, name=tensor.name.removeprefix(f"{subfolder}/")) if subfolder else tensor
 
 
 class FolderModule(Protocol):
