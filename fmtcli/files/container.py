@@ -49,6 +49,7 @@ class Source:
     other_tensor_files: list[str] = field(default_factory=list)
     close: Callable[[], None] = lambda: None
     peek: Peek | None = None
+    check_data: Callable[[], None] = lambda: None  # refuses if data whose region was asked for fails its checksum
 
     def document(self, name: str) -> dict[str, Any] | None:
         """A JSON file beside the weights, such as config.json. Only a folder has any."""
@@ -74,6 +75,7 @@ class Source:
         for path, before in self.stamps.items():
             if not os.path.exists(path) or stamp(os.stat(path)) != before:
                 raise FmtError(f"{path} changed while it was read; try again when no program writes to it")
+        self.check_data()
 
 
 def placeholder(name: str, cause: str) -> Tensor:

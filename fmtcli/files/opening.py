@@ -98,5 +98,6 @@ def open_source(path: str, access: Access) -> Iterator[Source]:
     source = _open_folder(path) if is_folder else _open_file(path, given, access)
     try:
         yield source
+        source.check_data()
     finally:
         source.close()

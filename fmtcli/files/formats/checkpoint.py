@@ -174,17 +174,27 @@ def read(path: str) -> Checkpoint:
     unpickled = lru_cache(maxsize=_OPEN_PYTORCH_SHARDS)(lambda shard: pytorch.read(opened(shard)))
     peek_into = lru_cache(maxsize=1)(lambda shard: safetensors.peek_into(opened(shard)))
 
+    in_use: dict[str, Source] = {}
+
+    def check_data() -> None:
+        for source in list(in_use.values()):
+            source.check_data()
+
     def region(tensor: Tensor) -> Region:
         shard = checkpoint.shard_of[tensor.name]
         if shard in checkpoint.pytorch_shards:
-            return unpickled(shard).held_region(tensor)
+            if shard not in in_use:
+                if len(in_use) == _OPEN_PYTORCH_SHARDS:
+                    in_use.pop(next(iter(in_use))).check_data()
+                in_use[shard] = unpickled(shard)
+            return in_use[shard].held_region(tensor)
         return region_of(opened(shard), checkpoint.offsets[tensor.name], tensor)
 
     def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
         shard = checkpoint.shard_of[tensor.name]
         return None if shard in checkpoint.pytorch_shards else peek_into(shard)(tensor, offsets)
 
-    checkpoint = Checkpoint(path, [], region, peek=peek, folder=folder)
+    checkpoint = Checkpoint(path, [], region, peek=peek, check_data=check_data, folder=folder)
     weight_map, shards = {}, [main]
     if is_index(main) or not is_folder:
         checkpoint.index_name = main
@@ -211,6 +221,8 @@ def _is_pytorch(shard: File) -> bool:
     refuse_lfs_pointer(shard)
     if safetensors.recognises(shard):
         return False
+    if pytorch.recognises(shard):
+        return True
     refuse_foreign(shard, may_be_raw=False)
     return is_zip(shard)
 
