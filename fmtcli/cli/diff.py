@@ -55,7 +55,7 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
     wants_maps = with_map or (is_text and not quiet and sys.stderr.isatty())
     request = diff_request(given, options.access(given), wants_maps)
     findings = diff_paths(given["a"], given["b"], request)
-    result, warnings = findings.result, list(findings.result.warnings)
+    result = findings.result
     if is_text:
         _print_report(findings, request, wants_details=with_map or (has_top and request.top > 0), quiet=quiet)
     elif as_json:
@@ -65,11 +65,7 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
     if not is_text:
         for name in findings.maps:
             _print_map(findings, name, title=[name])
-    if as_csv and has_top:
-        warnings.append("--top is ignored: CSV does not list mismatches; --json does")
-    if with_map and request.pairs_values:
-        warnings.append("--map is ignored: with --pair values, a tensor that differs has no partner to compare with")
-    terminal.remarks(result.notes, warnings, quiet=quiet)
+    terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return 0 if result.equal else terminal.DIFFERENT
 
 

@@ -185,14 +185,12 @@ def test_a_reading_that_only_nearly_matches_is_named_with_its_share():
     assert found.mismatches > 3000 and found.hint == "99.9% agree if B is read as FRACTAL_NZ with C0=8, which is zN"
 
 
-def test_a_transposition_is_undone_only_for_a_side_that_says_nothing(cli):
+def test_a_transposition_is_not_undone_for_a_side_that_has_a_layout(cli):
     square = counting((32, 32))
     np.save("w.npy", square)
     np.save("golden.npy", square.T)
     cli("convert w.npy --perm 1,0 --from ND --to NZ -o turned.npy")
     cli("convert w.npy --from ND --to NZ -o straight.npy")
-    assert not cli("diff -q golden.npy turned.npy").err
-    assert "before its conversions" in cli("diff -q w.npy turned.npy").err
     cli("diff golden.npy turned.npy --a-layout ND")
     for other in ("w.npy --a-layout ND", "straight.npy"):
         assert "last two axes swapped" in cli(f"diff {other} turned.npy", status=1).out

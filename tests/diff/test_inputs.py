@@ -59,8 +59,9 @@ def test_a_byte_that_is_left_over_is_a_difference(cli):
 
 def test_an_option_that_acts_on_nothing_gets_a_warning(cli):
     np.savez("a.npz", x=X, y=X)
+    np.savez("b.npz", x=X, y=-X)
     for option in ("--shape 3,3", "--a-dtype fp32", "--b-layout 5HD", "--origin-shape 3,3"):
-        assert f"warning: {option.split()[0]} is ignored" in cli(f"diff a.npz a.npz {option}").err
+        assert f"warning: {option.split()[0]} is ignored" in cli(f"diff a.npz b.npz {option}", status=1).err
 
 
 def test_forgotten_groups_get_the_warning_of_data_in_padding(cli):

@@ -159,8 +159,8 @@ def test_top_and_map_are_for_every_tensor_that_differs(cli):
     assert cli("diff a.npz b.npz", status=1).out.count("  index ") == 1
     assert cli("diff a.npz b.npz --top 1", status=1).out.count("  index ") == 8
     assert cli("diff a.npz b.npz --json --map", status=1).err.count("none wrong") == 8
-    assert "warning: --top is ignored" in cli("diff a.npz b.npz --csv --top 9", status=1).err
-    assert "warning: --map is ignored" in cli("diff a.npz b.npz --pair values --map", status=1).err
+    assert not cli("diff a.npz b.npz --csv --top 9", status=1).err
+    assert "ignored" not in cli("diff a.npz b.npz --pair values --map", status=1).err
 
 
 @pytest.mark.parametrize(("factor", "is_warned"), [(2, True), (0.5, True), (1.01, False)])

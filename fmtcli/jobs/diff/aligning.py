@@ -1,12 +1,14 @@
 """How B's logical axes become A's."""
 
 import itertools
+from collections.abc import Iterable
 
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps, inverse, reorder, simplified
 from fmtcli.jobs.diff.sides import Side
 from fmtcli.layouts.packing import unpacked
+from fmtcli.tensors.tensor import Tensor
 
 
 @immutable()
@@ -50,7 +52,7 @@ def _between(b: _Axes, a: _Axes) -> Steps | None:
 @immutable()
 class Alignment:
     steps: Steps  # from B's origin to A's
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # one for each side whose conversions it undoes
 
 
 def alignments(a: Side, b: Side) -> list[Alignment]:
@@ -62,3 +64,17 @@ def alignments(a: Side, b: Side) -> list[Alignment]:
             steps = simplified(way, b.packing.origin_shape)
             found.setdefault(steps, Alignment(steps, tuple(filter(None, (a_axes.note, b_axes.note)))))
     return list(found.values())[: 2 if a.says_nothing or b.says_nothing else 1]
+
+
+def vote(one: Tensor, other: Tensor) -> int:
+    """1 if only the shape from before a recorded conversion fits the other tensor, and -1 if only the present does."""
+    for converted, plain in ((one, other), (other, one)):
+        if (record := converted.own_record) and not (plain.record or plain.headerless):
+            return (plain.shape == record.history.shape) - (plain.shape == record.origin_shape)
+    return 0
+
+
+def undoes_conversions(pairs: Iterable[tuple[Tensor, Tensor]]) -> bool | None:
+    """One reading holds for a whole file, and most of its tensors decide. None if no shape tells."""
+    votes = [vote(*pair) for pair in pairs]
+    return sum(votes) >= 0 if any(votes) else None

@@ -141,9 +141,10 @@ class Folders:
                 found.append(TensorDiff(file.name, False, reason=f"not compared: {error}"))
         if failures and len(failures) == len(found):
             raise failures[0]
-        for option, patterns in ((flag("tensor"), self.names.wanted), (flag("exclude"), self.names.excluded)):
-            unmatched = (pattern for pattern in patterns if pattern not in self._matched)
-            self.judge.log.warn(*[f"{option} '{pattern}' matches no tensor" for pattern in unmatched])
+        if not failures and (absent := [each for each in self.names.wanted if each not in self._matched]):
+            raise FmtError(f"{flag('tensor')} '{absent[0]}' matches no file and no tensor in the folders")
+        idle = (pattern for pattern in self.names.excluded if pattern not in self._matched)
+        self.judge.log.warn(*[f"{flag('exclude')} '{pattern}' matches no tensor" for pattern in idle])
         return found
 
     def _hits(self, patterns: Sequence[str], *names: str) -> bool:
@@ -178,6 +179,7 @@ class Folders:
         is_single = len(in_a) == len(in_b) == 1
         if is_single:  # B's tensor takes the name of A's
             in_b = dict(zip(in_a, in_b.values()))
+        judge.begin((in_a[tensor], in_b[tensor]) for tensor in in_a.keys() & in_b.keys())
         chosen = [tensor for tensor in in_a | in_b if self._is_chosen(name, tensor)]
         a_file = SideFile("A", a, [in_a[tensor] for tensor in chosen if tensor in in_a], judge.request)
         b_file = SideFile("B", b, [in_b[tensor] for tensor in chosen if tensor in in_b], judge.request)

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fmtcli.dtypes import opaque
@@ -10,7 +10,7 @@ from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
-from fmtcli.jobs.diff.aligning import Alignment, alignments
+from fmtcli.jobs.diff.aligning import Alignment, alignments, undoes_conversions, vote
 from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
 from fmtcli.jobs.diff.report import TensorDiff
@@ -18,8 +18,8 @@ from fmtcli.jobs.diff.request import Request, suited
 from fmtcli.jobs.diff.sides import Side, read_both
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.log import Log
-from fmtcli.tensors.tensor import can_hold
-from fmtcli.text import flag
+from fmtcli.tensors.tensor import Tensor, can_hold
+from fmtcli.text import command, flag
 from fmtcli.values.value import Stored
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
@@ -50,6 +50,11 @@ class Judge:
         self.diagnosis = Diagnosis(request, self.threads, self.log)
         self.maps: dict[str, MismatchMap] = {}
         self.used: set[str] = set()  # the options that have described some tensor
+        self._undoes: bool | None = None  # for the present two files; see `undoes_conversions`
+
+    def begin(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Call it for each two files with all the tensors that they share, also those that are not chosen."""
+        self._undoes = None if self.request.access.ignore_record else undoes_conversions(pairs)
 
     def remark_on(self, name: str, side: Side) -> None:
         """Pass on what reading a side had to say."""
@@ -113,6 +118,12 @@ class Judge:
             else:  # among many, tensors with one cause should share a line of the report, so their sizes are left out
                 reason = _shapes_differ(a, b, with_sizes=is_alone or not hint)
             return TensorDiff(name, False, hint=hint, reason=reason + _holder_advice(a, b))
+        is_in_doubt = len(ways) > 1 or ((a.says_nothing or b.says_nothing) and vote(a.tensor, b.tensor))
+        if is_in_doubt and self._undoes is not None:
+            ways = [way for way in ways if bool(way.notes) == self._undoes]
+            if not ways:
+                when = "as they were before their conversions" if self._undoes else "as they are now"
+                return TensorDiff(name, False, reason=f"the shapes differ, as the file's tensors are compared {when}")
         if dtypes_clash:
             hint = self.diagnosis.of_dtypes(name, a, b, ways[0].steps)
             return TensorDiff(name, False, hint=hint, reason=_dtypes_differ(a, b))
@@ -125,18 +136,12 @@ class Judge:
             where = _empty_map(a, b, way) if self.request.wants_maps else None
             found = measured(name, a.value, b.value.moved(way.steps), self.request, self.threads, where)
             attempts.append(_Attempt(found, where, way))
-            if not found.mismatches:
-                break
+        if len({each.found.equal for each in attempts}) > 1:
+            with a.source.about(a.tensor):
+                raise FmtError(_two_readings(*((a, b) if b.says_nothing else (b, a))))
         best = min(attempts, key=_Attempt.badness)
         found, where, way = best.found, best.where, best.way
-        if len(ways) > 1 and way.notes:
-            warning = (
-                f"{way.notes[0]}, but its present shape fits too; "
-                f"give {flag('a_layout')} or {flag('b_layout')} to choose"
-            )
-            self.log.warn(warning, about=name)
-        else:
-            self.log.note(*way.notes, about=name)
+        self.log.note(*way.notes, about=name)
         if where and found.mismatches:
             self.maps[name] = where
         if not found.equal:
@@ -159,6 +164,14 @@ class Judge:
                 continue
             if nonzero_padding(side.value.region(), side.packing, self.threads)[0]:
                 self.log.warn(f"{side.label}: {_data_in_padding(side)}", about=found.name)
+
+
+def _two_readings(converted: Side, plain: Side) -> str:
+    return (
+        f"{plain.label} has the shape that {converted.label} had both before and after its conversions, "
+        f"and equals only one of the two; give {flag(plain.label.lower() + '_layout', 'ND')} to compare "
+        f"{converted.label} as it is now, or first {command('convert')} it to 'origin'"
+    )
 
 
 def _empty_map(a: Side, b: Side, way: Alignment) -> MismatchMap | None:

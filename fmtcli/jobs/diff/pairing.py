@@ -71,6 +71,8 @@ def compare_by_name(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]:
         pairs = _pairs(left, right, names, judge.log)
     a_file = SideFile("A", a, [left[name] for name, _ in pairs if name in left], judge.request)
     b_file = SideFile("B", b, [right[name] for _, name in pairs if name in right], judge.request)
+    renamed = [(in_a, in_b) for in_a, in_b in pairs if in_a != in_b]
+    judge.begin((left[x], right[y]) for x, y in [*renamed, *((name, name) for name in left.keys() & right.keys())])
     for in_a, in_b in pairs:
         name = in_b if len(left) < len(right) else in_a
         if in_a in left and in_b in right:

@@ -130,12 +130,11 @@ class Criteria:
         return not mismatches or mismatches / elements <= (self.max_mismatch or 0)
 
     def are_met(self, mismatches: int, elements: int, figures: Figures | None) -> bool:
-        if figures is None or self.min_cosine is None:
-            return self.allows(mismatches, elements)
-        if figures.cosine is None or figures.cosine < self.min_cosine:
+        if figures and figures.not_finite:  # no figure covers them, and no share excuses them
             return False
-        # The cosine leaves out NaN and infinity, so it cannot vouch for them.
-        return self.allows(mismatches if self.counts_mismatches else figures.not_finite, elements)
+        if figures and self.min_cosine is not None and (figures.cosine is None or figures.cosine < self.min_cosine):
+            return False
+        return self.allows(mismatches, elements) or (figures is not None and not self.counts_mismatches)
 
 
 @immutable()

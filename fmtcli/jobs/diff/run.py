@@ -83,15 +83,19 @@ def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool 
         advice = f"; check {flag('tensor')} and {flag('exclude')}" if names.wanted or names.excluded else ""
         raise FmtError(f"there are no tensors to compare{advice}")
     many = len(tensors) > 1
-    log.warn(*_ignored_options(judge.request, judge.used))
+    _check_idle_options(judge, all(tensors))
     judge.diagnosis.conclude(is_one_tensor=not many)
     result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many))
     return Findings(result, judge.maps, is_in_time_order)
 
 
-def _ignored_options(request: Request, used: set[str]) -> Iterator[str]:
-    yield from request.options.ignored(used)
+def _check_idle_options(judge: Judge, is_equal: bool) -> None:
+    """If a side is not what it is said to be, it does not help that its stored elements equal the other's."""
+    request = judge.request
+    judge.log.warn(*request.options.ignored(judge.used))
     for label, own in request.own.items():
         for name, value in ((f"{label.lower()}_layout", own.src), (f"{label.lower()}_dtype", own.dtype)):
-            if value and name not in used:
-                yield f"{flag(name)} is ignored: it fits no tensor that is compared"
+            if value and name not in judge.used:
+                if is_equal:
+                    raise FmtError(f"{flag(name)} fits no tensor that is compared; to compare as stored, leave it out")
+                judge.log.warn(f"{flag(name)} is ignored: it fits no tensor that is compared")

@@ -229,6 +229,7 @@ def _read(side: Side, other: Side) -> None:
     with side.source.about(side.tensor):
         side.tensor.require_sound_record()
         _refuse_other_width(side)
+        _refuse_no_bytes(side, other)
         side.claim = completed(side.tensor, side.said.claim)
         described = describe(side.item, side.options, side.scope, completed)
         if isinstance(described.fault, Misfit):
@@ -247,6 +248,13 @@ def _refuse_other_width(side: Side) -> None:
             f"it holds {stored.name}, and {side.dtype_flag} cannot rename that to {said.name}; "
             f"to compare two dtypes by value, give {flag('atol')} or {flag('rtol')} instead"
         )
+
+
+def _refuse_no_bytes(side: Side, other: Side) -> None:
+    """A program that failed often leaves an empty file, and two of those would be equal."""
+    shapes = (side.options.shape, side.options.origin_shape, None if other.tensor.headerless else other.tensor.shape)
+    if side.tensor.headerless and not side.tensor.nbytes and not any(0 in shape for shape in shapes if shape):
+        raise FmtError(f"the file is empty; if its tensor has no elements, give {flag('shape', '0')}")
 
 
 def _completed(side: Side, other: Side, tensor: Tensor, claim: Claim) -> Claim:
