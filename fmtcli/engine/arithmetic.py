@@ -5,7 +5,7 @@ An element of 4 or 2 bits, or of float8_e8m0, is a code in a byte of its own.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -42,57 +42,31 @@ def decode(codes: Bytes, dtype: DType) -> Array:
     return values
 
 
-def encode(values: Array, dtype: DType) -> Bytes:
-    """Round to nearest even. A value that the type cannot hold is refused."""
-    with np.errstate(all="ignore"):
-        if dtype.is_integer:
-            return _integer_codes(values, dtype)
-        exact = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
-        return _e2m1_codes(exact, dtype) if dtype == E2M1 else _e8m0_codes(exact, dtype)
-
-
-def _refusal(values: Array, fits: Array, dtype: DType, holds: str) -> FmtError:
-    return FmtError(
-        f"the value {values[fits.argmin()]} does not fit {dtype.name}, which holds {holds}; "
-        "a cast does not quantise, so scale the values first, or choose a type that holds them"
-    )
-
-
-def _integer_codes(values: Array, dtype: DType) -> Bytes:
-    least, most = _range(dtype)
-    whole = np.rint(values) if values.dtype.kind == "f" else values
-    if not least <= float(whole.min(initial=0)) <= float(whole.max(initial=0)) <= most:
-        exact = whole.astype(np.float64)
-        raise _refusal(values, (least <= exact) & (exact <= most), dtype, f"{least} to {most}")
+def _integer_codes(whole: Array, dtype: DType) -> Bytes:
     codes = whole.astype(np.int8).view(np.uint8)
     if dtype == UINT4B8:
-        codes += -least
+        codes += 8
     codes &= 2**dtype.bits - 1
     return codes
 
 
-def _e2m1_codes(values: Array, dtype: DType) -> Bytes:
+def _e2m1_codes(values: Array) -> tuple[Bytes, Array]:
     sizes = np.abs(values)
-    fits = sizes < _E2M1_OVERFLOW
-    if not fits.all():
-        raise _refusal(values, fits, dtype, "-6 to 6")
     codes: Bytes = np.signbit(values).view(np.uint8) * np.uint8(len(_E2M1_SIZES))
     for below, halfway in enumerate((_E2M1_SIZES[:-1] + _E2M1_SIZES[1:]) / 2):
         tie_goes_up = below % 2 == 1  # to the even code
         is_above = sizes >= halfway if tie_goes_up else sizes > halfway
         codes += is_above.view(np.uint8)
-    return codes
+    return codes, sizes < _E2M1_OVERFLOW
 
 
-def _e8m0_codes(values: Array, dtype: DType) -> Bytes:
+def _e8m0_codes(values: Array) -> tuple[Bytes, Array]:
     """A tie goes up, as in newer releases of ml_dtypes: the significand 1.5 rounds to the even 2."""
     fraction, exponent = np.frexp(values)
     codes = np.maximum(exponent - (fraction < 0.75) + _E8M0_BIAS, 0)
     is_nan = np.isnan(values)
     fits = is_nan | ((values > 0) & np.isfinite(values) & (codes < _E8M0_NAN))
-    if not fits.all():
-        raise _refusal(values, fits, dtype, "positive powers of two up to 2^127")
-    return np.where(is_nan, _E8M0_NAN, codes).astype(np.uint8)
+    return np.where(is_nan, _E8M0_NAN, codes).astype(np.uint8), fits
 
 
 _NAMES_IN_ML_DTYPES = {"float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn"}
@@ -149,38 +123,83 @@ def _round_to_odd(values: Array) -> Array:
 
 
 def cast(values: Array, target: DType) -> Bytes:
-    """Round to nearest even. A value that the target cannot hold is refused."""
-    if target.is_coded:
-        return encode(values, target)
+    """Floats round to nearest even, and integers do not round. A value that the target cannot hold is refused."""
     if target.kind == "complex":  # part by part, or a NaN in one would hide an overflow of the other
         return cast(values.view(values.real.dtype), _part_of(target))
-    with np.errstate(all="ignore"):
-        result = _to_integers(values, target) if target.is_integer else _to_floats(values, target)
+    result, fits = _attempt(values, target)
+    if not fits.all():
+        raise refusal(values[fits.argmin()], target)
     return result.view(np.uint8)
 
 
-def _to_integers(values: Array, target: DType) -> Array:
-    whole: Array = np.rint(values.astype(np.float64)) if values.dtype.kind == "f" else values
-    limits = np.iinfo(numpy_type(target))
-    if np.isfinite(whole).all() and limits.min <= int(whole.min(initial=0)) <= int(whole.max(initial=0)) <= limits.max:
-        return whole.astype(numpy_type(target))
-    lost = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
-    # As floats, 64-bit integers just past the limit can compare as if they were within it.
-    raise overflow(values[lost.argmax() if lost.any() else whole.argmax()], target)
+def _attempt(values: Array, target: DType) -> tuple[Array, Array]:
+    """The values in another type, and for each whether that holds it."""
+    with np.errstate(all="ignore"):
+        return _to_integers(values, target) if target.is_integer else _to_floats(values, target)
 
 
-def _to_floats(values: Array, target: DType) -> Array:
+def _to_integers(values: Array, target: DType) -> tuple[Array, Array]:
+    least, most = _range(target)
+    if values.dtype.kind == "f":
+        exact = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
+        fits = (exact >= float(least)) & (exact < float(most + 1)) & (np.rint(exact) == exact)
+    else:  # with limits that the values' own type holds, so that nothing is compared as a float
+        exact = values.view(np.uint8) if values.dtype.kind == "b" else values
+        own = np.iinfo(exact.dtype)
+        fits = (exact >= exact.dtype.type(max(least, own.min))) & (exact <= exact.dtype.type(min(most, own.max)))
+    return _integer_codes(exact, target) if target.is_coded else exact.astype(numpy_type(target)), fits
+
+
+def _to_floats(values: Array, target: DType) -> tuple[Array, Array]:
+    if target.is_coded:
+        exact = _round_to_odd(values) if values.dtype.kind != "f" and values.itemsize == 8 else values
+        exact = exact.astype(np.promote_types(exact.dtype, np.float32), copy=False)
+        return _e2m1_codes(exact) if target == E2M1 else _e8m0_codes(exact)
     rounds_twice = not target.numpy_code and not np.can_cast(values.dtype, np.float32)
     result: Array = (_round_to_odd(values) if rounds_twice else values).astype(numpy_type(target))
-    if not np.isfinite(result).all():
-        lost = (np.isfinite(values) & ~np.isfinite(result)) | (np.isinf(values) & ~np.isinf(result))
-        if lost.any():
-            raise overflow(values[lost.argmax()], target)
-    return result
+    fits = np.isfinite(result)
+    if not fits.all():
+        fits |= np.isnan(values) | (np.isinf(values) & np.isinf(result))
+    return result, fits
 
 
-def overflow(value: object, target: DType) -> FmtError:
-    return FmtError(f"the value {value} would overflow {target.name}; choose a type that holds it")
+def refusal(value: Any, target: DType) -> FmtError:
+    """Why a type cannot hold a value."""
+    if target.is_integer and np.isfinite(value) and value != int(value):
+        return FmtError(
+            f"the value {value!s} is not a whole number, so {target.name} cannot hold it; "
+            "a cast does not quantise, so scale and round the values first"
+        )
+    if not target.is_coded:
+        return FmtError(f"the value {value} would overflow {target.name}; choose a type that holds it")
+    floats = "-6 to 6" if target == E2M1 else "positive powers of two up to 2^127"
+    holds = "{} to {}".format(*_range(target)) if target.is_integer else floats
+    return FmtError(
+        f"the value {value} does not fit {target.name}, which holds {holds}; "
+        "a cast does not quantise, so scale the values first, or choose a type that holds them"
+    )
+
+
+@cache
+def _table(source: DType, target: DType) -> Bytes:
+    """The result for each pattern of the source's bits, as `look_up` in native.py takes it."""
+    patterns = np.arange(256**source.itemsize, dtype=f"<u{source.itemsize}")
+    result, fits = _attempt(values_of(patterns.view(np.uint8), source), target)
+    return np.where(fits, result.view(f"<u{target.itemsize}").astype("<u4"), np.uint32(2**32 - 1)).view(np.uint8)
+
+
+def _cast_in_c(piece: Bytes, source: DType, out: Bytes, target: DType) -> bool:
+    """False if C has no way for these types, or has met a value that NumPy must judge."""
+    if not native.extension:
+        return False
+    if source.name in native.FLOATS and target.name in native.FLOATS:
+        return native.extension.cast(piece, native.FLOATS[source.name], out, native.FLOATS[target.name])
+    key = DTYPES["bfloat16"] if source.name == "float32" and target.kind == "float" else source
+    if key.itemsize > 2 or target.itemsize > (2 if target.is_integer else 4):
+        return False
+    if piece.size < 256**key.itemsize:  # too few to repay a table
+        return False
+    return native.extension.look_up(piece, source.itemsize, _table(key, target), out, target.itemsize)
 
 
 def cast_bytes(memory: Bytes, source: DType, target: DType, allocate: Callable[[int], Bytes] = new_bytes) -> Bytes:
@@ -189,26 +208,49 @@ def cast_bytes(memory: Bytes, source: DType, target: DType, allocate: Callable[[
     result = allocate(count * target.itemsize)
     if {source.name, target.name} == {"int4", "uint4b8"}:  # the usual cast of GPTQ, in which every value fits
         return np.bitwise_xor(memory, 8, out=result)
-    extension = native.extension if source.name in native.FLOATS and target.name in native.FLOATS else None
     for start in range(0, count, _PIECE):
         piece = memory[start * source.itemsize : (start + _PIECE) * source.itemsize]
         out = result[start * target.itemsize : (start + _PIECE) * target.itemsize]
-        if not (extension and extension.cast(piece, native.FLOATS[source.name], out, native.FLOATS[target.name])):
+        if not _cast_in_c(piece, source, out, target):
             out[:] = cast(values_of(piece, source), target)
     return result
 
 
-def count_rounded(values: Array, target: DType) -> int:
-    """How many values a cast to whole numbers changes. A cast between floats is expected to round."""
-    if not target.is_integer or values.dtype.kind != "f":
-        return 0
-    return int(np.count_nonzero(np.rint(values) != values))
+def has_nonzero(memory: Bytes, dtype: DType) -> bool:
+    """For floats, of which -0 is zero too. Most tensors answer within their first elements."""
+    part = _part_of(dtype) if dtype.kind == "complex" else dtype
+    if not part.has_zero_of_zero_bits:
+        return bool(memory.size)
+    words = memory.view(f"<u{part.itemsize}")
+    counted_bits = part.bits if part.name.endswith("uz") else part.bits - 1  # those types have NaN in place of -0
+    return any(int(np.bitwise_or.reduce(each)) % 2**counted_bits for each in (words[:1024], words))
+
+
+class Underflow:
+    """Watches the windows of one tensor, which may not be rounded away as a whole."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+        self._had_values = self._has_values = False
+
+    def watch(self, result: Bytes, was_nonzero: Callable[[], bool]) -> None:
+        if self._has_values or has_nonzero(result, self.dtype):
+            self._has_values = True
+        elif not self._had_values and was_nonzero():
+            self._had_values = True
+
+    def refuse(self, other_way: str) -> None:
+        if self._had_values and not self._has_values:
+            raise FmtError(
+                f"its values are so small that all would become 0 in {self.dtype.name}; "
+                f"choose a type that holds them{other_way and ', or '}{other_way}"
+            )
 
 
 def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     """The sum in the same type, refused where it overflows."""
     if dtype.is_coded:
-        return encode(np.add(decode(left, dtype), decode(right, dtype), dtype=np.float64), dtype)
+        return cast(np.add(decode(left, dtype), decode(right, dtype), dtype=np.float64), dtype)
     if dtype.kind == "complex":
         return add(left, right, _part_of(dtype))
     a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))
@@ -231,6 +273,9 @@ class Operation(ABC):
     def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
         """It may be called by several threads at once. It need not use `allocate` for its result."""
 
+    def finish(self, other_way: str = "") -> None:  # noqa: B027
+        """After a tensor's last window, refuses what only the whole shows. `other_way` is advice to add to its own."""
+
     def apply_where(self, mask: Array, operands: Sequence[Bytes]) -> Bytes:
         """With zero bits in the other places."""
         chosen = [each.reshape(mask.size, -1)[mask].reshape(-1) for each in operands]
@@ -243,16 +288,20 @@ class Casting(Operation):
     def __init__(self, source: DType, dtype: DType) -> None:
         self.source, self.dtype = source, dtype
         self.keeps_zero_bits = source.has_zero_of_zero_bits and dtype.has_zero_of_zero_bits
-        self._may_round = dtype.is_integer and not source.is_integer
-        if self.keeps_zero_bits and not self._may_round:
+        if self.keeps_zero_bits:
             self.working_bytes = dtype.itemsize
-        self.rounded: list[int] = []  # how many values it has made whole, in each call
+        self._underflow = None if source.is_integer or dtype.is_integer else Underflow(dtype)
+        self.rounded: list[int] = []
 
     def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
         result = cast_bytes(operands[0], self.source, self.dtype, allocate)
-        if self._may_round:
-            self.rounded.append(count_rounded(values_of(operands[0], self.source), self.dtype))
+        if self._underflow:
+            self._underflow.watch(result, partial(has_nonzero, operands[0], self.source))
         return result
+
+    def finish(self, other_way: str = "") -> None:
+        if self._underflow:
+            self._underflow.refuse(other_way)
 
 
 class Adding(Operation):

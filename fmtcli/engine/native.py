@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 if TYPE_CHECKING:
     import numpy as np
@@ -15,6 +15,15 @@ if TYPE_CHECKING:
 
 SWITCH = "FMTCLI_NO_EXTENSION"
 FLOATS = {"float16": 0, "bfloat16": 1, "float32": 2}  # the types whose values C knows, as `Kind` in c/native.h
+
+
+class Form(NamedTuple):
+    """How the bits of a code give its value, as in c/native.h."""
+
+    bits: int
+    fraction_bits: int  # 0 for an integer
+    bias: int  # of a float's exponent, or of an integer
+    flipped: int = 0  # the sign bit of two's complement, which is an integer with a bias once that bit is flipped
 
 
 class Extension(Protocol):
@@ -36,6 +45,24 @@ class Extension(Protocol):
 
     def cast(self, source: Bytes, source_kind: int, target: Bytes, target_kind: int, /) -> bool:
         """Round to nearest even. False, with the target unfinished, if a result would be NaN or infinite."""
+
+    def look_up(self, source: Bytes, source_size: int, table: Bytes, target: Bytes, target_size: int, /) -> bool:
+        """Each element picks a uint32 of the table, and gives its low bytes. One of 4 bytes is a float32, and picks as
+        the bfloat16 that it rounds to odd. False if an entry of all ones was picked."""
+
+    def scale(
+        self,
+        codes: Bytes,
+        form: Form,
+        scales: Bytes,
+        zeros: Bytes,
+        rows: Bytes,
+        groups: Bytes,
+        target: Bytes,
+        kind: int,
+        /,
+    ) -> bool:
+        """As `Scaling` in c/native.h. No result may overflow. False, with the target unfinished, if a code is NaN."""
 
     def measure(
         self, a: Bytes, a_kind: int, b: Bytes, b_kind: int, atol: float, rtol: float, wrong: NDArray[np.bool_], /

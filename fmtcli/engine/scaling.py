@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fmtcli.dtypes import DTYPES, DType
-from fmtcli.engine.arithmetic import cast_bytes, overflow, values_of
+from fmtcli.engine import native
+from fmtcli.engine.arithmetic import Underflow, cast_bytes, refusal, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, View, new_bytes, separate_buffers
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.stream import Flow
-from fmtcli.engine.windows import Part, grid
+from fmtcli.engine.windows import READ_CALL_BYTES, Part, grid
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, c_strides
 
 FLOAT32 = DTYPES["float32"]
+# The codes that C knows, each with the size of its largest value.
+_FORMS = {
+    "float8_e4m3fn": (native.Form(8, 3, 7), 448),
+    "float4_e2m1": (native.Form(4, 1, 1), 6),
+    "int8": (native.Form(8, 0, 128, flipped=128), 128),
+    "uint8": (native.Form(8, 0, 0), 255),
+    "int4": (native.Form(4, 0, 8, flipped=8), 8),
+    "uint4": (native.Form(4, 0, 0), 15),
+    "uint4b8": (native.Form(4, 0, 8), 8),
+}
+_SAFE_SIZE = {"float16": 65504.0, "bfloat16": 3e38, "float32": 3e38}  # no result up to this overflows
 _PIECE = 64 * 1024  # elements that NumPy computes at a time
 
 
@@ -26,14 +39,14 @@ def as_float32(memory: Bytes, dtype: DType) -> Array:
 
 
 @np.errstate(all="ignore")
-def scaled(codes: Array, scales: Array, zeros: Array | None, result: DType) -> Bytes:
+def scaled(codes: Array, scales: Array, zeros: Array, result: DType) -> Bytes:
     """For float32 arrays of one shape."""
-    steps = codes if zeros is None else codes - zeros
+    steps = codes - zeros
     values = steps * scales
     if not np.isfinite(values).all():
         lost = np.isfinite(steps) & np.isfinite(scales) & ~np.isfinite(values)
         if lost.any():
-            raise overflow(float(steps[lost][0]) * float(scales[lost][0]), result)
+            raise refusal(float(steps[lost][0]) * float(scales[lost][0]), result)
     memory: Bytes = values.reshape(-1).view(np.uint8)
     return memory if result == FLOAT32 else cast_bytes(memory, FLOAT32, result)
 
@@ -47,7 +60,7 @@ class Operand(NamedTuple):
     def parts(self, box: Box) -> list[Part]:
         inside = [(region, mapping.within(box)) for region, mapping in self.flow.feeds]
         return [
-            Part(region, each, region.widened(each.source_box, 2048) if each.blocks else None)
+            Part(region, each, region.widened(each.source_box, READ_CALL_BYTES // 8) if each.blocks else None)
             for region, each in inside
         ]
 
@@ -56,6 +69,52 @@ class Operand(NamedTuple):
 
     def floats(self, box: Box, name: str) -> Array:
         return as_float32(self.read(box, name), self.dtype).reshape(box.shape)
+
+
+@immutable(eq=False)
+class _Window:
+    """A box of codes in memory, with the scales and the zero points that it needs."""
+
+    codes: Bytes
+    dtype: DType
+    scales: Array
+    zeros: Array
+    blocks: list[Array]  # along each axis, where the scale of each position is
+
+    def compute(self, memory: Bytes, result: DType) -> None:
+        if not self._compute_in_c(memory, result):
+            out = memory.reshape(*self.codes.shape, result.itemsize)
+            for piece, values in self._pieces(result):
+                out[piece.slices] = values.reshape(*piece.shape, -1)
+
+    def has_nonzero(self) -> bool:
+        return any(values.view(np.float32).any() for _, values in self._pieces(FLOAT32))
+
+    def _compute_in_c(self, memory: Bytes, result: DType) -> bool:
+        """False if a result could be NaN or overflow, which NumPy alone judges."""
+        if not native.extension or self.dtype.name not in _FORMS:
+            return False
+        form, largest = _FORMS[self.dtype.name]
+        if not (largest + _largest(self.zeros)) * _largest(self.scales) <= _SAFE_SIZE[result.name]:
+            return False
+        *leading, groups = self.blocks
+        rows = sum(at * stride for at, stride in zip(np.ix_(*leading), c_strides(self.scales.shape)))
+        indices = (np.asarray(each, np.uint32) for each in (rows, groups))
+        scales, zeros, rows, groups = (each.reshape(-1).view(np.uint8) for each in (self.scales, self.zeros, *indices))
+        return native.extension.scale(self.codes, form, scales, zeros, rows, groups, memory, native.FLOATS[result.name])
+
+    def _pieces(self, result: DType) -> Iterator[tuple[Box, Bytes]]:
+        shape = self.codes.shape
+        cell = (*(1,) * len(shape), max(1, _PIECE // shape[-1]), _PIECE)[-len(shape) :]
+        for piece in grid(Box.whole(shape), cell):
+            *leading, groups = (each[at] for each, at in zip(self.blocks, piece.slices))
+            scales, zeros = (each[np.ix_(*leading)].take(groups, -1) for each in (self.scales, self.zeros))
+            codes = values_of(self.codes[piece.slices].ravel(), self.dtype).astype(np.float32, copy=False)
+            yield piece, scaled(codes.reshape(piece.shape), scales, zeros, result)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values).max())
 
 
 @immutable(eq=False, kw_only=True)
@@ -68,6 +127,7 @@ class ScaledRegion(Region):
     block: Shape
     groups: Array | None  # of each position of the last axis, if the block does not say
     result: DType
+    underflow: Underflow
 
     def run_count(self, box: Box) -> int:
         return sum(part.region.run_count(part.box) for part in self.codes.parts(box) if part.box)
@@ -89,12 +149,8 @@ class ScaledRegion(Region):
         with separate_buffers("scaled"):
             codes = self.codes.read(box, "codes").reshape(box.shape)
             scales = self.scales.floats(blocks, "scales")
-            zeros = self.zeros.floats(blocks, "zeros") if self.zeros else None
-        out = memory.reshape(*box.shape, self.itemsize)
-        cell = (*(1,) * (len(box.shape) - 2), max(1, _PIECE // box.shape[-1]), _PIECE)[-len(box.shape) :]
-        for piece in grid(Box.whole(box.shape), cell):
-            places = np.ix_(*(each[at] for each, at in zip(numbers, piece.slices)))
-            values = values_of(codes[piece.slices].ravel(), self.codes.dtype).astype(np.float32).reshape(piece.shape)
-            done = scaled(values, scales[places], None if zeros is None else zeros[places], self.result)
-            out[piece.slices] = done.reshape(*piece.shape, -1)
+            zeros = self.zeros.floats(blocks, "zeros") if self.zeros else np.zeros_like(scales)
+        window = _Window(codes, self.codes.dtype, scales, zeros, numbers)
+        window.compute(memory, self.result)
+        self.underflow.watch(memory, window.has_nonzero)
         return view_of_box(memory, box, self.itemsize)

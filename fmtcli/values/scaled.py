@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.arithmetic import values_of
+from fmtcli.engine.arithmetic import Underflow, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, separate_buffers
@@ -46,6 +47,14 @@ class Scaled(Value):
     def inputs(self) -> tuple[Value, ...]:
         return tuple(each for each in (self.codes, self.scales, self.zeros, self.group_of) if each)
 
+    @cached_property
+    def _underflow(self) -> Underflow:
+        return Underflow(self.result)
+
+    def finish(self, other_way: str = "") -> None:
+        """As that of an `Operation`."""
+        self._underflow.refuse(other_way)
+
     def _groups(self) -> Array | None:
         if self.group_of is None:
             return None
@@ -72,6 +81,7 @@ class Scaled(Value):
             block=self.block,
             groups=self._groups(),
             result=self.result,
+            underflow=self._underflow,
         )
         return Flow([gathered_feed(region, *after_gathering(unpacked(ND, self.shape), steps, target))])
 
@@ -83,7 +93,7 @@ class Scaled(Value):
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         blocks = self.blocks_of(indices)
-        zeros = _floats(self.zeros, blocks) if self.zeros else None
+        zeros = _floats(self.zeros, blocks) if self.zeros else np.zeros(len(blocks), np.float32)
         return scaled(_floats(self.codes, indices), _floats(self.scales, blocks), zeros, self.result)
 
 

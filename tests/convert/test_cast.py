@@ -29,7 +29,9 @@ def test_types_among_many_tensors(cli):
     [
         (np.float32([1 + 2**-11, 1 + 3 * 2**-11, np.inf, 65519]), "fp16", np.float16([1, 1 + 2**-9, np.inf, 65504])),
         (np.float64([1 + 2**-8, 1 + 2**-8 + 2**-40]), "bf16", np.array([1, 1 + 2**-7], ml_dtypes.bfloat16)),
-        (np.float32([0.5, 1.5, 2.5, -127.5]), "int8", np.int8([0, 2, 2, -128])),
+        (np.float32([-0.0, 127, -128]), "int8", np.int8([0, 127, -128])),
+        (np.float64([-(2**63), 2**63 - 1024]), "int64", np.int64([-(2**63), 2**63 - 1024])),
+        (np.float32([1e-9, 1]), "fp16", np.float16([0, 1])),
     ],
 )
 def test_cast_rounds_once_to_nearest_even(cli, values, dtype, expected):
@@ -40,11 +42,31 @@ def test_cast_rounds_once_to_nearest_even(cli, values, dtype, expected):
 
 
 @pytest.mark.parametrize(
-    ("value", "dtype"), [(65520.0, "fp16"), (127.5, "int8"), (np.nan, "int32"), (-1, "uint8"), (500.0, "e4m3fn")]
+    ("value", "dtype"),
+    [
+        (65520.0, "fp16"),
+        (128.0, "int8"),
+        (2.0**63, "int64"),
+        (2**63, "int64"),
+        (np.nan, "int32"),
+        (-1, "uint8"),
+        (500.0, "e4m3fn"),
+    ],
 )
 def test_cast_refuses_overflow(cli, value, dtype):
     np.save("v.npy", np.array([0, value]))
     cli.refuses(f"convert v.npy --cast {dtype}", saying="overflow")
+
+
+@pytest.mark.parametrize("source", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["int8", "uint64", "int4"])
+def test_floats_must_be_whole_to_become_integers(cli, source, dtype):
+    values = np.ones(70_000, source)
+    values[-1] = 2.5
+    np.save("v.npy", values)
+    cli.refuses(f"convert v.npy --cast {dtype}", saying=["2.5 is not a whole number", "round the values first"])
+    np.save("v.npy", values.round())
+    cli(f"convert v.npy --cast {dtype} -o out.npy --verify")
 
 
 def test_c0_follows_the_cast(cli):

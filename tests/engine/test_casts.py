@@ -9,6 +9,7 @@ import pytest
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine import arithmetic, native
+from fmtcli.engine.kernel import new_bytes
 from fmtcli.errors import FmtError
 
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
@@ -81,3 +82,43 @@ def test_bfloat16_has_the_values_and_steps_that_ml_dtypes_gives_it():
     every, limits = patterns("bfloat16"), ml_dtypes.finfo(ml_dtypes.bfloat16)
     assert arithmetic.values_of(every.view(np.uint8), DTYPES["bfloat16"]).tobytes() == every.astype("f4").tobytes()
     assert arithmetic.steps_of(DTYPES["bfloat16"]) == (float(limits.smallest_subnormal), float(limits.eps))
+
+
+SMALL = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0", "float4_e2m1"]
+INTEGERS = ["int4", "uint4b8", "int8", "uint8", "int16"]
+
+
+@pytest.mark.skipif(native.extension is None, reason="only C uses tables")
+@pytest.mark.parametrize("source", [*SMALL, *INTEGERS, *TYPES])
+def test_a_table_gives_and_refuses_what_numpy_does(source):
+    source = DTYPES[source]
+    given = patterns(source.name) if source.name in TYPES else np.arange(2**source.bits).astype(f"u{source.itemsize}")
+    given = given.view(f"u{source.itemsize}")
+    if source.name == "float32":
+        given = given.reshape(2**16, -1)[:, [0, 1, 2, 25]].ravel()  # on a bfloat16, on either side of it, and between
+    for target in (DTYPES[name] for name in (*SMALL, *INTEGERS, *TYPES) if name != source.name):
+        expected, fits = arithmetic._attempt(arithmetic.values_of(given.view(np.uint8), source), target)
+        many = np.resize(given[fits], max(2**16, fits.sum()))
+        found = arithmetic.cast_bytes(many.view(np.uint8), source, target)
+        assert found.tobytes() == np.resize(expected[fits].view(f"u{target.itemsize}"), many.size).tobytes()
+        for unfit in given[~fits][:: max(1, (~fits).sum() // 3)]:
+            many[-1] = unfit
+            with pytest.raises(FmtError, match=target.name):
+                arithmetic.cast_bytes(many[-(2**16) :].view(np.uint8), source, target)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [("f4", "float16"), ("f8", "float8_e4m3fnuz"), ("f4", "float4_e2m1"), ("c16", "complex64")]
+)
+def test_a_tensor_may_not_become_all_zero(source, target):
+    def finish(*windows):
+        casting = arithmetic.Casting(DTYPES[np.dtype(source).name], DTYPES[target])
+        for last in windows:
+            casting.apply([np.array([0] * 2000 + [last], source).view(np.uint8)], new_bytes)
+        casting.finish()
+
+    tiny = -1e-30 if source == "f4" else -1e-60
+    finish(0, -0.0)
+    finish(tiny, 1, tiny)
+    with pytest.raises(FmtError, match=f"all would become 0 in {target}"):
+        finish(0, tiny, 0)

@@ -157,3 +157,11 @@ def test_a_group_out_of_range_is_refused(group):
     value = replace(weight()[0], group_of=stored(np.full(150, group, np.int32)))
     with pytest.raises(FmtError, match=f"input 0 in group {group}, but the scales have groups 0 to 2"):
         value.whole()
+
+
+def test_a_weight_may_not_become_all_zero():
+    empty, tiny = (one_block(np.full((2, 64), code, np.int8), np.array(1e-12, "f4"), "float16") for code in (0, -3))
+    empty.whole(), tiny.whole()
+    empty.finish()
+    with pytest.raises(FmtError, match="all would become 0 in float16"):
+        tiny.finish()

@@ -49,16 +49,17 @@ def test_e8m0():
     assert_same(fmtcli.convert(positive, "ND", cast="e8m0"), nearest)
 
 
-def test_halves_round_to_even_with_a_warning():
-    with pytest.warns(UserWarning, match="rounded 4 values"):
-        assert fmtcli.convert(np.array([0.5, 1.5, -8.5, 6.5]), "ND", cast="int4").tolist() == [0x20, 0x68]
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_a_64_bit_integer_is_rounded_once_to_e8m0(dtype):
+    tie = 3 * 2**60
+    assert fmtcli.convert(np.array([tie - 1, tie], dtype), "ND", cast="e8m0").view("u1").tolist() == [188, 189]
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
     [
         *((name, value) for name, (least, most) in RANGES.items() for value in (least - 1, most + 1, 256, np.nan)),
-        ("int4", 7.5),
+        ("int4", 8.0),
         ("int4", 2**63 - 1),
         *(("float4_e2m1", value) for value in (7.0, -7.0, np.inf, np.nan)),
         *(("float8_e8m0", value) for value in (0.0, -1.0, np.inf, 1.5 * 2.0**127)),

@@ -89,6 +89,60 @@ static PyObject *cast(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return fits ? PyBool_FromLong(is_done) : refuse(UNEQUAL);
 }
 
+static bool is_size(int size) { return size == 1 || size == 2 || size == 4; }
+
+static PyObject *look_up(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer source, table, target;
+    int from, to;
+    if (!PyArg_ParseTuple(arguments, "y*iy*w*i", &source, &from, &table, &target, &to)) return NULL;
+    bool fits = is_size(from) && is_size(to) && source.len / from == target.len / to, is_done = false;
+    fits = fits && table.len == 4 << 8 * least(from, 2);
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        is_done = look_up_values(source.buf, from, table.buf, target.buf, to, source.len / from);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&table);
+    PyBuffer_Release(&target);
+    return fits ? PyBool_FromLong(is_done) : refuse(UNEQUAL);
+}
+
+static int64_t largest_index(const Stored32 *indices, ptrdiff_t count) {
+    uint32_t most = 0;
+    for (ptrdiff_t i = 0; i < count; i++) most = indices[i] > most ? indices[i] : most;
+    return most;
+}
+
+static bool is_form(Form form) {
+    bool is_float = form.fraction_bits > 0 && form.fraction_bits < form.bits && form.bias < 127;
+    return (form.bits == 4 || form.bits == 8) && form.bias >= 0 && (is_float || !form.fraction_bits);
+}
+
+static PyObject *scale(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer codes, scales, zeros, rows, groups, target;
+    Form form;
+    int kind;
+    if (!PyArg_ParseTuple(arguments, "y*(iiii)y*y*y*y*w*i", &codes, &form.bits, &form.fraction_bits, &form.bias,
+                          &form.flipped, &scales, &zeros, &rows, &groups, &target, &kind))
+        return NULL;
+    const Scaling job = {codes.buf,  form,         scales.buf,     zeros.buf,  rows.buf,
+                         groups.buf, rows.len / 4, groups.len / 4, target.buf, kind};
+    ptrdiff_t count;
+    bool fits = !__builtin_mul_overflow(job.row_count, job.column_count, &count) && count == codes.len;
+    fits = fits && count == count_of(&target, kind) && is_form(form) && zeros.len == scales.len;
+    fits = fits && largest_index(job.rows, job.row_count) + largest_index(job.groups, job.column_count) < scales.len / 4;
+    bool is_done = false;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        is_done = scale_values(&job);
+        Py_END_ALLOW_THREADS;
+    }
+    Py_buffer *buffers[] = {&codes, &scales, &zeros, &rows, &groups, &target};
+    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) PyBuffer_Release(buffers[i]);
+    return fits ? PyBool_FromLong(is_done) : refuse("the codes, their scales and the target do not fit together");
+}
+
 static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_buffer a, b, wrong;
     int a_kind, b_kind;
@@ -151,6 +205,8 @@ static PyObject *read_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"copy", copy, METH_VARARGS, NULL},
     {"cast", cast, METH_VARARGS, NULL},
+    {"look_up", look_up, METH_VARARGS, NULL},
+    {"scale", scale, METH_VARARGS, NULL},
     {"measure", measure, METH_VARARGS, NULL},
     {"spread", spread, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
@@ -158,6 +214,14 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "fmtcli.engine._native", .m_methods = functions};
+static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED}, /* the module has no state */
+#endif
+    {0, NULL},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "fmtcli.engine._native", .m_methods = functions,
+                                 .m_slots = slots};
 
 PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

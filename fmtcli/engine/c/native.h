@@ -21,6 +21,9 @@
 #error "buffers hold little-endian values; on other processors NumPy does the work"
 #endif
 
+typedef uint16_t __attribute__((aligned(1), may_alias)) Stored16; /* a buffer may start at any address */
+typedef uint32_t __attribute__((aligned(1), may_alias)) Stored32;
+
 #define MAX_LOOPS 192 /* three for each of NumPy's 64 axes */
 
 /* Visits the indices 0, step, 2 * step and so on, and ends on `last` even if that is less than a step further. */
@@ -52,6 +55,28 @@ INLINE ptrdiff_t size_of(Kind kind) { return kind == FLOAT32 ? 4 : 2; }
 
 /* False, with the target unfinished, if a result would be NaN or infinite. */
 bool cast_values(const char *source, Kind from, char *target, Kind to, ptrdiff_t count);
+
+/* Sizes are 1, 2 or 4 bytes. False if an entry of all ones was picked. */
+bool look_up_values(const char *source, int from, const Stored32 *table, char *target, int to, ptrdiff_t count);
+
+typedef struct { /* as `Form` in native.py */
+    int bits, fraction_bits, bias, flipped;
+} Form;
+
+/* Gives (code - zero) * scale for a matrix of codes. The scales and the zeros are float32. */
+typedef struct {
+    const uint8_t *codes;
+    Form form;
+    const Stored32 *scales, *zeros;
+    const Stored32 *rows;   /* for each row, the index of its first scale */
+    const Stored32 *groups; /* for each column, how far its scale is from that one */
+    ptrdiff_t row_count, column_count;
+    char *target;
+    Kind kind;
+} Scaling;
+
+/* False, with the target unfinished, if a code is NaN. */
+bool scale_values(const Scaling *job);
 
 typedef struct {
     const char *a, *b;

@@ -1,4 +1,4 @@
-/* Casts and comparisons among float16, bfloat16 and float32.
+/* Casts, comparisons and the values of quantised weights, in float16, bfloat16 and float32.
  *
  * Each works on blocks of float32, which holds all three exactly. The loops have no branches, so that the compiler
  * turns them into vectors. NaNs and infinities are only noticed here: NumPy alone decides what becomes of them. */
@@ -22,9 +22,6 @@
 #define LEAST_NORMAL_HALF (REBIAS + (1 << 23)) /* 2^-14 */
 #define HALF_OVERFLOW 0x477ff000u              /* 65520, the least that rounds to infinity */
 #define BFLOAT_OVERFLOW 0x7f7f8000u
-
-typedef uint16_t __attribute__((aligned(1), may_alias)) Stored16; /* a buffer may start at any address */
-typedef uint32_t __attribute__((aligned(1), may_alias)) Stored32;
 
 // clang-format off
 #define PUN(From, To, value) ((union { From from; To to; }){.from = value}.to)
@@ -89,6 +86,98 @@ bool cast_values(const char *source, Kind from, char *target, Kind to, ptrdiff_t
     }
     return true;
 }
+
+INLINE void store(char *target, ptrdiff_t at, int size, uint32_t bits) {
+    if (size == 1) target[at] = bits;
+    if (size == 2) ((Stored16 *)target)[at] = bits;
+    if (size == 4) ((Stored32 *)target)[at] = bits;
+}
+
+INLINE bool look_up(const char *source, int from, const Stored32 *table, char *target, int to, ptrdiff_t count) {
+    uint32_t most = 0;
+    _Pragma("GCC unroll 8") for (ptrdiff_t i = 0; i < count; i++) {
+        uint32_t key = from == 1 ? (uint8_t)source[i] : ((const Stored16 *)source)[from == 2 ? i : 2 * i + 1];
+        if (from == 4) key |= ((const Stored16 *)source)[2 * i] != 0;
+        const uint32_t entry = table[key];
+        most = to < 4 ? most | entry : entry > most ? entry : most;
+        store(target, i, to, entry);
+    }
+    return most != UINT32_MAX;
+}
+
+bool look_up_values(const char *source, int from, const Stored32 *table, char *target, int to, ptrdiff_t count) {
+    UNROLLED for (int sizes = 0; sizes < 9; sizes++) { /* so that each pair has a loop of its own */
+        const int a = 1 << sizes / 3, b = 1 << sizes % 3;
+        if (from == a && to == b) return look_up(source, a, table, target, b, count);
+    }
+    return false;
+}
+
+INLINE float value_of(uint32_t code, Form form, bool is_float) {
+    if (!is_float) return (int32_t)(code ^ form.flipped) - form.bias;
+    const uint32_t signed_first = code << (32 - form.bits), rebias = (127 - form.bias) << 23;
+    const float normal = as_float(((signed_first & ~SIGN) >> (9 - form.bits + form.fraction_bits)) + rebias);
+    const float subnormal = normal + normal - as_float(rebias + (1 << 23)); /* the less only where it applies */
+    return as_float(as_bits(subnormal < normal ? subnormal : normal) | (signed_first & SIGN));
+}
+
+INLINE void store_as(char *target, ptrdiff_t at, Kind kind, float value) {
+    const uint32_t bits = as_bits(value);
+    store(target, at, size_of(kind), kind == FLOAT16 ? to_half(bits) : kind == BFLOAT16 ? rounded(bits, 16) : bits);
+}
+
+#define RUN 32 /* codes that fill a vector; nearly every scheme's groups are a multiple of this */
+
+/* For some columns of every row. A run that lies in one group needs no look at each column's. */
+INLINE void scale_columns(const Scaling *job, ptrdiff_t first, int count, bool is_float, Kind kind) {
+    const Form form = job->form;
+    const Stored32 *groups = job->groups + first;
+    bool is_uniform[BLOCK + 1];
+    for (int at = 0; at < count; at += RUN) {
+        is_uniform[at / RUN] = at + RUN <= count && !memcmp(groups + at, groups + at + 1, (RUN - 1) * sizeof *groups);
+    }
+    for (ptrdiff_t row = 0; row < job->row_count; row++) {
+        const Stored32 *scales = job->scales + job->rows[row], *zeros = job->zeros + job->rows[row];
+        const uint8_t *codes = job->codes + row * job->column_count + first;
+        char *target = job->target + (row * job->column_count + first) * size_of(kind);
+        for (int at = 0; at < count; at += RUN) {
+            if (is_uniform[at / RUN]) {
+                const float scale = as_float(scales[groups[at]]), zero = as_float(zeros[groups[at]]);
+#pragma omp simd
+                for (ptrdiff_t i = 0; i < RUN; i++)
+                    store_as(target, at + i, kind, (value_of(codes[at + i], form, is_float) - zero) * scale);
+            } else {
+                const ptrdiff_t end = least(at + RUN, count);
+#pragma omp simd
+                for (ptrdiff_t i = at; i < end; i++) {
+                    const float scale = as_float(scales[groups[i]]), zero = as_float(zeros[groups[i]]);
+                    store_as(target, i, kind, (value_of(codes[i], form, is_float) - zero) * scale);
+                }
+            }
+        }
+    }
+}
+
+WITH_AVX2 static bool scale_all(const Scaling *job) {
+    const bool is_float = job->form.fraction_bits;
+    for (ptrdiff_t first = 0; first < job->column_count; first += BLOCK * RUN) {
+        const int count = least(BLOCK * RUN, job->column_count - first);
+        UNROLLED for (int kind = 0; kind < KIND_COUNT; kind++) { /* so that each has loops of its own */
+            if (job->kind != (Kind)kind) continue;
+            is_float ? scale_columns(job, first, count, true, kind) : scale_columns(job, first, count, false, kind);
+        }
+    }
+    uint8_t most = 0;
+    if (is_float && job->form.bits == 8) {
+        for (ptrdiff_t i = 0; i < job->row_count * job->column_count; i++) {
+            const uint8_t magnitude = job->codes[i] & 0x7f;
+            most = magnitude > most ? magnitude : most;
+        }
+    }
+    return most != 0x7f;
+}
+
+bool scale_values(const Scaling *job) { return scale_all(job); }
 
 /* Numbers that are not negative have the order of their bits, and compilers find the largest integer with vectors. */
 INLINE double largest(const double *values, int count) {
