@@ -119,6 +119,7 @@ class Claim:
     parameters: Parameters = field(default_factory=Parameters)
     destination: Layout | None = None  # without `origin`, `origin_shape` may be written in this layout's order
     is_whole: bool = False  # in place of `origin_shape`: the logical shape is all that is stored, padding included
+    is_compared: bool = False  # the other side will show a wrong C0, so a doubtful one is only noted
 
     @property
     def origin_for_destination(self) -> Layout | None:

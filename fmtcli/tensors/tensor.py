@@ -6,7 +6,7 @@ A holder is an integer whose words hold such elements, along the last stored axi
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import field, replace
 from enum import Enum
 from functools import cached_property
 
@@ -133,6 +133,7 @@ class Tensor:
     record_fault: str | None = None  # why the record that it has cannot be trusted
     unreadable: str | None = None  # why its data cannot be read
     headerless: bool = False  # raw bytes, listed as one axis of bytes until something describes them
+    is_distrusted: bool = field(default=False, compare=False)  # the user's word counts, also against its float type
     aliases: tuple[str, ...] = ()  # other names of the same data
     role: Role | None = None
     # 4-bit and 2-bit elements lie in the words of a holder, or without one in a single run of bytes.
@@ -177,7 +178,7 @@ class Tensor:
         return not any("\ud800" <= character <= "\udfff" for character in self.name)
 
     def without_record(self) -> Tensor:
-        return replace(self.held, record=None, record_fault=None, holds=None, first_name=None)
+        return replace(self.held, record=None, record_fault=None, holds=None, first_name=None, is_distrusted=True)
 
     def described_as(self, dtype: DType, shape: Shape, holder: DType | None = None) -> Tensor | None:
         """The tensor as a record describes it, or None if the header disagrees."""
