@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.encodings.protobuf import BYTES, VARINT, Message, Span, Wire
+from fmtcli.files.encodings.protobuf import BYTES, Message, Span, Wire
 from fmtcli.immutable import immutable
 from fmtcli.text import flag
 
@@ -39,25 +39,10 @@ def _is_word(message: Message, field: int, pattern: bytes) -> bool:
     return span is not None and span.size <= 1024 and re.fullmatch(pattern, message.blob(field)) is not None
 
 
-def _is_mindspore(file: File) -> bool:
-    """Each entry has a name, and a tensor with the name of its type."""
-    entry = _first_entry(file)
-    return 1 in entry and _is_word(entry.message(2), 2, rb"(B?Float|U?Int|Complex)\d+|Bool|str")
-
-
 def _is_tensorflow_graph(file: File) -> bool:
     """Each entry is a node with a name, an operator and attributes."""
     node = _first_entry(file)
     return _is_word(node, 1, rb"[\w./>-]+") and _is_word(node, 2, rb"[A-Z]\w{2,60}") and 5 in node
-
-
-def _is_onnx_tensor(file: File) -> bool:
-    """ONNX's tools save a model's test inputs so: sizes, a type, perhaps a name, and the data."""
-    if not file.name.lower().endswith(".pb"):
-        return False
-    fields = {(field, wire_type) for field, wire_type, _, _ in Wire(file.read, 100).fields(Span(0, file.size))}
-    required, optional = {(2, VARINT), (9, BYTES)}, {(1, VARINT), (8, BYTES), (12, BYTES)}
-    return required <= fields <= required | optional
 
 
 def _is_pickle(file: File) -> bool:
@@ -77,11 +62,6 @@ FOREIGN = (
     Foreign("a GGUF file", "use the model's safetensors release instead", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
     Foreign("a TensorFlow Lite model", f"{_TO_ONNX}, with tf2onnx", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),
     Foreign(
-        "a MindSpore checkpoint",
-        "convert it with mindspore.ckpt_to_safetensors(FILE)",
-        shows=_is_mindspore,
-    ),
-    Foreign(
         "a MindSpore MindIR model", "export the network as ONNX, or save its weights as safetensors", names=r"\.mindir"
     ),
     Foreign(
@@ -91,12 +71,7 @@ FOREIGN = (
     ),
     Foreign("a Paddle inference model", f"{_TO_ONNX}, with paddle2onnx", names=r"\.(pdiparams|pdmodel)"),
     Foreign(
-        "a single ONNX tensor",
-        "convert it with numpy.save('new.npy', onnx.numpy_helper.to_array(onnx.load_tensor(FILE)))",
-        shows=_is_onnx_tensor,
-    ),
-    Foreign(
-        "a TensorFlow graph, or another protobuf file that is not an ONNX model",
+        "a TensorFlow graph, or another protobuf file that is no whole ONNX model or tensor",
         f"{_TO_ONNX}, with tf2onnx",
         names=r"\.pb",
         shows=_is_tensorflow_graph,

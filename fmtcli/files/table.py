@@ -9,7 +9,7 @@ from fmtcli.dtypes import E2M1
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.files.container import Container
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS
-from fmtcli.files.formats import checkpoint, hdf5, keras, npy, npz, onnx, pytorch, raw, safetensors
+from fmtcli.files.formats import checkpoint, hdf5, keras, mindspore, npy, npz, onnx, pytorch, raw, safetensors
 from fmtcli.files.formats.ascend import atb, dump, om
 from fmtcli.files.paths import is_safetensors_index, is_stdout, is_stream, snapshot_of, split_extension
 from fmtcli.text import flag
@@ -21,6 +21,7 @@ SAFETENSORS = Container(
 )
 SHARDED = Container("sharded", (), safetensors, safetensors, own_narrow_type=E2M1, folder=checkpoint)
 RAW = Container("raw", (".bin", ".raw"), raw, raw, holds_one_tensor=True, is_headerless=True, has_sidecar=True)
+MINDSPORE = Container("mindspore", (".ckpt",), mindspore, mindspore)
 
 # An input is of the first kind whose reader recognises it.
 CONTAINERS = (
@@ -31,7 +32,8 @@ CONTAINERS = (
     Container("atb", (".bin",), atb, converts_to=SAFETENSORS),
     NPZ,  # any other zip
     SAFETENSORS,
-    Container("onnx", (".onnx",), onnx, converts_to=SAFETENSORS, has_signature=False),
+    MINDSPORE,
+    Container("onnx", (".onnx", ".pb"), onnx, converts_to=SAFETENSORS, has_signature=False),
     Container("hdf5", (".h5", ".hdf5"), hdf5, hdf5, copies_unread_data=True, trial_read=hdf5.trial_read),
     Container("dump", (), dump, converts_to=NPZ),
     RAW,
@@ -41,8 +43,8 @@ WRITABLE = tuple(container for container in CONTAINERS if container.writer)
 
 
 def _with_extension(extension: str) -> Container | None:
-    """Several containers use .bin, which by itself means raw data."""
-    for container in (*WRITABLE, *CONTAINERS):
+    """Of several that use an extension, the last: by itself .bin means raw data, and .ckpt MindSpore."""
+    for container in reversed(CONTAINERS):
         if extension.lower() in container.extensions:
             return container
     return None
@@ -101,13 +103,17 @@ def output_container(output: str, path: str, found: Container) -> Container:
     extension, is_folder = os.path.splitext(output)[1], os.path.isdir(output)
     if output.endswith(os.sep) or is_safetensors_index(output):
         return SHARDED
+    has_input_extension = extension.lower() == os.path.splitext(path)[1].lower()
+    if named == MINDSPORE != found and has_input_extension and extension.lower() in found.extensions:
+        ways = f"{flag('container', found.name)} or {flag('container', named.name)}"
+        raise FmtError(f"both PyTorch and MindSpore name their files {extension}; for {output}, give {ways}")
     if named and named.writer and not is_folder:
         return named
     if is_stream(output) or is_stdout(output):
         return SAFETENSORS if same.is_folder else same
-    if found.writer and not found.is_folder and extension == os.path.splitext(path)[1]:
-        return same
-    extensions = ", ".join(each for container in WRITABLE for each in container.extensions)
+    if found.writer and not found.is_folder and has_input_extension:
+        return found
+    extensions = ", ".join(dict.fromkeys(each for container in WRITABLE for each in container.extensions))
     if not is_folder and (named or extension.lower() in WEIGHT_EXTENSIONS):
         raise FmtError(f"fmtcli does not write {extension} files; end the name in {extensions}, or in / for a folder")
     if same.is_folder:

@@ -57,7 +57,12 @@ def test_what_a_destination_cannot_hold_is_named(cli):
     line = (TO_5HD, FILES / "compressed.npz", "-o", "out.safetensors")
     cli.refuses(*line, saying=[*unfit, "--drop"])
     assert "left out" in cli(*line, *(f"--drop={name}" for name in unfit)).err
-    assert "does not keep metadata ('format')" in cli("convert -q -o t.npz", FILES / "torch_bf16.safetensors").err
+
+
+def test_metadata_that_is_left_out_is_named_unless_it_is_the_format(cli):
+    save_file({"x": A}, "in.safetensors", {"format": "pt", "licence": "MIT"})
+    assert "does not keep metadata ('licence')" in cli("convert in.safetensors -o t.npz").err
+    cli("convert --strict -o u.npz", FILES / "torch_bf16.safetensors")
 
 
 def test_odd_names_are_neither_lost_nor_changed(cli):

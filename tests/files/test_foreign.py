@@ -8,19 +8,15 @@ import pytest
 from models import proto
 from support import noise
 
-MINDSPORE = proto((1, proto((1, "conv.weight"), (2, proto((1, 2), (2, "Float32"), (3, bytes(8)))))))
 TENSORFLOW = proto((1, proto((1, "input"), (2, "Placeholder"), (5, proto((1, "dtype"))))))
 
 
 @pytest.mark.parametrize(
     ("name", "content", "saying"),
     [
-        ("net.ckpt", MINDSPORE, "MindSpore"),
-        ("net", MINDSPORE, "MindSpore"),
         ("net.pdparams", pickle.dumps({"w": np.ones(2)}, 4), "Paddle"),
         ("graph", TENSORFLOW, "TensorFlow"),
         ("saved_model.PB", proto((1, 1), (2, b"")), "TensorFlow"),
-        ("input_0.pb", proto((1, 2), (2, 1), (8, "x"), (9, bytes(8))), "single ONNX tensor"),
         ("model.weights.json", b'{"weight_map": {}}', "Keras"),
         ("variables.data-00000-of-00001", bytes(8), "TensorFlow checkpoint"),
         ("net", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),

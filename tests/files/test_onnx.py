@@ -72,6 +72,48 @@ def test_functions_and_branches_that_use_one_name(cli):
     assert load_file("out.safetensors") == {"c": 0, "c_2": 1, "F/c": 2}
 
 
+def test_constants_that_a_call_or_a_default_gives_a_function(cli):
+    def node(output, kind, *attributes):
+        return proto((2, output), (4, kind), *((5, proto((1, name), value)) for name, value in attributes))
+
+    def scalar(number):
+        return 5, proto((2, 7), (7, number))
+
+    inner = [node("c", "Constant", ("value", (21, "w"))), node("s", "Softmax", ("axis", (21, "axis")))]
+    functions = proto(
+        (25, proto((1, "Outer"), (7, node("i", "Inner", ("w", (21, "v")))))),
+        (25, proto((1, "Inner"), *((7, each) for each in inner), (11, proto((1, "w"), scalar(3))))),
+    )
+    calls = [node("x", "Inner", ("w", scalar(1)), ("axis", (3, 9))), node("y", "Outer", ("v", scalar(2)))]
+    save_onnx("in.onnx", *((1, call) for call in calls), more=functions)
+    cli("convert in.onnx --strict -o out.safetensors")
+    assert load_file("out.safetensors") == {"x/w": 1, "y/v": 2, "Inner/w": 3}
+
+
+def test_initializers_for_training(cli):
+    first, second, third = ((5, proto((2, 7), (7, number), (8, name))) for number, name in enumerate("abc"))
+    save_onnx("in.onnx", first, more=proto((20, proto((1, proto(second)), (2, proto(third))))))
+    cli("convert in.onnx -o out.safetensors")
+    assert load_file("out.safetensors") == {"a": 0, "b": 1, "c": 2}
+
+
+@pytest.mark.parametrize(
+    ("fields", "name", "expected"),
+    [
+        ([(1, 3), (2, 5), (5, b"\1\2" + varint(-3)), (8, "x")], "x", np.array([1, 2, -3], "i2")),
+        ([(1, 2), (2, 7), (7, b"\1\2"), (8, "x")], "x", np.array([1, 2])),  # the fields 1, 7 and 8, as in a model
+        ([*((1, size) for size in A.shape), (2, 1), (9, A.tobytes())], "input_0", A),
+        ([(1, 0), (2, 1)], "input_0", np.zeros(0, "f4")),
+    ],
+)
+def test_a_single_tensor(cli, fields, name, expected):
+    Path("input_0.pb").write_bytes(proto(*fields))
+    cli("convert input_0.pb --strict -o out.safetensors")
+    assert_same(load_file("out.safetensors")[name], expected)
+    np.save("golden.npy", expected)
+    cli("diff input_0.pb golden.npy")
+
+
 @pytest.mark.parametrize(
     ("field", "saying"),
     [
@@ -82,6 +124,17 @@ def test_functions_and_branches_that_use_one_name(cli):
         ((5, proto((1, 3), (2, 1), (8, "w"), (4, struct.pack("<2f", 1, 2)))), "it has 8 bytes"),
         ((5, proto((1, 3), (2, 6), (8, "w"), (5, b"\1\2"))), "it has 8 bytes"),
         ((5, proto((1, 2), (2, 6), (8, "w"), (5, b"\1\2\x80"))), "does not end"),
+        *(
+            ((5, proto((1, 1), (2, kind), (8, "w"), (field, number))), f"lists the number {number}, which")
+            for kind, field, number in [
+                (3, 5, 128),
+                (3, 5, -129),
+                (2, 5, -1),
+                (9, 5, 2),
+                (10, 5, 65536),
+                (12, 11, 2**32),
+            ]
+        ),
         ((5, proto((1, 2**40), (2, 6), (8, "w"))), "too few values"),
         ((5, proto((1, -1), (2, 6), (8, "w"))), "overflows"),
         ((2, "graph"), "no initializers"),

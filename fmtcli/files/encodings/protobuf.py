@@ -1,4 +1,4 @@
-"""The protobuf wire format, for dumps, ONNX and offline models.
+"""The protobuf wire format, for dumps, offline models, ONNX, MindSpore and Paddle.
 
 A message notes only where its fields lie, so a model's weights are stepped over and never loaded.
 """
@@ -150,6 +150,10 @@ class Message:
     def __contains__(self, field: int) -> bool:
         return field in self._places
 
+    @property
+    def field_numbers(self) -> set[int]:
+        return set(self._places)
+
     def count(self, field: int) -> int:
         return len(self._places.get(field, ())) // 3
 
@@ -217,6 +221,27 @@ class Message:
 
     def message(self, field: int) -> Message:
         return Message(self.wire, list(self.spans(field, BYTES)))
+
+
+def _encoded(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _encoded(number >> 7)
+
+
+def number_field(field: int, number: int) -> bytes:
+    """
+    >>> number_field(1, 150).hex(" ")
+    '08 96 01'
+    """
+    return _encoded(field << 3 | VARINT) + _encoded(number)
+
+
+def field_start(field: int, size: int) -> bytes:
+    """What comes before the `size` bytes of a field."""
+    return _encoded(field << 3 | BYTES) + _encoded(size)
+
+
+def bytes_field(field: int, data: bytes) -> bytes:
+    return field_start(field, len(data)) + data
 
 
 def decode(text: bytes) -> str:

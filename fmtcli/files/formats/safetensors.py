@@ -13,6 +13,7 @@ from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Peek, Source, Unfit, Written, check_count, check_size, region_of
+from fmtcli.files.formats import mindspore
 from fmtcli.index.sizes import show, stored_shape
 from fmtcli.limits import MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
@@ -101,6 +102,14 @@ def peek_into(file: File) -> Peek:
     return peek
 
 
+def _as_mindspore_marks(tensor: Tensor, metadata: dict[str, str]) -> Tensor:
+    """MindSpore gives a tensor's name the value Int4. That mark is taken out, and `write` makes it anew."""
+    if metadata.get(tensor.name) != mindspore.INT4 or (tensor.holder or tensor.dtype).name != "int8":
+        return tensor
+    del metadata[tensor.name]
+    return mindspore.as_int4(tensor)
+
+
 def read(file: File) -> SafetensorsSource:
     length = int.from_bytes(file.read(0, 8), "little")
     header = read_json(file, 8, length, "safetensors header")
@@ -122,6 +131,8 @@ def read(file: File) -> SafetensorsSource:
     check_size(file.size, end)
     if records.KEY in metadata:
         tensors = records.attach_all(tensors, metadata.pop(records.KEY))
+    tensors = [_as_mindspore_marks(tensor, metadata) for tensor in tensors]
+    metadata.pop("crc_num", None)  # MindSpore's checksum of all the tensors, which would not hold for an output
     return SafetensorsSource(
         file.name,
         tensors,
@@ -134,7 +145,8 @@ def read(file: File) -> SafetensorsSource:
 
 
 def metadata_extras(metadata: dict[str, str]) -> list[str]:
-    return [f"metadata ({some_of(list(metadata))})"] if metadata else []
+    keys = [key for key in metadata if key != "format"]  # which says only what program wrote the file
+    return [f"metadata ({some_of(keys)})"] if keys else []
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
@@ -149,11 +161,23 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
             yield Unfit(tensor, "safetensors does not allow this tensor name")
 
 
-def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
-    metadata = dict(original.metadata) if isinstance(original, SafetensorsSource) else {}
+def _metadata(tensors: list[Tensor], original: Source) -> dict[str, str]:
+    if isinstance(original, SafetensorsSource):
+        metadata = dict(original.metadata)
+    else:  # older releases of transformers insist on this
+        metadata = {"format": "pt"} if original.container.name == "pytorch" else {}
+    is_mindspore = metadata.get("format") == "ms" or isinstance(original, mindspore.MindSporeSource)
+    for tensor in filter(mindspore.is_int4, tensors):
+        if is_mindspore or not tensor.is_bare:
+            metadata.setdefault(tensor.name, mindspore.INT4)
     if recorded := [tensor for tensor in tensors if tensor.needs_entry]:
         metadata.setdefault("format", "pt")  # huggingface_hub refuses metadata that lacks it
         metadata[records.KEY] = records.document(recorded)
+    return metadata
+
+
+def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
+    metadata = _metadata(tensors, original)
     header: dict[str, Any] = {_METADATA: metadata} if metadata else {}
     in_order = sorted(tensors, key=lambda tensor: -tensor.dtype.bits)  # widest first keeps every tensor aligned
     end = 0

@@ -1,9 +1,13 @@
 """The constants in an ONNX model's graphs. Their values are bytes, a list of protobuf numbers, or in another file."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fmtcli import interrupts
 from fmtcli.dtypes import DTYPES, DType, opaque
@@ -21,8 +25,8 @@ from fmtcli.files.container import (
     stamp,
 )
 from fmtcli.files.encodings.protobuf import BYTES, FIXED32, FIXED64, Message, Span, Wire
-from fmtcli.files.formats.onnx import GRAPH
-from fmtcli.files.paths import open_inside
+from fmtcli.files.formats.onnx import GRAPH, is_tensor
+from fmtcli.files.paths import open_inside, stem
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.limits import MAX_NESTING
@@ -43,10 +47,11 @@ _TYPED_FIELDS = {"float32": 4, "complex64": 4, "int64": 7, "float64": 10, "compl
 _FIXED_WIDTH = {"float32": FIXED32, "complex64": FIXED32, "float64": FIXED64, "complex128": FIXED64}
 _KEY, _VALUE = 1, 2  # of an entry of the external data
 
-_FUNCTIONS = 25  # of a model
+_TRAINING, _FUNCTIONS = 20, 25  # of a model
+_TRAINING_GRAPHS = (1, 2)
 _NODES, _INITIALIZERS, _SPARSE_INITIALIZERS = 1, 5, 15  # of a graph
-_FUNCTION_NAME, _FUNCTION_NODES = 1, 7
-_OUTPUTS, _OP_TYPE, _ATTRIBUTES, _DOMAIN = 2, 4, 5, 7  # of a node
+_FUNCTION_NAME, _FUNCTION_NODES, _FUNCTION_DOMAIN, _DEFAULTS, _FUNCTION_OVERLOAD = 1, 7, 10, 11, 13
+_OUTPUTS, _OP_TYPE, _ATTRIBUTES, _DOMAIN, _OVERLOAD = 2, 4, 5, 7, 8  # of a node
 _ATTRIBUTE_NAME, _TENSOR, _SUBGRAPHS, _REFERENCE, _SPARSE_TENSOR = 1, 5, (6, 11), 21, 22  # of an attribute
 _SPARSE_VALUES, _SPARSE_DIMS = 1, 3
 _PLAIN_NUMBERS = {  # a Constant's attribute: its field, its type, and whether it is a list
@@ -72,12 +77,24 @@ def _check_bytes(tensor: Tensor, size: int) -> None:
         raise FmtError(f"it has {size:,} bytes, but {tensor.dtype.name} {show(tensor.shape)} needs {tensor.nbytes:,}")
 
 
+def _check_range(numbers: NDArray[np.int64], dtype: DType) -> None:
+    """A list's numbers are wider than most types. Bits, as of a float, may be given with or without a sign."""
+    count = 2 ** (8 * dtype.itemsize)
+    ranges = {"bool": (0, 2), "int": (-count // 2, count // 2), "uint": (0, count)}
+    low, high = ranges[dtype.kind] if dtype.is_integer and not dtype.is_sub_byte else (-count // 2, count)
+    for number in (int(numbers.min()), int(numbers.max())):
+        if not low <= number < high:
+            raise FmtError(f"the file is damaged: it lists the number {number}, which {dtype.name} cannot hold")
+
+
 def _listed_pieces(message: Message, field: int, dtype: DType) -> Iterator[bytes]:
     if dtype.name in _FIXED_WIDTH:
         for span in message.spans(field, BYTES, _FIXED_WIDTH[dtype.name]):
             yield from message.wire.pieces(span)
     else:
         for numbers in message.number_pieces(field):
+            if dtype.bits < 64:
+                _check_range(numbers.view(np.int64), dtype)
             yield numbers.astype(f"<u{dtype.itemsize}").tobytes()
 
 
@@ -173,8 +190,8 @@ def _sparse(name: str, proto: Message) -> _Constant:
     return _unreadable(name, "fmtcli does not read sparse tensors", shape)
 
 
-def _of_constant_node(locator: _Locator, name: str, attribute: Message) -> _Constant:
-    kind = attribute.text(_ATTRIBUTE_NAME)
+def _of_attribute(locator: _Locator, name: str, attribute: Message, kind: str) -> _Constant:
+    """`kind` is the attribute's name in the Constant node."""
     if kind == "value":
         return locator.constant(name, attribute.message(_TENSOR))
     if kind == "sparse_value":
@@ -188,48 +205,124 @@ def _of_constant_node(locator: _Locator, name: str, attribute: Message) -> _Cons
     return locator.listed(Tensor(name, dtype, shape), attribute, field)
 
 
-def _in_nodes(locator: _Locator, nodes: Iterator[Message], prefix: str, depth: int) -> Iterator[_Constant]:
+def _is_constant(node: Message) -> bool:
+    return node.text(_OP_TYPE) == "Constant" and node.text(_DOMAIN) in ("", "ai.onnx")
+
+
+def _subgraphs(attribute: Message, depth: int) -> Iterator[Message]:
+    for field in _SUBGRAPHS:
+        for graph in attribute.messages(field):
+            if depth >= MAX_NESTING:
+                raise FmtError(f"its graphs are nested past the limit of {MAX_NESTING} levels")
+            yield graph
+
+
+_Parameter = tuple[str, str, str, str]  # a function's domain, name and overload, and the name of one of its attributes
+
+
+def _declared(function: Message) -> tuple[str, str, str]:
+    return function.text(_FUNCTION_DOMAIN), function.text(_FUNCTION_NAME), function.text(_FUNCTION_OVERLOAD)
+
+
+def _given(node: Message, attribute: Message) -> _Parameter:
+    return node.text(_DOMAIN), node.text(_OP_TYPE), node.text(_OVERLOAD), attribute.text(_ATTRIBUTE_NAME)
+
+
+def _references(nodes: Iterator[Message], depth: int) -> Iterator[tuple[Message, Message]]:
+    """Each node's attributes that take their value from the function around it."""
     for node in nodes:
-        is_constant = node.text(_OP_TYPE) == "Constant" and node.text(_DOMAIN) in ("", "ai.onnx")
         for attribute in node.messages(_ATTRIBUTES):
-            if is_constant and not attribute.text(_REFERENCE):  # else the function's caller gives the value
-                name = prefix + node.text(_OUTPUTS)
-                with about(f"tensor '{name}'"):
-                    yield _of_constant_node(locator, name, attribute)
-            for field in _SUBGRAPHS:
-                for graph in attribute.messages(field):
-                    yield from _in_graph(locator, graph, prefix, depth + 1)
+            if attribute.text(_REFERENCE):
+                yield node, attribute
+            for graph in _subgraphs(attribute, depth):
+                yield from _references(graph.messages(_NODES), depth + 1)
 
 
-def _in_graph(locator: _Locator, graph: Message, prefix: str, depth: int) -> Iterator[_Constant]:
-    if depth > MAX_NESTING:
-        raise FmtError(f"its graphs are nested past the limit of {MAX_NESTING} levels")
-    check_count(graph.count(_INITIALIZERS))
-    for proto in graph.messages(_INITIALIZERS):
-        name = prefix + proto.text(_NAME)
-        with about(f"tensor '{name}'"):
-            yield locator.constant(name, proto)
-    for proto in graph.messages(_SPARSE_INITIALIZERS):
-        yield _sparse(prefix + proto.message(_SPARSE_VALUES).text(_NAME), proto)
-    yield from _in_nodes(locator, graph.messages(_NODES), prefix, depth)
-
-
-def _in_model(locator: _Locator, model: Message) -> Iterator[_Constant]:
-    yield from _in_graph(locator, model.message(GRAPH), "", 0)
+def _constant_parameters(model: Message) -> dict[_Parameter, str]:
+    """Those that end in a Constant node, perhaps by way of further calls, each with its kind there."""
+    kinds: dict[_Parameter, str] = {}
+    passed_from: dict[_Parameter, list[_Parameter]] = defaultdict(list)
     for function in model.messages(_FUNCTIONS):
-        prefix = function.text(_FUNCTION_NAME)[:200] + "/"  # each function has names of its own
-        yield from _in_nodes(locator, function.messages(_FUNCTION_NODES), prefix, 0)
+        declared = _declared(function)
+        for node, attribute in _references(function.messages(_FUNCTION_NODES), 0):
+            parameter = (*declared, attribute.text(_REFERENCE))
+            if _is_constant(node):
+                kinds[parameter] = attribute.text(_ATTRIBUTE_NAME)
+            else:
+                passed_from[_given(node, attribute)].append(parameter)
+    waiting = list(kinds)
+    while waiting:
+        inner = waiting.pop()
+        for outer in passed_from.pop(inner, ()):
+            kinds[outer] = kinds[inner]
+            waiting.append(outer)
+    return kinds
 
 
-def read(file: File) -> Source:
-    model = Message(Wire(file.read), [Span(0, file.size)])
-    if GRAPH not in model:
+class _Walk:
+    """Through all the graphs of a model."""
+
+    def __init__(self, locator: _Locator, model: Message) -> None:
+        self._locator, self._model, self._kinds = locator, model, _constant_parameters(model)
+
+    def _attribute(self, name: str, attribute: Message, kind: str) -> _Constant:
+        with about(f"tensor '{name}'"):
+            return _of_attribute(self._locator, name, attribute, kind)
+
+    def _in_nodes(self, nodes: Iterator[Message], prefix: str, depth: int) -> Iterator[_Constant]:
+        for node in nodes:
+            is_constant = _is_constant(node)
+            for attribute in node.messages(_ATTRIBUTES):
+                if attribute.text(_REFERENCE):  # it is listed where the function is called, or as a default
+                    continue
+                if is_constant:
+                    yield self._attribute(prefix + node.text(_OUTPUTS), attribute, attribute.text(_ATTRIBUTE_NAME))
+                elif self._kinds and (given := _given(node, attribute)) in self._kinds:
+                    yield self._attribute(f"{prefix}{node.text(_OUTPUTS)}/{given[-1]}", attribute, self._kinds[given])
+                for graph in _subgraphs(attribute, depth):
+                    yield from self._in_graph(graph, prefix, depth + 1)
+
+    def _in_graph(self, graph: Message, prefix: str = "", depth: int = 0) -> Iterator[_Constant]:
+        check_count(graph.count(_INITIALIZERS))
+        for proto in graph.messages(_INITIALIZERS):
+            name = prefix + proto.text(_NAME)
+            with about(f"tensor '{name}'"):
+                yield self._locator.constant(name, proto)
+        for proto in graph.messages(_SPARSE_INITIALIZERS):
+            yield _sparse(prefix + proto.message(_SPARSE_VALUES).text(_NAME), proto)
+        yield from self._in_nodes(graph.messages(_NODES), prefix, depth)
+
+    def constants(self) -> Iterator[_Constant]:
+        yield from self._in_graph(self._model.message(GRAPH))
+        for function in self._model.messages(_FUNCTIONS):
+            declared = _declared(function)
+            prefix = declared[1][:200] + "/"  # each function has names of its own
+            yield from self._in_nodes(function.messages(_FUNCTION_NODES), prefix, 0)
+            for default in function.messages(_DEFAULTS):
+                name = default.text(_ATTRIBUTE_NAME)
+                if kind := self._kinds.get((*declared, name)):
+                    yield self._attribute(prefix + name, default, kind)
+        for training in self._model.messages(_TRAINING):
+            for field in _TRAINING_GRAPHS:
+                yield from self._in_graph(training.message(field))
+
+
+def _constants(file: File, locator: _Locator) -> Iterator[_Constant]:
+    top = Message(Wire(file.read), [Span(0, file.size)])
+    if is_tensor(file):
+        yield locator.constant(top.text(_NAME) or stem(file.name), top)
+    elif GRAPH in top:
+        yield from _Walk(locator, top).constants()
+    else:
         raise FmtError(
             "the file has no graph, so it is not an ONNX model; "
             f"if it is raw data, give {flag('input_container', 'raw')}"
         )
+
+
+def read(file: File) -> Source:
     locator, found = _Locator(file), []
-    for constant in _in_model(locator, model):
+    for constant in _constants(file, locator):
         found.append(constant)
         check_count(len(found))
     if not found:
@@ -245,4 +338,4 @@ def read(file: File) -> Source:
 
     tensors = [replace(constant.tensor, name=name) for name, constant in by_name.items()]
     log = renaming_log(own_names, list(by_name))
-    return Source(file.name, tensors, region, log, lost=["the model's graph"], stamps=locator.stamps)
+    return Source(file.name, tensors, region, log, stamps=locator.stamps)
