@@ -1,6 +1,7 @@
-"""What one would write in PyTorch: torch_script.py cast INPUT OUTPUT, or torch_script.py diff A B RTOL"""
+"""What one would write in PyTorch: torch_script.py FUNCTION ARGUMENT..."""
 
 import sys
+from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
@@ -20,5 +21,22 @@ def diff(a_path, b_path, rtol):
     print((error > float(rtol) * size).count_nonzero(), cosine, error.norm(), error.argmax(), (error / size).max())
 
 
+def fp8_by_torch(folder, output):
+    """For blocks of 128 by 128, with no short ones."""
+    stored, weights = load_file(Path(folder, "model.safetensors")), {}
+    for name in (name for name in stored if name.endswith(".weight")):
+        codes, scales = stored[name], stored[f"{name}_scale_inv"]
+        blocks = codes.reshape(len(scales), 128, -1, 128).float().mul_(scales[:, None, :, None])
+        weights[name] = blocks.bfloat16().reshape(codes.shape)
+    Path(output).mkdir()
+    save_file(weights, Path(output, "model.safetensors"))
+
+
+def fp8_by_compressed_tensors(folder, output):
+    from compressed_tensors.entrypoints.convert import FP8BlockDequantizer, convert_checkpoint
+
+    convert_checkpoint(folder, output, FP8BlockDequantizer(targets=["re:.*proj"]))
+
+
 if __name__ == "__main__":
-    {"cast": cast, "diff": diff}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (cast, diff, fp8_by_torch, fp8_by_compressed_tensors)}[sys.argv[1]](*sys.argv[2:])

@@ -14,12 +14,10 @@ from fmtcli.dtypes import DTYPES, E2M1, UINT4B8, DType
 from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes
+from fmtcli.engine.small_floats import SMALL_FLOATS
 from fmtcli.errors import FmtError, counted
 from fmtcli.text import flag
 
-_E2M1_SIZES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
-_E2M1_VALUES = np.concatenate([_E2M1_SIZES, -_E2M1_SIZES])
-_E2M1_OVERFLOW = 7  # halfway to 8, which would come next
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 _E8M0_VALUES = np.append(np.ldexp(1.0, np.arange(_E8M0_NAN) - _E8M0_BIAS), np.nan).astype(np.float32)
 
@@ -29,11 +27,8 @@ def _range(dtype: DType) -> tuple[int, int]:
     return least, least + 2**dtype.bits - 1
 
 
-def decode(codes: Bytes, dtype: DType) -> Array:
-    """As int8 or float32."""
+def _integer_values(codes: Bytes, dtype: DType) -> Array:
     codes = codes & np.uint8(2**dtype.bits - 1)
-    if not dtype.is_integer:
-        return np.take(_E2M1_VALUES if dtype == E2M1 else _E8M0_VALUES, codes)
     least, _ = _range(dtype)
     values: Array = codes.view(np.int8)
     if dtype != UINT4B8:
@@ -48,16 +43,6 @@ def _integer_codes(whole: Array, dtype: DType) -> Bytes:
         codes += 8
     codes &= 2**dtype.bits - 1
     return codes
-
-
-def _e2m1_codes(values: Array) -> tuple[Bytes, Array]:
-    sizes = np.abs(values)
-    codes: Bytes = np.signbit(values).view(np.uint8) * np.uint8(len(_E2M1_SIZES))
-    for below, halfway in enumerate((_E2M1_SIZES[:-1] + _E2M1_SIZES[1:]) / 2):
-        tie_goes_up = below % 2 == 1  # to the even code
-        is_above = sizes >= halfway if tie_goes_up else sizes > halfway
-        codes += is_above.view(np.uint8)
-    return codes, sizes < _E2M1_OVERFLOW
 
 
 def _e8m0_codes(values: Array) -> tuple[Bytes, Array]:
@@ -84,26 +69,20 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 def values_of(memory: Bytes, dtype: DType) -> Array:
     """As a type that all of NumPy's functions take; float32 holds every value of the types that NumPy lacks."""
+    if dtype.name in SMALL_FLOATS:
+        return SMALL_FLOATS[dtype.name].decode(memory)
     if dtype.is_coded:
-        return decode(memory, dtype)
-    if dtype.name == "bfloat16":  # the upper half of a float32, and too common to wait for ml_dtypes
-        bits: Array = np.left_shift(memory.view("<u2"), 16, dtype=np.uint32)
-        return bits.view(np.float32)
-    values = memory.view(numpy_type(dtype))
-    with np.errstate(invalid="ignore"):
-        return values if dtype.numpy_code else values.astype(np.float32)
+        return _integer_values(memory, dtype) if dtype.is_integer else np.take(_E8M0_VALUES, memory)
+    return memory.view(numpy_type(dtype))
 
 
 def steps_of(dtype: DType) -> tuple[float, float]:
     """The distances from 0 and from 1 to the next value of a float type."""
-    if dtype.name == "bfloat16":
-        return 2.0**-133, 2.0**-7
-    if dtype.numpy_code:
-        limits = np.finfo(numpy_type(dtype))
-    else:
-        import ml_dtypes
-
-        limits = ml_dtypes.finfo(numpy_type(dtype))
+    if form := SMALL_FLOATS.get(dtype.name):
+        return form.least_step, 2.0**-form.fraction_bits
+    if dtype.is_coded:
+        return float(_E8M0_VALUES[0]), 1.0
+    limits = np.finfo(numpy_type(dtype))
     return float(limits.smallest_subnormal), float(limits.eps)
 
 
@@ -151,12 +130,13 @@ def _to_integers(values: Array, target: DType) -> tuple[Array, Array]:
 
 
 def _to_floats(values: Array, target: DType) -> tuple[Array, Array]:
-    if target.is_coded:
-        exact = _round_to_odd(values) if values.dtype.kind != "f" and values.itemsize == 8 else values
-        exact = exact.astype(np.promote_types(exact.dtype, np.float32), copy=False)
-        return _e2m1_codes(exact) if target == E2M1 else _e8m0_codes(exact)
-    rounds_twice = not target.numpy_code and not np.can_cast(values.dtype, np.float32)
-    result: Array = (_round_to_odd(values) if rounds_twice else values).astype(numpy_type(target))
+    if not target.numpy_code:
+        form = SMALL_FLOATS.get(target.name)
+        values = (
+            values.astype(np.float32, copy=False) if np.can_cast(values.dtype, np.float32) else _round_to_odd(values)
+        )
+        return form.encode(values) if form else _e8m0_codes(values)
+    result: Array = values.astype(numpy_type(target))
     fits = np.isfinite(result)
     if not fits.all():
         fits |= np.isnan(values) | (np.isinf(values) & np.isinf(result))
@@ -250,7 +230,7 @@ class Underflow:
 def add(left: Bytes, right: Bytes, dtype: DType) -> Bytes:
     """The sum in the same type, refused where it overflows."""
     if dtype.is_coded:
-        return cast(np.add(decode(left, dtype), decode(right, dtype), dtype=np.float64), dtype)
+        return cast(np.add(values_of(left, dtype), values_of(right, dtype), dtype=np.float64), dtype)
     if dtype.kind == "complex":
         return add(left, right, _part_of(dtype))
     a, b = left.view(numpy_type(dtype)), right.view(numpy_type(dtype))

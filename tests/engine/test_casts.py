@@ -10,6 +10,7 @@ import pytest
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine import arithmetic, native
 from fmtcli.engine.kernel import new_bytes
+from fmtcli.engine.small_floats import SMALL_FLOATS
 from fmtcli.errors import FmtError
 
 TYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
@@ -78,12 +79,6 @@ def test_elements_may_start_at_any_address(source, target):
     assert found.tobytes() == np.arange(-100, 100).astype(TYPES[target]).tobytes()
 
 
-def test_bfloat16_has_the_values_and_steps_that_ml_dtypes_gives_it():
-    every, limits = patterns("bfloat16"), ml_dtypes.finfo(ml_dtypes.bfloat16)
-    assert arithmetic.values_of(every.view(np.uint8), DTYPES["bfloat16"]).tobytes() == every.astype("f4").tobytes()
-    assert arithmetic.steps_of(DTYPES["bfloat16"]) == (float(limits.smallest_subnormal), float(limits.eps))
-
-
 SMALL = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0", "float4_e2m1"]
 INTEGERS = ["int4", "uint4b8", "int8", "uint8", "int16"]
 
@@ -122,3 +117,21 @@ def test_a_tensor_may_not_become_all_zero(source, target):
     finish(tiny, 1, tiny)
     with pytest.raises(FmtError, match=f"all would become 0 in {target}"):
         finish(0, tiny, 0)
+
+
+@pytest.mark.parametrize("name", SMALL_FLOATS)
+def test_small_floats_have_the_bits_that_ml_dtypes_gives_them(name):
+    dtype = DTYPES[name]
+    theirs = arithmetic.numpy_type(dtype)
+    codes = np.arange(2**dtype.bits).astype(f"u{dtype.itemsize}")
+    found, expected = arithmetic.values_of(codes.view(np.uint8), dtype), codes.view(theirs).astype(np.float32)
+    assert found.tobytes() == expected.tobytes()
+    limits = ml_dtypes.finfo(theirs)
+    assert arithmetic.steps_of(dtype) == (float(limits.smallest_subnormal), float(limits.eps))
+
+    given = patterns("float32").reshape(2**16, -1)[:, [0, 1, 2, 24, 25, 26]].ravel()
+    rounded = given.astype(theirs)
+    found, fits = SMALL_FLOATS[name].encode(given)
+    assert found[fits].tobytes() == rounded[fits].tobytes()
+    kept = np.isnan(given) | np.isfinite(rounded) | (np.isinf(given) & np.isinf(rounded))
+    assert np.array_equal(fits, np.abs(given) < 7 if name == "float4_e2m1" else kept)  # which ml_dtypes saturates
