@@ -9,6 +9,7 @@ from fmtcli.immutable import immutable
 
 STANDARD_STREAM = "-"
 INDEX_SUFFIX = ".safetensors.index.json"
+PART_LISTS = ("modules.json", "model_index.json")  # where sentence-transformers and diffusers name their subfolders
 
 
 def split_extension(path: str) -> tuple[str, str]:
@@ -108,7 +109,7 @@ def is_checkpoint(folder: str) -> bool:
     """Whether a folder holds one model. Else it holds files that have nothing to do with each other, such as dumps."""
     with system_errors(f"list {folder}"):
         names = [name for name in os.listdir(folder) if not name.startswith(".")]
-    if any(map(is_index, names)):
+    if any(is_index(name) or name in PART_LISTS for name in names):
         return True
     weights = [name for name in names if name.endswith((".safetensors", ".bin", ".npy", ".npz", ".h5"))]
     if "config.json" in names:

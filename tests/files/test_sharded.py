@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 from support import FILES, A, assert_same, noise
 
 import fmtcli
-from fmtcli.files.formats import checkpoint as folders
+from fmtcli.files.formats.checkpoint import writer as folders
 
 
 @pytest.fixture
