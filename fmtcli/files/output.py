@@ -17,7 +17,7 @@ from fmtcli import interrupts
 from fmtcli.engine.regions import File, check_room, sync
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.paths import is_stdout, is_stream, link_chain
-from fmtcli.files.permissions import restrict, set_mode, statuses_of
+from fmtcli.files.permissions import restrict, set_mode, statuses_of, with_folders_between
 from fmtcli.files.sidecar import SUFFIX
 from fmtcli.text import flag
 
@@ -90,7 +90,7 @@ class Staging:
         self._file_name = "data" if self.is_stream else os.path.basename(self._target)
         self._members: list[str] = []
         self._missing = _missing_folders(self._parent) if makes_parents else []
-        self._inputs = statuses_of(like)
+        self._inputs = statuses_of(with_folders_between(like))
         self._originals: dict[str, list[os.stat_result]] = {}  # of each copied member, with its subfolders
 
     def check(self, inputs: Iterable[str], size: int) -> None:

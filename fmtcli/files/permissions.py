@@ -19,6 +19,16 @@ def statuses_of(paths: Iterable[str]) -> list[os.stat_result]:
     return [status for status in found if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)]
 
 
+def with_folders_between(paths: Iterable[str]) -> set[str]:
+    """Adds the subfolders on the way from each folder among the paths to the files in it."""
+    found = {os.path.normpath(path) for path in paths}
+    for top in list(filter(os.path.isdir, found)):
+        for path in list(found):
+            while (path := os.path.dirname(path)).startswith(top + os.sep):
+                found.add(path)
+    return found
+
+
 def restrict(path: str, inputs: Iterable[os.stat_result]) -> None:
     """Take from the group and others each permission that they lack on any input."""
     own = os.stat(path)

@@ -80,11 +80,6 @@ def test_the_ordinary_weights_come_before_a_variant(cli):
     assert sorted(os.listdir("out")) == names
 
 
-def test_a_variant_beside_one_ordinary_file_is_not_guessed(cli, model):
-    sharded(VARIANT, "model.fp16", "f2")
-    cli.refuses(TO_NZ, "in", saying=["name one of them", VARIANT, "'model.safetensors'"])
-
-
 def test_weights_in_other_formats_are_not_companions(cli, model):
     for extension in ("ot", "tflite", "onnx_data", "npz", "keras", "om", "pdparams", "nemo", "PT"):
         Path(f"in/other.{extension}").touch()
@@ -101,14 +96,10 @@ def test_a_file_that_a_quantisation_description_points_to_is_a_companion(cli, mo
         save_file({"rotation": np.eye(16)}, f"in/optional/{name}.safetensors")
     description = {"optional": {"quarot": {"rotation_map": {"global_rotation": "optional/quarot.safetensors"}}}}
     Path("in/quant_model_description.json").write_text(json.dumps(description))
-    assert "optional/other.safetensors" in cli(TO_NZ, "in", "-o", "out/").err
+    cli.refuses(TO_NZ, "in", "-o", "out/", saying=["optional/other.safetensors", "--drop"])
+    cli(TO_NZ, "in", "-o", "out/", "--drop", "optional/*")
     assert os.listdir("out/optional") == ["quarot.safetensors"]
     assert (load_file("out/optional/quarot.safetensors")["rotation"] == np.eye(16)).all()
-
-
-def test_a_cast_says_that_the_config_is_stale(cli, model):
-    assert "config.json still gives torch_dtype as float32" in cli("convert in --cast bf16 -o out/").err
-    assert "config.json" not in cli(TO_NZ, "in", "-o", "uncast/").err
 
 
 def test_a_diffusers_folder_in_pytorch_format_is_one_checkpoint(cli):

@@ -32,6 +32,9 @@ _TENSOR_EXTENSIONS = (".safetensors", ".pt", ".pth", ".bin", ".npz")  # any othe
 _TENSORFLOW_DATA = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
 # msModelSlim's description of a quantised model points to further files in one subfolder.
 _DESCRIPTION, _OPTIONAL = re.compile(r"quant_model_description.*\.json"), "optional"
+_UNPLACED = (
+    f"its subfolder holds weights, but is no part in safetensors or PyTorch files that {' or '.join(PART_LISTS)} names"
+)
 
 
 @dataclass
@@ -185,7 +188,9 @@ class _Sorter:
             (self.found.companions if is_inside(self.folder, path) else self.found.links_out).append(path)
 
     def _sort_subfolder(self, top: str) -> None:
-        weights, others, has_tensorflow = [], [], False
+        weights: list[str] = []
+        others: list[str] = []
+        has_tensorflow = False
         for prefix, files, _ in self._walk(top):
             is_named = any(prefix.startswith(named) for named in self.named)
             if is_named and (main := self._main(prefix, files)):
@@ -199,11 +204,7 @@ class _Sorter:
                     self._add_companion(prefix + name)
                 elif name not in tensorflow:
                     (weights if _is_weights(name) else others).append(prefix + name)
-        cause = (
-            f"it is in a subfolder that neither {' nor '.join(PART_LISTS)} names as a part with safetensors or PyTorch "
-            f"weights; convert that subfolder by itself, and give {flag('drop', top + '*')} here"
-        )
-        self.found.unplaced |= dict.fromkeys(weights, cause)
+        self.found.unplaced |= dict.fromkeys(weights, _UNPLACED)
         if has_tensorflow and not weights:
             self.found.other_copies.append(top)
         for path in () if weights or has_tensorflow else others:

@@ -154,7 +154,7 @@ class _Reader:
 def read(path: str) -> Checkpoint:
     """Open a folder, or the index in one."""
     folder, given = (path, None) if os.path.isdir(path) else (os.path.dirname(path) or os.curdir, File.open(path))
-    contents = contents_of(folder, given and os.path.basename(path))
+    contents = contents_of(folder, os.path.basename(path) if given else None)
     reader = _Reader(path, contents)
     for main in contents.mains:
         if given and "/" not in main:

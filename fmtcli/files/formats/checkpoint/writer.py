@@ -104,6 +104,8 @@ def _copies(original: Checkpoint, parts: _Parts, documents: Documents) -> list[M
 
 def members(tensors: list[Tensor], original: Source, index_name: str | None, documents: Documents) -> list[Member]:
     """The companions, the shards, and last the indexes. Weights that had no index get none."""
+    if not tensors:
+        raise FmtError(f"no tensor of {original.name} is left to make a checkpoint of")
     if isinstance(original, Checkpoint):
         parts, indexes = _kept_shards(tensors, original), dict(original.indexes)
     else:
