@@ -41,9 +41,17 @@ def test_the_installed_keras_writes_an_archive_and_loads_its_weights_again(cli, 
 
 def test_the_real_command_knows_a_depthwise_kernel():
     done = process("convert", MODEL, "--from", "HWCN", "--to", "FRACTAL_Z", "-o", "out.safetensors", "--verify")
-    assert done.returncode == 0 and b"depthwise" in done.stderr and b"configuration" in done.stderr
+    assert done.returncode == 0 and b"depthwise" in done.stderr and b"configuration" not in done.stderr
 
 
 def test_an_archive_with_its_weights_in_another_form(cli):
     repacked("in.keras", rename=lambda name: name.replace(".h5", ".npz"))
     cli.refuses("inspect in.keras", saying="save_weights")
+
+
+def test_damaged_data_is_refused(cli):
+    data = max((data for _, _, data in expected_of(MODEL).values()), key=len)
+    Path("in.keras").write_bytes(MODEL.read_bytes().replace(data, bytes([data[0] ^ 1]) + data[1:]))
+    for line in ("convert in.keras -o out.safetensors", "diff in.keras in.keras"):
+        cli.refuses(line, saying="fails its checksum")
+    assert not os.path.exists("out.safetensors")

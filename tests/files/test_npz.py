@@ -9,7 +9,10 @@ import numpy as np
 import oracle
 import pytest
 from containers import TO_5HD
-from support import FILES, A, assert_same
+from safetensors.numpy import load_file, save_file
+from support import FILES, A, assert_same, noise
+
+from fmtcli.files.encodings import zip_writing
 
 
 @pytest.mark.parametrize("name", ["stored.npz", "compressed.npz", "broken/really_npz.npy"])
@@ -51,13 +54,12 @@ def zipped(members, compression=zipfile.ZIP_STORED, comment=b""):
 
 def test_members_of_macos_and_members_with_no_suffix(cli):
     zipped({"a.npy": A, "__MACOSX/._a.npy": b"\0\5\x16\7", "b": -A, "a": b"notes"}, comment=b"made by a person")
-    warnings = cli("convert in.npz -o out.npz --verify").err
-    assert "'__MACOSX/._a.npy', 'a'" in warnings and "does not keep the zip archive's comment" in warnings
-    with np.load("out.npz") as found:
-        assert found.files == ["a", "b"]
-        assert_same(found["b"], -A)
+    notes = cli("convert in.npz -o out.safetensors --verify").err
+    assert "'__MACOSX/._a.npy', 'a'" in notes and "does not keep the zip archive's comment" in notes
+    assert_same(load_file("out.safetensors")["b"], -A)
+    cli.refuses("convert in.npz -o out.npz", saying="np.load would give another member")
     zipped({"a": A})
-    cli("diff in.npz out.npz --tensor a")
+    cli("diff in.npz out.safetensors --tensor a")
     zipped({"a": A, "a.npy": A})
     cli.refuses("inspect in.npz", saying="two members named 'a'")
 
@@ -76,3 +78,24 @@ def test_a_member_is_never_inflated_whole(cli, compression):
     content[content.rindex(b"PK\1\2") + 16] ^= 1  # the checksum
     Path("in.npz").write_bytes(content)
     cli.refuses("convert in.npz --tensor a -o b.npy", saying="CRC")
+
+
+@pytest.mark.parametrize("most_narrow", [100, zip_writing._MOST_NARROW])  # the first stands in for 4 GiB
+def test_other_members_and_the_comment_are_copied(cli, monkeypatch, most_narrow):
+    monkeypatch.setattr(zip_writing, "_MOST_NARROW", most_narrow)
+    large = noise((2, 16, 100, 100), "f4")
+    zipped({"a.npy": A, "notes/é.txt": b"notes" * 50, "large.npy": large}, zipfile.ZIP_DEFLATED, b"made by a person")
+    assert "keep" not in cli(f"{TO_5HD} in.npz --strict -o out.npz").err
+    with np.load("out.npz") as found:
+        assert found["notes/é.txt"] == b"notes" * 50 and found.zip.comment == b"made by a person"
+        assert_same(found["large"], oracle.pack(large, "NCHW", "NC1HWC0"))
+    cli("diff in.npz out.npz")
+
+
+@pytest.mark.parametrize("name", ["/etc/w", "../w", "a/../../w", "..\\w", "C:/w", "b.npy"])
+def test_names_that_escape_or_shadow(cli, name):
+    save_file({name: A, "b": -A, "a..b/c:0": A}, "in.safetensors")
+    cli.refuses("convert in.safetensors -o out.npz", saying="rename it with --rules")
+    Path("rules.toml").write_text(f"[[rule]]\nmatch = '{name}'\nrename = 'w'\n")
+    cli("convert in.safetensors -o out.npz --rules rules.toml")
+    assert_same(np.load("out.npz")["w"], A)

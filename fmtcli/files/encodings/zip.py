@@ -13,6 +13,7 @@ from typing import IO
 from weakref import WeakKeyDictionary
 
 from fmtcli import interrupts
+from fmtcli.engine.checksums import Summing
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
@@ -77,6 +78,8 @@ def _lzma_stream(stored: IO[bytes], size: int) -> IO[bytes]:
 class Archive:
     def __init__(self, file: File) -> None:
         self.file = file
+        self._summing = Summing(file)
+        self._unchecked: dict[zipfile.ZipInfo, Part] = {}
         with damage():
             count, size = _stated_directory(file)
             if count > MAX_ZIP_MEMBERS or size > MAX_HEADER_BYTES:
@@ -114,13 +117,30 @@ class Archive:
         with damage():
             if member.compress_type != zipfile.ZIP_STORED:
                 spool = File.spool(member.file_size)
-                self._read_through(member, spool)
+                self.read_through(member, spool)
                 return Part(spool, 0, member.file_size)
             if check:
-                self._read_through(member, None)
+                self.read_through(member, None)
             if member.compress_size != member.file_size:
                 raise zipfile.BadZipFile(f"{member.filename} does not fit its place")
             return self._as_stored(member)
+
+    def locate_and_check_later(self, member: zipfile.ZipInfo) -> Part:
+        """For large data, which `check_located` then need not read a second time."""
+        part = self.locate(member, check=False)
+        if member.compress_type != zipfile.ZIP_STORED or not member.CRC:
+            return part
+        self._unchecked[member] = part
+        return Part(self._summing, part.start, part.size)
+
+    def check_located(self) -> None:
+        for member, part in list(self._unchecked.items()):
+            if self._summing.crc(part.start, part.size) != member.CRC:
+                raise FmtError(
+                    f"{self.file.name}: the file is damaged: its member {member.filename} fails its checksum (CRC-32); "
+                    "copy the file again"
+                )
+            self._unchecked.pop(member, None)
 
     def _as_stored(self, member: zipfile.ZipInfo) -> Part:
         self.zip.open(member).close()  # this checks the directory against the member's own header
@@ -145,13 +165,14 @@ class Archive:
             f"its member {member.filename} has zip's compression {member.compress_type}; unzip the archive first"
         )
 
-    def _read_through(self, member: zipfile.ZipInfo, spool: File | None) -> None:
+    def read_through(self, member: zipfile.ZipInfo, copy: File | None, start: int = 0) -> None:
+        """Check a member's content, and perhaps write it to a file."""
         done = checksum = 0
         with self.open(member) as stream:
             while piece := stream.read(min(_PIECE_BYTES, member.file_size - done)):
                 interrupts.check()
-                if spool:
-                    spool.write(piece, done)
+                if copy:
+                    copy.write(piece, start + done)
                 if not isinstance(stream, zipfile.ZipExtFile):  # which checks it itself
                     checksum = zlib.crc32(piece, checksum)
                 done += len(piece)

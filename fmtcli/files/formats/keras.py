@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from typing import BinaryIO, Literal
+from zipfile import ZipInfo
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError
@@ -33,12 +34,11 @@ class _Member(File):
         return self.part.stream()
 
 
-def _weights(file: File) -> _Member:
-    archive = Archive(file)
+def _weights(archive: Archive) -> ZipInfo:
     member = archive.find(_WEIGHTS)
     if member is None:
         raise FmtError(f"the archive has no {_WEIGHTS}; save the weights with model.save_weights('x.weights.h5')")
-    return _Member(archive.locate(member, check=False), file.name)
+    return member
 
 
 def recognises(file: File) -> bool:
@@ -47,15 +47,18 @@ def recognises(file: File) -> bool:
 
 
 def trial_read(file: File) -> None:
-    hdf5.trial_read(_weights(file))
+    archive = Archive(file)
+    hdf5.trial_read(_Member(archive.locate(_weights(archive), check=False), file.name))
 
 
 def read(file: File) -> Source:
-    member = _weights(file)
+    archive = Archive(file)
+    member = _Member(archive.locate_and_check_later(_weights(archive)), file.name)
     source = hdf5.read(member)
     region_in_member = source.held_region
 
     def region(tensor: Tensor) -> Region:
+        source.check_data = archive.check_located  # one checksum covers all, so a mere listing is spared it
         found = region_in_member(tensor)
         if found.file is not member:  # chunked data is in a temporary file by now
             return found
@@ -63,5 +66,4 @@ def read(file: File) -> Source:
 
     source.held_region = region
     source.extras = []  # Keras' attributes only repeat the layers' names
-    source.lost.append("the model's configuration")
     return source

@@ -1,19 +1,31 @@
 """NumPy's .npz: a zip of .npy members. Records go in the zip's comment, which `np.load` ignores."""
 
+import re
 import zipfile
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from fmtcli.engine.regions import File, Region
-from fmtcli.errors import FmtError, about, some_of, system_errors
+from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.files.encodings.zip import Archive, damage, is_zip
+from fmtcli.files.encodings.zip_writing import Entry, writing
 from fmtcli.files.formats import npy
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.text import flag
 
 _COMMENT_PREFIX = b"fmtcli "
-_PIECE_BYTES = 4 * 1024 * 1024
+_RENAME = f"rename it with {flag('rules')}"
 _FINDER_FOLDER = "__MACOSX/"  # where macOS puts each member's metadata, under a name that ends as the member's does
+
+
+@dataclass(eq=False, repr=False)
+class _Npz(Source):
+    archive: Archive | None = None
+    others: list[zipfile.ZipInfo] = field(default_factory=list)  # the members that are not arrays
+    member_comments: dict[str, bytes] = field(default_factory=dict)  # by tensor
+    comment: bytes = b""
 
 
 def recognises(file: File) -> bool:
@@ -45,17 +57,18 @@ def read(file: File) -> Source:
                 raise FmtError(f"it holds two members named '{name}'")
             members[name] = member, header
         elif not member.filename.endswith("/"):
-            others.append(member.filename)
+            others.append(member)
     if others and not members:
         raise FmtError("this zip archive holds no .npy members")
-    tensors, comment = [header.tensor for _, header in members.values()], archive.zip.comment
-    lost = [f"members that are not arrays ({some_of(others)})"] if others else []
+    tensors = [header.tensor for _, header in members.values()]
+    comment = archive.zip.comment
     if comment.startswith(_COMMENT_PREFIX):
-        tensors = records.attach_all(tensors, comment.removeprefix(_COMMENT_PREFIX))
-    elif comment:
-        lost.append("the zip archive's comment")
-    if commented := [member.filename for member in archive.zip.filelist if member.comment]:
-        lost.append(f"the comments of members ({some_of(commented)})")
+        tensors, comment = records.attach_all(tensors, comment.removeprefix(_COMMENT_PREFIX)), b""
+    extras = [f"members that are not arrays ({some_of([each.filename for each in others])})"] if others else []
+    if comment:
+        extras.append("the zip archive's comment")
+    if comments := {name: member.comment for name, (member, _) in members.items() if member.comment}:
+        extras.append(f"the comments of members ({some_of(list(comments))})")
 
     def region(tensor: Tensor) -> Region:
         member, header = members[tensor.name]
@@ -68,28 +81,57 @@ def read(file: File) -> Source:
         with archive.open(member) as data:
             return npy.peek(data, offsets) if header.numpy_reads_it else None
 
-    return Source(file.name, tensors, region, lost=lost, peek=peek)
+    return _Npz(
+        file.name,
+        tensors,
+        region,
+        extras=extras,
+        peek=peek,
+        archive=archive,
+        others=others,
+        member_comments=comments,
+        comment=comment,
+    )
+
+
+def _leaves_its_folder(name: str) -> bool:
+    """When the archive is unpacked, on any system."""
+    return re.search(r"^[/\\]|^[A-Za-z]:[/\\]|(^|[/\\])\.\.[/\\]", name) is not None
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     yield from npy.cannot_hold(tensors, original)
+    others = {member.filename for member in original.others} if isinstance(original, _Npz) else set()
+    if escaping := sorted(filter(_leaves_its_folder, others)):
+        raise FmtError(
+            f"{original.name}: its member '{escaping[0]}' would be unpacked outside its folder; "
+            "choose another container"
+        )
+    members = {tensor.name + ".npy" for tensor in tensors}
     for tensor in tensors:
-        if "\0" in tensor.name or not tensor.has_unicode_name or len(tensor.name.encode()) > 65000:
-            yield Unfit(tensor, "a zip member cannot have this name")
+        name = tensor.name
+        if "\0" in name or not tensor.has_unicode_name or len(name.encode()) > 65000:
+            yield Unfit(tensor, "a zip member cannot have this name", _RENAME)
+        elif _leaves_its_folder(name):
+            yield Unfit(tensor, "a zip member of this name would be unpacked outside its folder", _RENAME)
+        elif name in members or name in others or name + ".npy" in others:
+            yield Unfit(tensor, "np.load would give another member for this name", _RENAME)
 
 
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
-    """Members are stored, not deflated: deflating weights saves little and is a hundred times slower."""
+    kept = original if isinstance(original, _Npz) else _Npz(original.name, [], original.held_region)
     described = [tensor for tensor in tensors if tensor.needs_entry or tensor.needs_dtype_name]
-    comment = _COMMENT_PREFIX + records.document(described).encode() if described else b""
-    fits = len(comment) <= 0xFFFF
-    spool = File.spool(max((tensor.nbytes for tensor in tensors), default=0), beside=file)  # a zip is written in order
-    with system_errors(f"write {file.name}"), file.stream("r+b") as stream, zipfile.ZipFile(stream, "w") as archive:
-        archive.comment = comment if fits else b""
-        for tensor in tensors:
-            fill([(tensor, region_of(spool, 0, tensor))])
-            with archive.open(zipfile.ZipInfo(tensor.name + ".npy"), "w", force_zip64=True) as member:
-                member.write(npy.header_for(tensor))
-                for start in range(0, tensor.nbytes, _PIECE_BYTES):
-                    member.write(spool.read(start, min(_PIECE_BYTES, tensor.nbytes - start)))
+    recorded = _COMMENT_PREFIX + records.document(described).encode() if described else b""
+    fits = not recorded or (len(recorded) <= 0xFFFF and not kept.comment)
+    entries = [
+        Entry(tensor.name + ".npy", npy.header_for(tensor), tensor.nbytes, kept.member_comments.get(tensor.name, b""))
+        for tensor in tensors
+    ]
+    entries += [Entry(member.filename, b"", member.file_size, member.comment) for member in kept.others]
+    with writing(file, entries, recorded if recorded and fits else kept.comment) as (target, starts):
+        fill((tensor, region_of(target, start, tensor)) for tensor, start in zip(tensors, starts))
+        for member, start in zip(kept.others, starts[len(tensors) :]):
+            assert kept.archive
+            with about(kept.name), damage():
+                kept.archive.read_through(member, target, start)
     return Written(keeps_records=fits)
