@@ -53,11 +53,6 @@ def _is_pickle(file: File) -> bool:
 
 _TO_ONNX = "convert it to ONNX, which fmtcli reads"
 FOREIGN = (
-    Foreign(
-        "a PyTorch file in the format from before version 1.6",
-        "save it again with torch.save(torch.load(FILE, map_location='cpu', weights_only=True), 'new.pt')",
-        magic=rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0al\xfc\x9cF",
-    ),
     Foreign("a MATLAB v5 file", "in MATLAB, save it again with the option -v7.3", magic=rb"MATLAB 5\.0"),
     Foreign("a GGUF file", "use the model's safetensors release instead", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
     Foreign("a TensorFlow Lite model", f"{_TO_ONNX}, with tf2onnx", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),

@@ -26,7 +26,9 @@ MINDSPORE = Container("mindspore", (".ckpt",), mindspore, mindspore)
 # An input is of the first kind whose reader recognises it.
 CONTAINERS = (
     NPY,
-    Container("pytorch", (".pt", ".pth", ".ckpt", ".bin"), pytorch, converts_to=SAFETENSORS),
+    Container(
+        "pytorch", (".pt", ".pth", ".ckpt", ".bin"), pytorch, pytorch, converts_to=SAFETENSORS, own_narrow_type=E2M1
+    ),
     Container("keras", (".keras",), keras, converts_to=SAFETENSORS, trial_read=keras.trial_read),
     Container("om", (".om",), om, converts_to=SAFETENSORS),
     Container("atb", (".bin",), atb, converts_to=SAFETENSORS),

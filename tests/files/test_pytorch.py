@@ -1,10 +1,13 @@
-"""PyTorch's zip, against what PyTorch reads from it."""
+"""PyTorch's files, against what PyTorch reads from it."""
 
+import collections
+import enum
 import json
 import os
 import pickle
 import runpy
 import shutil
+import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -18,6 +21,7 @@ from models import MODELS, contents, expected_of, pickled_tensor, save_pytorch
 from safetensors.numpy import load_file
 from support import DATA, A, assert_same, noise, process
 
+import fmtcli
 from fmtcli.engine import strided
 from fmtcli.files.encodings import pickle as pickles
 
@@ -31,15 +35,10 @@ def test_files_read_as_pytorch_reads_them(cli, name):
 
 @pytest.mark.filterwarnings("ignore")
 def test_files_from_the_installed_pytorch(cli):
-    torch = pytest.importorskip("torch", minversion="2.8")
+    pytest.importorskip("torch", minversion="2.8")
     runpy.run_path(DATA / "make_models.py")["write_pytorch"](Path())
     for name in WRITTEN:
         assert contents(cli, name) == expected_of(name)
-    for name in ("legacy.pt", "script.pt"):  # the advice works
-        torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), "script.pt")
-        line = cli("inspect", name, status=2).err.partition(" with ")[2]
-        eval(line, {"torch": torch})
-        cli("inspect", line.split("'")[-2])
 
 
 @pytest.mark.parametrize("name", ["whole", "transposed", "channels_last", "gaps", "gaps_transposed", "expanded"])
@@ -71,7 +70,6 @@ def test_a_lone_tensor_is_named_after_the_file_and_goes_to_safetensors(cli):
     shutil.copy(MODELS / "lone.pt", "w.pth")
     assert cli("convert w.pth --from NCHW --to NHWC").out == "w.NHWC.safetensors\n"
     assert_same(load_file("w.NHWC.safetensors")["w"], A.transpose(0, 2, 3, 1))
-    cli.refuses("convert w.pth --from NCHW --to NHWC -o out.pth", saying="does not write .pth")
 
 
 def test_from_a_pipe():
@@ -80,11 +78,51 @@ def test_from_a_pipe():
     assert_same(np.load("out.npy"), A)
 
 
-def test_other_entries_are_named(cli):
-    warning = cli("convert -o out.safetensors", MODELS / "training.ckpt").err
-    assert "'epoch', 'optimizer.param_groups', 'parameters.1.1', 'args'" in warning
-    assert "attributes of tensors ('tagged')" in cli("convert -o views.safetensors", MODELS / "views.pt").err
-    assert "Sequential" in cli("convert -o module.safetensors", MODELS / "module.pth").err
+def test_other_entries_get_a_note_and_classes_no_message(cli):
+    note = cli("convert -o out.safetensors", MODELS / "training.ckpt").err
+    assert "'epoch', 'optimizer.param_groups', 'parameters.1.1', 'args'" in note
+    assert "'tagged.note'" in cli("convert -o views.safetensors", MODELS / "views.pt").err
+    assert "keep" not in cli("convert --strict -o module.safetensors", MODELS / "module.pth").err
+
+
+class Part(enum.Enum):
+    QUERY = 2
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_arrays_are_named_by_keys_of_every_kind_and_by_every_path(cli, protocol):
+    shared, holder = collections.defaultdict(list, w=A.T), Holder(w=A)
+    keys = {np.int64(7): "7", np.float32(0.5): "0.5", (0, "a"): "(0, a)", b"raw": "raw", "n" * 2000: "n" * 2000}
+    root = {key: A + number for number, key in enumerate(keys)}
+    expected = dict(zip(keys.values(), root.values()))
+    root |= {"model": shared, "ema": shared, "a": holder, "b": holder, "count": collections.Counter(x=A)}
+    expected |= {"model.w": A.T, "ema.w": A.T, "a.w": A, "b.w": A, "count.x": A}
+    save_pytorch("in.pt", pickle.dumps(root | {"best": np.float64(1), Part.QUERY: -A}, protocol))
+    assert "'best'" in cli("convert in.pt -o out.npz").err
+    found = dict(np.load("out.npz"))
+    assert_same(found.pop("Part(2)" if "Part(2)" in found else "Part.QUERY"), -A)  # by Python's version
+    assert found.keys() == expected.keys()
+    for name, array in expected.items():
+        assert_same(found[name], array)
+
+
+def test_a_key_that_gives_no_name(cli):
+    save_pytorch("in.pt", pickle.dumps({"w": A, "state": {Holder(): A}}, 2))
+    cli.refuses("convert in.pt -o out.npz", saying=["gives no name", "--drop"])
+    cli("convert in.pt -o out.npz --drop state.0")
+
+
+def test_a_dtensor_is_named_as_a_shard(cli):
+    kind = "ctorch.distributed.tensor\nDTensor\n"
+    inner = f"ctorch._utils\n_rebuild_wrapper_subclass\n{kind}({kind}ctorch\nfloat32\n(I8\nI4\ntt"
+    save_pytorch("in.pt", f"ctorch._tensor\n_rebuild_from_type_v2\n({inner}NtR.".encode())
+    assert "8,4" in cli("inspect in.pt").out
+    cli.refuses("convert in.pt -o out.npy", saying="one rank's shard of an FSDP checkpoint")
 
 
 @pytest.mark.parametrize(
@@ -125,9 +163,65 @@ def test_unreadable_tensors_can_be_dropped(cli):
     assert_same(load_file("out.safetensors")["plain"], A)
 
 
-@pytest.mark.parametrize(("name", "saying"), [("legacy.pt", "before version 1.6"), ("script.pt", "TorchScript")])
-def test_other_pytorch_formats_are_named(cli, name, saying):
-    cli.refuses("inspect", MODELS / name, saying=[saying, "torch.save("])
+@pytest.mark.parametrize(
+    "name",
+    ["old_state.pth", "old_nested.pth.tar", "old_module.pth", "old_types.pth", "tar_handmade.pth", "script.pt"],
+)
+def test_the_other_formats(cli, name):
+    path = MODELS / f"pt_{name}"
+    dtypes = json.loads(Path(f"{path}.expected.json").read_text())["dtypes"]
+    with np.load(f"{path}.expected.npz") as arrays:
+        assert contents(cli, path) == {key: (dtypes[key], each.shape, each.tobytes()) for key, each in arrays.items()}
+
+
+def save_stream(root, keys=("0",), data=b"\4\0\0\0\0\0\0\0abcd"):
+    start = b"".join(pickle.dumps(each, 2) for each in (0x1950A86A20F9469CFC6C, 1001, {}))
+    Path("in.pth").write_bytes(start + root + b"." + pickle.dumps(list(keys), 2) + data)
+
+
+def test_a_stream_from_python_2_whose_storage_is_part_of_another(cli):
+    tensor = pickled_tensor([2], [1], 4, offset=1).replace(b"tQ", b"(V7\nL1L\nL3L\nttQ")
+    save_stream(b"ccollections\nOrderedDict\n(((U\2\xc3\xa9" + tensor + b"lltR")
+    assert contents(cli, "in.pth") == {"é": ("uint8", (2,), b"cd")}
+
+
+@pytest.mark.parametrize(
+    ("changes", "saying"),
+    [
+        ({"keys": ["1"]}, "list of storages"),
+        ({"data": struct.pack("<q", 4) + b"abc"}, "truncated"),
+        ({"data": struct.pack("<q", 3) + b"abc"}, "storage has 3 bytes"),
+        ({"data": struct.pack("<q", 4) + b"abcde"}, "the rest would be lost"),
+    ],
+)
+def test_a_damaged_stream(cli, changes, saying):
+    save_stream(pickled_tensor([2], [1], 4), **changes)
+    cli.refuses("inspect in.pth", saying=saying)
+
+
+@pytest.mark.parametrize("place", [0, 300_000, 2**20 - 1])
+@pytest.mark.parametrize("options", ["", "--from ND --to NZ", "--perm 1,0"])
+def test_damaged_data_is_refused(cli, place, options):
+    data = noise((2**20,), "u1").tobytes()
+    save_pytorch("in.pt", pickled_tensor([1024, 1024], [1024, 1], 2**20) + b".", {"data/0": data})
+    cli("convert in.pt -o sound.npy", *options.split())
+    content = bytearray(Path("in.pt").read_bytes())
+    content[content.index(data) + place] ^= 1
+    Path("in.pt").write_bytes(content)
+    cli.refuses("convert in.pt -o out.npy", *options.split(), saying="fails its checksum")
+    assert not os.path.exists("out.npy")
+
+
+def test_damaged_data_is_refused_in_a_folder_in_diff_and_in_python(cli):
+    os.mkdir("in")
+    save_pytorch("in/pytorch_model.bin", b"}Vw\n" + pickled_tensor([4], [1], 4) + b"s.", {"data/0": b"wxyz"})
+    path = Path("in/pytorch_model.bin")
+    path.write_bytes(path.read_bytes().replace(b"wxyz", b"wxyZ"))
+    for line in ("convert in -o out/", f"diff {path} {path}"):
+        cli.refuses(line, saying="fails its checksum")
+    with pytest.raises(fmtcli.FmtError, match="fails its checksum"):
+        fmtcli.load(path)
+    cli("inspect", path)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -237,3 +331,31 @@ def test_a_folder_with_one_pytorch_file(cli):
     cli("convert in -o out/")
     assert os.listdir("out") == ["model.safetensors"]
     assert "is read as" not in cli("inspect in/pytorch_model.bin").err
+
+
+@pytest.mark.parametrize("name", ["views.pt", "dtypes.pt", "training.ckpt"])
+def test_a_written_file_has_the_same_tensors_and_sound_checksums(cli, name):
+    outcome = cli("convert --verify -o out.pt", MODELS / name)
+    assert ("one flat dict" in outcome.err) == (name == "training.ckpt")
+    assert contents(cli, "out.pt") == expected_of(MODELS / name)
+    with zipfile.ZipFile("out.pt") as archive:
+        assert archive.testzip() is None
+
+
+def test_a_written_file_keeps_records(cli):
+    np.save("w.npy", A)
+    cli("convert w.npy --from NCHW --to FRACTAL_Z -o packed.pt")
+    cli("convert packed.pt --to origin -o back.npy")
+    assert_same(np.load("back.npy"), A)
+    assert not os.path.exists("packed.pt.fmtcli.json")
+
+
+@pytest.mark.parametrize(("dtype", "saying"), [("V2", "--dtype"), ("U1", "PyTorch has no")])
+def test_types_that_pytorch_lacks(cli, dtype, saying):
+    np.save("w.npy", np.zeros(2, dtype))
+    cli.refuses("convert w.npy -o out.pt", saying=saying)
+
+
+def test_adding_does_not_flatten_a_model(cli):
+    shutil.copy(MODELS / "module.pth", "model.pth")
+    cli.refuses("convert --add-to -o model.pth", MODELS / "module.pth", saying="would lose the structure")

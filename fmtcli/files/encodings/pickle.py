@@ -100,8 +100,9 @@ def _made_by(maker: Any, arguments: Any) -> Object:
 class _Machine:
     """The pickle machine's stack and memo."""
 
-    def __init__(self) -> None:
+    def __init__(self, references: list[Persistent]) -> None:
         self.stack: list[Any] = []
+        self._references = references
         self._below_marks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
 
@@ -155,10 +156,9 @@ class _Machine:
                 self._push(_made_by(*self._take(2)))
             case "NEWTRUE" | "NEWFALSE":
                 self._push(code == "NEWTRUE")
-            case "BINPERSID":
-                self._push(Persistent(self.stack.pop()))
-            case "PERSID":
-                self._push(Persistent(argument))
+            case "BINPERSID" | "PERSID":
+                self._references.append(Persistent(argument if code == "PERSID" else self.stack.pop()))
+                self._push(self._references[-1])
             case "EMPTY_LIST" | "EMPTY_SET":
                 self._push([])
             case "LIST" | "FROZENSET":
@@ -219,6 +219,7 @@ class Reader:
     def __init__(self, part: Part) -> None:
         self._part, self._stream = part, part.stream()
         self._steps = self._held_bytes = 0
+        self.references: list[Persistent] = []  # all that were read, wherever they stand
 
     @property
     def position(self) -> int:
@@ -265,7 +266,7 @@ class Reader:
         return opcode.arg.reader(io.BytesIO(lines))
 
     def _run(self) -> Any:
-        machine = _Machine()
+        machine = _Machine(self.references)
         while self._steps < MAX_PICKLE_STEPS:
             self._steps += 1
             code = self._stream.read(1)

@@ -10,7 +10,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, check_extent
 from fmtcli.limits import MAX_NESTING, MAX_RANK, MAX_SIZE
 
-_STORAGE_DTYPES = {
+STORAGE_DTYPES = {
     "Double": "float64",
     "Float": "float32",
     "Half": "float16",
@@ -43,6 +43,7 @@ _PLAIN = {
     "_rebuild_npu_tensor": (None, None),  # older torch_npu saved a copy on the CPU
 }
 _WRAPPERS = ("_rebuild_parameter", "_rebuild_parameter_with_state", "_rebuild_device_tensor_from_cpu_tensor")
+_OLD_WRAPPERS = ("torch.nn.parameter.Parameter", "torch.autograd.variable.Variable")
 _SUBCLASSES = ("_rebuild_from_type", "_rebuild_from_type_v2")
 _NOT_READ = "fmtcli does not read {kind}; in PyTorch, save {instead} instead"
 _UNREADABLE = {
@@ -51,6 +52,10 @@ _UNREADABLE = {
     "_rebuild_nested_tensor": _NOT_READ.format(kind="nested tensors", instead="tensor.unbind()"),
     "_rebuild_meta_tensor_no_storage": "it is a meta tensor, which has no data",
 }
+_SHARD = (
+    "it is a DTensor, so this file has only one rank's shard of an FSDP checkpoint; "
+    "in PyTorch, save tensor.full_tensor() instead"
+)
 _OTHER_KIND = _NOT_READ.format(kind="this kind of tensor", instead="a plain tensor on the CPU")
 
 
@@ -62,10 +67,10 @@ class TorchView:
     shape: Shape
     strides: Shape = ()
     offset: int = 0
-    storage: str = ""  # names a member of the archive
+    storage: str = ""  # its key
     storage_bytes: int = 0
     unreadable: str | None = None
-    has_attributes: bool = False  # that a program set on the tensor, such as the scales of a quantised weight
+    attributes: Any = None  # the state that a program gave the tensor, such as the scales of a quantised weight
 
 
 def _damaged() -> FmtError:
@@ -94,26 +99,42 @@ def _last_word(name: Any) -> str:
     return name.text.rpartition(".")[2]
 
 
-def _storage(reference: Any) -> TorchView:
-    """A whole storage, as one axis."""
+def storage_dtype(kind: Any) -> DType:
+    name = STORAGE_DTYPES.get(_last_word(kind).removesuffix("Storage"))
+    if name is None:
+        raise FmtError(f"fmtcli does not know the PyTorch storage type {kind.text!r}")
+    return DTYPES[name]
+
+
+def whole_storage(key: str, dtype: DType, count: Any) -> TorchView:
+    return TorchView(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
+
+
+def view_into(storage: TorchView, offset: Any, shape: Any, strides: Any) -> TorchView:
+    view = replace(storage, offset=storage.offset + _size(offset), shape=_sizes(shape), strides=_sizes(strides))
+    check_extent(view.shape)
+    if len(view.shape) != len(view.strides):
+        raise _damaged()
+    return view
+
+
+def storage_of(reference: Any) -> TorchView:
+    """As one axis. The stream format has one more item, by which a storage could be a part of another."""
     match reference:
-        case Persistent(("storage", kind, str(key), _, count)) if len(key) <= 255:
-            dtype_name = _STORAGE_DTYPES.get(_last_word(kind).removesuffix("Storage"))
-            if dtype_name is None:
-                raise FmtError(f"fmtcli does not know the PyTorch storage type {kind.text!r}")
-            dtype = DTYPES[dtype_name]
-            return TorchView(dtype, (_size(count),), (1,), 0, key, dtype.nbytes(count))
+        case Persistent(("storage", kind, str(key), _, count, *more)) if len(key) <= 255:
+            whole = whole_storage(key, storage_dtype(kind), count)
+            match more:
+                case [] | [None]:
+                    return whole
+                case [(_, offset, length)]:
+                    return view_into(whole, offset, (length,), (1,))
     raise _damaged()
 
 
 def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | None) -> TorchView:
     if len(arguments) < 4 or (dtype_at and len(arguments) <= dtype_at):
         raise _damaged()
-    storage, offset, shape, strides = arguments[:4]
-    view = replace(_storage(storage), offset=_size(offset), shape=_sizes(shape), strides=_sizes(strides))
-    check_extent(view.shape)
-    if len(view.shape) != len(view.strides):
-        raise _damaged()
+    view = view_into(storage_of(arguments[0]), *arguments[1:4])
     if dtype_at:
         word = _last_word(arguments[dtype_at])
         dtype = _SPECIAL_DTYPES.get(word) or find_dtype(word)
@@ -131,11 +152,14 @@ def _plain(arguments: tuple[Any, ...], dtype_at: int | None, metadata_at: int | 
 
 def _unreadable(function: str, arguments: tuple[Any, ...]) -> TorchView:
     """Its type and shape are listed where they are easy to find."""
-    view = TorchView(opaque(1), (0,))
+    view, cause = TorchView(opaque(1), (0,)), _UNREADABLE.get(function, _OTHER_KIND)
     if function == "_rebuild_qtensor":
         view = _plain(arguments, None, None)
     elif function == "_rebuild_meta_tensor_no_storage" and len(arguments) > 1:
         view = TorchView(find_dtype(_last_word(arguments[0])) or opaque(1), _sizes(arguments[1]))
+    elif function == "_rebuild_wrapper_subclass" and len(arguments) > 2:
+        view = TorchView(find_dtype(_last_word(arguments[1])) or opaque(1), _sizes(arguments[2]))
+        cause = _SHARD if _last_word(arguments[0]) == "DTensor" else cause
     elif function == "_rebuild_sparse_tensor":
         match arguments:
             case (_, (_indices, _values, Object("torch.Size") as size, *_)):  # COO
@@ -143,32 +167,41 @@ def _unreadable(function: str, arguments: tuple[Any, ...]) -> TorchView:
             case (_, (_rows, _columns, _values, Object("torch.Size") as size, *_)):  # CSR and its like
                 view = TorchView(opaque(1), _sizes(size))
     check_extent(view.shape)
-    return replace(view, unreadable=_UNREADABLE.get(function, _OTHER_KIND))
+    return replace(view, unreadable=cause)
 
 
-def _sets_attributes(wrapper_arguments: tuple[Any, ...]) -> bool:
-    """A wrapper's fourth argument is the tensor's Python state: a dict, or two if its class has slots."""
-    if len(wrapper_arguments) < 4:
-        return False
-    state = wrapper_arguments[3]
-    return isinstance(state, tuple) or (isinstance(state, Object) and bool(state.entries))
+def _without_old_wrapper(value: Any) -> Any:
+    """Before version 1.0, a parameter had its tensor as its first argument, or first in its state."""
+    if isinstance(value, Object) and value.maker in _OLD_WRAPPERS:
+        parts = value.arguments or value.state
+        if not isinstance(parts, tuple) or not parts:
+            raise _damaged()
+        return parts[0]
+    return value
 
 
 def view_of(value: Any) -> TorchView | None:
     """The tensor that a value of the pickle stands for, if it is one."""
-    if isinstance(value, Persistent):
-        return _storage(value)
+    value = _without_old_wrapper(value)
+    match value:
+        case Persistent(TorchView() as view):  # the tar format lists its tensors apart
+            return view
+        case Persistent(("module" | Name(), *_)):  # a class, with its source text
+            return None
+        case Persistent():
+            return storage_of(value)
     if not isinstance(value, Object) or not value.maker.startswith(("torch.", "torch_npu.")):
         return None
     function, arguments = value.maker.rpartition(".")[2], value.arguments
     if not function.startswith("_rebuild_"):
         return None
-    has_attributes = False
+    attributes = None
     for _ in range(MAX_NESTING):  # each turn takes off one wrapper, such as a Parameter
         if function in _PLAIN:
             view = _plain(arguments, *_PLAIN[function])
-            return replace(view, has_attributes=True) if has_attributes else view
-        has_attributes |= _sets_attributes(arguments)
+            return view if attributes is None else replace(view, attributes=attributes)
+        if function in ("_rebuild_parameter_with_state", *_SUBCLASSES) and len(arguments) > 3:
+            attributes = attributes or arguments[3]
         match arguments:
             case (Object(maker, inner), *_) if function in _WRAPPERS:
                 function, arguments = maker.rpartition(".")[2], inner
