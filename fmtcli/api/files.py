@@ -1,7 +1,7 @@
 """Converting files, and looking into them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from inspect import signature
 from typing import Any
 
@@ -53,7 +53,8 @@ def convert_file(
     exclude: Patterns | None = None,
     drop: Patterns | None = None,
     only: Patterns | None = None,
-    rules: PathLike | RuleTables | None = None,
+    rules: PathLike | RuleTables | Sequence[PathLike | RuleTables] | None = None,
+    ranks: int | None = None,
     scheme: str | None = None,
     container: str | None = None,
     input_container: str | None = None,
@@ -76,7 +77,7 @@ def convert_file(
     >>> [(tensor.name, tensor.action, tensor.out_shape) for tensor in result.tensors]
     [('weight', 'converted', (5, 3, 16, 16)), ('bias', 'copied', (40,))]
 
-    `rules` is the path of a TOML file, or a list of dicts with the same keys.
+    `rules` is the path of a TOML file, or a list of dicts with the same keys. A list of these gives several stages.
 
     >>> rules = [{"match": "weight", "rename": "kernel", "steps": ["o i -> i o"]}]
     >>> convert_file("model.npz", "ported.npz", rules=rules).tensors[0].out_shape
@@ -106,7 +107,9 @@ def convert_files(
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     signature(convert_file).bind("", None, src, dst, **keywords)  # an unknown keyword is a TypeError
     settings = make_request(os.curdir, src=src, dst=dst, **keywords)
-    return tuple(Batch([os.fsdecode(path) for path in given], os.fsdecode(out_dir), settings).run())
+    batch = Batch([os.fsdecode(path) for path in given], os.fsdecode(out_dir), settings)
+    batch.refuse_if_it_would_stop()
+    return tuple(batch.run())
 
 
 @speaks_python(WHEN_READING)

@@ -12,7 +12,7 @@ _OPTIONS = [
     STORED,
     Row("dst", shell_complete=options.completing("origin")),
     f"output {TENSOR} force holder {READING} rules only drop {MOVES} cast cast_all dry_run verify strict",
-    f"out_dir container scheme add_to no_record no_sync scheduler {REPORTING}",
+    f"out_dir container ranks scheme add_to no_record no_sync scheduler {REPORTING}",
 ]
 
 
@@ -37,7 +37,7 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
     """
     from fmtcli.cli import convert_report
     from fmtcli.jobs.convert.request import make_request
-    from fmtcli.jobs.convert.run import convert
+    from fmtcli.jobs.convert.run import WouldStop, convert
 
     request = make_request(inputs[0], may_fork=options.may_fork(), **given)
     if out_dir is not None and request.output is not None:
@@ -45,14 +45,21 @@ def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: 
     if out_dir is not None:
         from fmtcli.jobs.convert.batch import Batch
 
+        batch = Batch(inputs, out_dir, request)
         with terminal.progress_bar(wanted=not quiet) as progress:
-            convert_report.show_results(Batch(inputs, out_dir, request).run(progress), as_json=as_json, quiet=quiet)
+            convert_report.show_results(batch.run(progress), as_json=as_json, quiet=quiet)
+        batch.refuse_if_it_would_stop()
         return
     if len(inputs) > 1:
         raise FmtError(
             f"{len(inputs)} inputs were given; give --out-dir to convert them all, or -o if the last is the output"
         )
     convert_report.refuse_json_beside_data(as_json and not request.dry_run, request.input, request.output)
-    with terminal.progress_bar(wanted=not quiet) as progress:
-        result = convert(request, progress)
+    try:
+        with terminal.progress_bar(wanted=not quiet) as progress:
+            result = convert(request, progress)
+    except WouldStop as stop:
+        assert stop.result
+        convert_report.show_result(stop.result, as_json=as_json, quiet=True)
+        raise
     convert_report.show_result(result, as_json=as_json, quiet=quiet)

@@ -147,12 +147,15 @@ def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[
 
 
 def _summarise(result: ConvertResult) -> None:
+    padding = sum(each.padding_bytes for each in result.tensors)
+    result = replace(result, tensors=tuple(each for each in result.tensors if not each.rank))  # the first rank's
     converted = [tensor for tensor in result.tensors if tensor.action == "converted"]
     if len(result.tensors) > 1 and converted and not result.dry_run:
         show_converted(converted)
     rows = _one(result.tensors[0]) if len(result.tensors) == 1 else _totals(result, converted)
-    padding = sum(each.padding_bytes for each in converted) if converted else None
-    rows.append(("size", terminal.size_and_padding(result.bytes, padding)))
+    if result.tensors and result.tensors[0].rank is not None:
+        rows.append(("ranks", f"{len(result.outputs)}, each with these tensors"))
+    rows.append(("size", terminal.size_and_padding(result.bytes, padding if converted else None)))
     name = "stdout" if result.output == STANDARD_STREAM else result.output
     done, planned = ("added to", "would add to") if result.added else ("wrote", "would write")
     rows.append((planned if result.dry_run else done, name + (", verified" if result.verified else "")))
@@ -177,7 +180,7 @@ def show_results(results: Iterable[ConvertResult], *, as_json: bool, quiet: bool
     if done[0].dry_run and not as_json:
         show_plan(tensors)
     if not (quiet or as_json):
-        folder = os.path.dirname(done[0].output)
+        folder = os.path.commonpath([os.path.dirname(result.output) for result in done])
         whole = replace(done[0], tensors=tuple(tensors), bytes=sum(result.bytes for result in done))
         _summarise(replace(whole, output=f"{counted(len(done), 'file')} in {folder}"))
 
@@ -193,9 +196,10 @@ def show_result(result: ConvertResult, *, as_json: bool, quiet: bool) -> None:
     if as_json:
         terminal.result_json(result, renames=True)
     elif result.dry_run:
-        show_plan(result.tensors)
+        show_plan([each for each in result.tensors if not each.rank])
     if not (quiet or as_json):
         _summarise(result)
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     if not (as_json or result.dry_run or is_stdout(result.output)):
-        terminal.result_path(result.output)
+        for path in result.outputs:
+            terminal.result_path(path)

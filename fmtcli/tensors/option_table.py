@@ -128,7 +128,8 @@ _ROWS = (
     # Converting and writing
     Option("output", "-o --output", "PATH", COMMON, "The output. Default: INPUT's name with the layout added."),
     Option("force", "--force -f", None, COMMON, "Replace an existing output."),
-    Option("rules", "--rules", "PATH", CHOOSING, "A TOML file that gives tensors their own options."),
+    Option("rules", "--rules", "PATH", CHOOSING, "A TOML file that gives tensors their own options. May be repeated.",
+           may_repeat=True),
     Option("ranks", "--ranks", "N", WRITING,
            "The number of tensor-parallel ranks to write. Put {rank} in the output's name."),
     Option("scheme", "--scheme", "NAME", WRITING,

@@ -12,7 +12,7 @@ from fmtcli.index.sizes import Shape
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
-from fmtcli.layouts.parameters import PARAMETERS, TILE_PARAMETERS, Parameters
+from fmtcli.layouts.parameters import PARAMETERS, TENSOR_PARAMETERS, TILE_PARAMETERS, Parameters
 from fmtcli.layouts.tiling import Chip
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.option_table import RESTORE, TABLE, WHOLE
@@ -20,6 +20,8 @@ from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Move, Transform
 from fmtcli.text import flag
 
 OPTIONS = {keyword: row.parse for keyword, row in TABLE.items() if row.parse}  # those that are about tensors
+
+_DESCRIBING = ("src", "origin", "origin_shape", "shape", "dtype")
 
 
 def _is_given(name: str, value: object) -> bool:
@@ -88,6 +90,24 @@ class Options:
 
     def without(self, name: str) -> Options:
         return self.but(name, None)
+
+    def for_stage(self, is_first: bool, is_last: bool) -> Options:
+        """Those that describe the input belong to the first stage, and those that change tensors to the last."""
+        if is_first and is_last:
+            return self
+        wanted = self.dst.layout.parameters if self.dst else ()
+
+        def belongs(name: str) -> bool:
+            if name in TENSOR_PARAMETERS:  # the records carry them from the first stage on
+                return is_first or (is_last and name in wanted)
+            if name in (*TILE_PARAMETERS, "soc"):
+                return is_last if self.dst and self.dst.layout.takes_tile_sizes else is_first
+            return is_first if name in _DESCRIBING else is_last
+
+        values = {name: value for name, value in self.values.items() if belongs(name)}
+        if is_first and self.src and not self.src.layout.is_plain and self.dst and self.dst.layout.is_plain:
+            values.setdefault("origin", self.dst.layout)  # as in one stage
+        return Options(values)
 
     def after(self, *first: Move) -> Options:
         return Options(self.values, (*self.first, *first))

@@ -23,8 +23,8 @@ from fmtcli.log import Log
 from fmtcli.tensors.conversion import Conversion, packed, plan, read, source_claim, stepped
 from fmtcli.tensors.identify import Claim, Reading, Unsuited, identify
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.steps import Rearrangement
-from fmtcli.tensors.tensor import Label, Record, Tensor, can_hold
+from fmtcli.tensors.steps import Cast, Depthwise, Rearrangement
+from fmtcli.tensors.tensor import Label, Record, Role, Tensor, can_hold
 from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter, names_of
 from fmtcli.values.value import Item, Stored, Value
@@ -41,6 +41,8 @@ class Scope:
     ignores_records: bool = False
     typed: frozenset[str] = frozenset()  # the tensors that --dtype is for
     may_be_merged: bool = False  # no tensor has the rank of a packed --from, so it may be saved with axes merged
+    roles: frozenset[Role | None] = frozenset()
+    integers_to_cast: frozenset[str] = frozenset()  # to floats; among many, the others keep their type
 
     @classmethod
     def of(cls, tensors: Sequence[Tensor], options: Options, named: Iterable[str], ignores_records: bool) -> Scope:
@@ -48,7 +50,8 @@ class Scope:
         typed = _typed_by(options.dtype, list(map(scope.believed, tensors))) if options.dtype else ()
         layout = options.src.layout if options.src else ND
         may_be_merged = not (layout.is_plain or any(layout.fits_rank(len(each.shape)) for each in tensors))
-        return replace(scope, typed=frozenset(typed), may_be_merged=may_be_merged)
+        roles = frozenset(tensor.role for tensor in tensors)
+        return replace(scope, typed=frozenset(typed), may_be_merged=may_be_merged, roles=roles)
 
     def believed(self, tensor: Tensor) -> Tensor:
         return tensor.without_record() if self.ignores_records else tensor
@@ -102,7 +105,13 @@ class Described:
     def value(self) -> Value:
         """Its logical elements, before any step."""
         self.listed.require_readable()
-        return self.stored
+        if not self.item.is_made:
+            return self.stored
+        packing, value = self.reading.packing, self.item.value
+        is_same = packing.layout == self.item.packing.layout or (packing.is_unpacked and self.item.packing.is_unpacked)
+        if not is_same or (self.reading.dtype, packing.origin_shape) != (value.dtype, value.shape):
+            raise FmtError("an earlier stage has settled what it is; describe it in the first stage that takes it")
+        return value
 
     def in_place(self) -> Conversion:
         """The conversion that only gives its header the shape that it is read as."""
@@ -118,14 +127,19 @@ class Described:
 
 def describe(item: Item, options: Options, scope: Scope, completed: Completion | None = None) -> Described:
     """What a tensor is under the options, and what it becomes if they change tensors."""
-    tensor, is_named = scope.believed(item.tensor), scope.names(item.tensor)
+    tensor, is_named = _believed(item, scope), scope.names(item.tensor)
     own = _own_options(tensor, options, scope, is_named)
+    if not is_named and (own.src or own.dst or own.restore or own.moves) and _is_spared_from_cast(tensor, own, scope):
+        own = own.without("cast")
+    elif tensor.name in scope.integers_to_cast and own.transform(Cast) and len(own.values) == 1 and not own.first:
+        is_named = True
     says_what_it_is = (own.src or own.dtype or own.shape is not None) and not tensor.unreadable
     if not (is_named or own.changes_tensors or says_what_it_is):
         return left_as_it_is(item, options, scope, completed)
     # A record that cannot be trusted must not pass for none.
     is_one_of_many = not is_named and not (tensor.record_fault and not (own.src or own.moves))
-    outcome = _outcome(tensor, own, completed, is_one_of_many, scope.may_be_merged)
+    lack = _lack_of_role(tensor, own, scope) if is_one_of_many else None
+    outcome = Unsuited.lacking(lack) if lack else _outcome(tensor, own, completed, is_one_of_many, scope.may_be_merged)
     if is_one_of_many and isinstance(outcome, Unsuited):
         return replace(left_as_it_is(item, options, scope, completed), lack=outcome.lack)
     return Described(item, tensor, own, _unless_unsound(tensor, outcome), is_meant=True)
@@ -133,7 +147,7 @@ def describe(item: Item, options: Options, scope: Scope, completed: Completion |
 
 def left_as_it_is(item: Item, options: Options, scope: Scope, completed: Completion | None = None) -> Described:
     """For a tensor that the options are not meant for. They still name a nameless type, and complete a dump's label."""
-    tensor = scope.believed(item.tensor)
+    tensor = _believed(item, scope)
     names_type = options.dtype and tensor.dtype.kind == "opaque" and tensor.dtype.bits == options.dtype.bits
     lacks_origin = tensor.record and not tensor.record.origin
     own = _only(options.dtype if names_type else None, options.origin if lacks_origin else None)
@@ -176,6 +190,28 @@ def _own_options(tensor: Tensor, options: Options, scope: Scope, is_named: bool)
     return options
 
 
+def _is_spared_from_cast(tensor: Tensor, options: Options, scope: Scope) -> bool:
+    """Position ids and counters do not become floats with the weights. With --dtype, the integers are meant."""
+    cast = options.transform(Cast)
+    is_aimed_at = tensor.name in scope.integers_to_cast or options.dtype
+    return bool(cast and not cast.dtype.is_integer and tensor.dtype.is_integer and not is_aimed_at)
+
+
+def _believed(item: Item, scope: Scope) -> Tensor:
+    return item.tensor if item.is_made else scope.believed(item.tensor)
+
+
+def _lack_of_role(tensor: Tensor, options: Options, scope: Scope) -> str | None:
+    """A Keras file shows what some tensors are. Options that are for nothing else are meant for them all the same."""
+    if tensor.record or len(scope.roles) < 2:
+        return None
+    if tensor.role == Role.OPTIMIZER and (options.dst or options.moves):
+        return "the axes of a weight, as it is an optimizer slot"
+    if options.transform(Depthwise) and Role.DEPTHWISE in scope.roles and tensor.role != Role.DEPTHWISE:
+        return "the axes of a depthwise kernel"
+    return None
+
+
 def _typed_by(dtype: DType, tensors: Sequence[Tensor]) -> set[str]:
     """Of the tensors that have the width of --dtype, the kind that is likeliest to hold other bits."""
     if dtype.is_narrow:
@@ -186,8 +222,9 @@ def _typed_by(dtype: DType, tensors: Sequence[Tensor]) -> set[str]:
     wide = [tensor for tensor in tensors if tensor.dtype.bits == dtype.bits or tensor.headerless]
     nameless = {tensor.name for tensor in wide if tensor.dtype.kind == "opaque"}
     free = [tensor for tensor in wide if tensor.dtype == dtype or not tensor.own_record]
-    holders = {tensor.name for tensor in free if tensor.dtype.is_integer or tensor.dtype == dtype}
-    return nameless or holders or {tensor.name for tensor in free}
+    already = {tensor.name for tensor in free if tensor.dtype == dtype}
+    holders = {tensor.name for tensor in free if tensor.dtype.is_integer}
+    return nameless or already or holders or {tensor.name for tensor in free}
 
 
 def _unless_unsound(tensor: Tensor, outcome: Conversion | Reading | FmtError) -> Conversion | Reading | FmtError:
@@ -205,7 +242,7 @@ def _outcome(
         claim = completed(tensor, source_claim(options, bool(tensor.record))) if completed else None
     except FmtError as error:
         return error
-    header = (tensor.dtype, tensor.shape, tensor.record, tensor.headerless, tensor.holder)
+    header = (tensor.dtype, tensor.shape, tensor.record, tensor.headerless, tensor.holder, tensor.is_distrusted)
     return _tried(*header, options, claim, is_one_of_many, merges)
 
 
@@ -216,12 +253,13 @@ def _tried(
     record: Record | Label | None,
     headerless: bool,
     holder: DType | None,
+    is_distrusted: bool,
     options: Options,
     claim: Claim | None,
     is_one_of_many: bool,
     may_be_merged: bool,
 ) -> Conversion | Reading | FmtError:
-    tensor = Tensor("", dtype, shape, record, headerless=headerless, holder=holder)
+    tensor = Tensor("", dtype, shape, record, headerless=headerless, holder=holder, is_distrusted=is_distrusted)
     try:
         if is_one_of_many:
             _pass_over(tensor, options, claim, may_be_merged)

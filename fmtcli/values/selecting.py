@@ -1,17 +1,14 @@
-"""Chooses tensors by name: by globs, and by patterns that capture parts of a name for a new one."""
+"""Chooses tensors by their names, or by globs."""
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
 
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.immutable import immutable
-from fmtcli.limits import MAX_CAPTURES
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import command, flag
@@ -42,14 +39,32 @@ class NameFilter:
     def of(cls, tensor: str | Iterable[str] | None, exclude: str | Iterable[str] | None) -> NameFilter:
         return cls(as_patterns(tensor), as_patterns(exclude))
 
-    def apply(self, tensors: Sequence[Tensor], log: Log) -> list[Tensor]:
-        wanted = matching(tensors, self.wanted, flag("tensor"), log, must_exist=True)
-        excluded = matching(tensors, self.excluded, flag("exclude"), log)
+    def apply(self, tensors: Sequence[Tensor], log: Log, idle: Idle | None = None) -> list[Tensor]:
+        """Where nothing is written, there is no `idle`, and a needless --exclude gets only a warning."""
+        wanted = matching(tensors, self.wanted, flag("tensor"), idle or Idle())
+        excluded = matching(tensors, self.excluded, flag("exclude"), idle or (lambda key, _: log.warn(key)))
         return [each for each in tensors if (not self.wanted or each.name in wanted) and each.name not in excluded]
 
 
+class Idle:
+    """Refuses a pattern, an option or a rule that does nothing. Among many files, each only gathers them."""
+
+    def __init__(self, gathers: bool = False) -> None:
+        self.gathers = gathers
+        self.found: dict[str, str] = {}  # each message, under a key that is the same for every file
+
+    def __call__(self, key: str, message: str) -> None:
+        if not self.gathers:
+            raise FmtError(message)
+        self.found[key] = message
+
+    def each(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            self(message, message)
+
+
 def matching(
-    tensors: Sequence[Tensor], patterns: Sequence[str], option: str, log: Log, must_exist: bool = False
+    tensors: Sequence[Tensor], patterns: Sequence[str], option: str, on_no_match: Callable[[str, str], None]
 ) -> set[str]:
     """The names of the tensors that any pattern matches. One that is some tensor's name is no glob."""
     if not patterns:
@@ -58,15 +73,16 @@ def matching(
     by_name |= {tensor.name: tensor.name for tensor in tensors}  # a real "/a" comes before the other spelling of "a"
     found: set[str] = set()
     for pattern in patterns:
+        said = f"{option} '{pattern}' matches no tensor"
         if pattern in by_name:
             found.add(by_name[pattern])
         elif hits := {tensor.name for tensor in tensors if matches(names_of(tensor), pattern)}:
             found |= hits
-        elif must_exist and not _is_glob(pattern):
-            nearest = suggestion(pattern, (tensor.name for tensor in tensors[:5000]))
-            raise FmtError(f"it has no tensor '{pattern}'{nearest}; {command('inspect')} lists them")
+        elif _is_glob(pattern):
+            on_no_match(said, f"{said}; {command('inspect')} lists their names")
         else:
-            log.warn(f"{option} '{pattern}' matches no tensor")
+            nearest = suggestion(pattern, (tensor.name for tensor in tensors[:5000]))
+            on_no_match(said, f"it has no tensor '{pattern}'{nearest} for {option}; {command('inspect')} lists them")
     return found
 
 
@@ -83,6 +99,7 @@ class PatternIndex:
     """
 
     _PIECE = 6  # characters
+    _FEW = 8  # patterns, which are quicker to try than to look up
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
@@ -97,86 +114,13 @@ class PatternIndex:
         texts = filter(None, re.split(r"[*?]|\[.*\]", pattern, flags=re.DOTALL))
         return [piece for text in texts for piece in _pieces(text, min(len(text), self._PIECE))]
 
-    def matching(self, tensor: Tensor) -> list[int]:
-        """The positions of the patterns that match, in order."""
-        names = names_of(tensor)
+    def likely(self, names: tuple[str, ...]) -> Sequence[int]:
+        """The positions of the patterns that may match one of a tensor's names, in order."""
+        if len(self._patterns) <= self._FEW:
+            return range(len(self._patterns))
         pieces = {piece for name in names for length in self._lengths for piece in _pieces(name, length)}
-        likely = (position for piece in pieces & self._filed.keys() for position in self._filed[piece])
-        return sorted(position for position in likely if matches(names, self._patterns[position]))
+        return sorted(position for piece in pieces & self._filed.keys() for position in self._filed[piece])
 
 
 def _pieces(text: str, length: int) -> list[str]:
     return [text[start : start + length] for start in range(len(text) - length + 1)]
-
-
-Captures = dict[str, str]
-_BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?P<any>\*?)\}|[{}]")
-_WILDCARD = re.compile(r"(\*+|\?|\[!?\]?[^]]*\])")
-
-
-@immutable()
-class _Capture:
-    name: str
-    crosses_separators: bool
-
-
-class Template:
-    """
-    >>> Template("{p}.{{qkv}}").filled({"p": "layer0"})
-    'layer0.{qkv}'
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.pieces: list[str | _Capture] = []
-        end = 0
-        for match in _BRACES.finditer(text):
-            if len(match[0]) == 1:
-                raise FmtError(f"'{text}' has a stray brace; write {{name}} or {{name*}}, and {{{{ or }}}} for a brace")
-            self.pieces.append(text[end : match.start()])
-            self.pieces.append(_Capture(match["name"], bool(match["any"])) if match["name"] else match[0][0])
-            end = match.end()
-        self.pieces.append(text[end:])
-        self.names = {piece.name for piece in self.pieces if isinstance(piece, _Capture)}
-
-    def filled(self, captures: Captures) -> str:
-        return "".join(piece if isinstance(piece, str) else captures[piece.name] for piece in self.pieces)
-
-
-class CapturingPattern(Template):
-    """A glob with captures. `glob` matches at least as much, and is quicker to fail.
-
-    >>> CapturingPattern("{p*}.fc{n}.*").captures(Tensor("a.b.fc12.weight", None, ()))
-    {'p': 'a.b', 'n': '12'}
-    """
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self.glob = "".join(_WILDCARD.sub("*", piece) if isinstance(piece, str) else "*" for piece in self.pieces)
-        if self.glob.count("*") > MAX_CAPTURES:
-            raise FmtError(f"'{text}' is past the limit of {MAX_CAPTURES} captures and wildcards")
-
-    @cached_property
-    def _regex(self) -> re.Pattern[str]:
-        parts, seen = [], set()
-        for piece in self.pieces:
-            if isinstance(piece, str):
-                parts += [_translated(word) for word in _WILDCARD.split(piece)]
-            elif piece.name in seen:
-                parts.append(f"(?P={piece.name})")
-            else:
-                parts.append(f"(?P<{piece.name}>{'.' if piece.crosses_separators else '[^/.]'}*)")
-                seen.add(piece.name)
-        return re.compile("".join(parts), re.DOTALL)
-
-    def captures(self, tensor: Tensor) -> Captures | None:
-        """None if the pattern does not match."""
-        match = next(filter(None, map(self._regex.fullmatch, names_of(tensor))), None)
-        return match.groupdict() if match else None
-
-
-def _translated(word: str) -> str:
-    """Brackets are a set of characters, or else stand for themselves, as in `w[0]`."""
-    if not _WILDCARD.fullmatch(word):
-        return re.escape(word)
-    return f"(?:{re.escape(word)}|{fnmatch.translate(word)[:-2]})"  # without the anchor at its end

@@ -68,6 +68,9 @@ class Value(ABC):
     def whole(self) -> Bytes:
         return load(self.logical(), self.dtype.itemsize)
 
+    def finish(self, other_way: str = "") -> None:  # noqa: B027
+        """Is called after its last window, to refuse what only the whole shows. `other_way` is further advice."""
+
     def walk(self) -> Iterator[Value]:
         """Itself, and all that it is made from."""
         yield self
@@ -214,6 +217,9 @@ class Computed(Value):
         flows = [operand.flow(target, steps) for operand in self.operands]
         return Flow.of(flows, partial(self._window, flows), self.operation.working_bytes)
 
+    def finish(self, other_way: str = "") -> None:
+        self.operation.finish(other_way)
+
     def _window(self, flows: list[Flow], box: Box, parts: Sequence[Part], name: str, allocate: Allocate) -> Bytes:
         operands = windows_of(flows, box, parts, name)
         first = parts[: len(flows[0].feeds)]
@@ -231,6 +237,7 @@ class Item:
     tensor: Tensor
     value: Value
     packing: Packing  # in which `tensor` stores the value
+    is_made: bool = False  # by a stage. Else the value is only the stored elements, and `describe` finds their meaning
 
     @classmethod
     def stored(cls, source: Source, tensor: Tensor) -> Item:

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from support import A, assert_same, counting
 
+import fmtcli
+
 
 @pytest.mark.parametrize("output", ["sum.npy", "sum.bin", "sum.npz", "sum.h5", "sum.safetensors", "sum/"])
 def test_add_to_accumulates_across_layouts(cli, output):
@@ -55,14 +57,16 @@ def test_add_to_matches_names_and_types(cli):
     cli.refuses("convert a.npz -o b.npz --add-to", saying="no tensor 'a'")
 
 
-def test_add_to_leaves_the_other_tensors_alone(cli):
+def test_add_to_adds_copied_tensors_too_and_keeps_those_that_the_input_lacks(cli):
     np.savez("m.npz", w=A, bias=A[0, 0, 0])
     cli("convert m.npz --from NCHW --to NHWC -o sum.h5")
     cli("convert m.npz --from NCHW --to NHWC -o sum.h5 --add-to")
     cli("convert sum.h5 --to origin -o back.npz")
     with np.load("back.npz") as back:
         assert_same(back["w"], 2 * A)
-        assert_same(back["bias"], A[0, 0, 0])
+        assert_same(back["bias"], 2 * A[0, 0, 0])
+    cli("convert m.npz --from NCHW --to NHWC -o sum.h5 --add-to --only w")
+    assert_same(fmtcli.load("sum.h5", "bias"), 2 * A[0, 0, 0])
 
 
 @pytest.mark.parametrize(

@@ -84,19 +84,19 @@ def test_a_packed_tensor_keeps_its_layout_and_its_record(cli):
     assert_same(fmtcli.load("o.npz", "w"), W.astype("f2"))
 
 
-def test_a_type_without_a_name_is_left_until_it_is_named(cli):
+def test_a_type_without_a_name_must_be_named_or_excluded(cli):
     bits = W.astype(ml_dtypes.bfloat16)
     np.savez("m.npz", w=bits.view("V2"), bias=BIAS)
-    assert "give --dtype" in cli("convert m.npz -o o.npz --cast-all fp16").err
+    cli.refuses("convert m.npz -o o.npz --cast-all fp16", saying="give --dtype, or --exclude it")
+    cli("convert m.npz -o o.npz --cast-all fp16 --exclude w")
     assert_holds({"w": bits.view("V2"), "bias": BIAS.astype("f2")})
     cli("convert m.npz -f -o o.npz --cast-all fp16 --dtype bf16")
     assert_holds({"w": bits.astype("f2"), "bias": BIAS.astype("f2")})
 
 
-def test_a_file_without_floats_is_copied_with_a_warning(cli):
+def test_a_file_without_floats_is_refused(cli):
     np.savez("m.npz", **OTHERS)
-    assert "--cast-all is ignored" in cli("convert m.npz -o o.npz --cast-all fp16").err
-    assert_holds(OTHERS)
+    cli.refuses("convert m.npz -o o.npz --cast-all fp16", saying="--cast-all acts on no tensor")
 
 
 def test_overflow_in_a_tensor_that_is_not_chosen_is_refused(cli):

@@ -87,9 +87,10 @@ def test_a_shell_loop_into_one_folder_is_pointed_to_out_dir(cli):
 
 
 def test_python():
-    results = fmtcli.convert_files([Path("in/a.npy"), "in/b.npz"], "out", "ND", "NZ", hidden_size=4)
+    results = fmtcli.convert_files([Path("in/a.npy"), "in/b.npz"], "out", "ND", "NZ")
     assert [result.output for result in results] == ["out/a.npy", "out/b.npz"]
-    assert results[1].warnings[0].startswith("hidden_size is ignored")
+    with pytest.raises(fmtcli.FmtError, match="hidden_size acts on no tensor"):
+        fmtcli.convert_files("in", "other", "ND", "NZ", hidden_size=4)
     assert_same(np.load("out/a.npy"), PACKED)
     with pytest.raises(TypeError):
         fmtcli.convert_files("in", "out", colour="red")

@@ -26,7 +26,8 @@ def test_bfloat16_kept_as_uint16_is_cast(cli, count):
 
 def test_dtype_names_the_nameless_tensors_of_its_width_and_no_others(cli):
     np.savez("m.npz", w=BITS.view("V2"), eight=np.zeros(2, "V1"), ids=BITS)
-    cli("convert m.npz --dtype bf16 --cast float32 -o o.npz")
+    cli.refuses("convert m.npz --dtype bf16 --cast float32 -o o.npz", saying=["'eight'", "no name", "--exclude"])
+    cli("convert m.npz --dtype bf16 --cast float32 -o o.npz --exclude eight")
     with np.load("o.npz") as out:
         assert_same(out["w"], VALUES)
         assert_same(out["ids"], BITS)
@@ -44,31 +45,25 @@ def test_dequantisation_scales_are_a_floats_bits(cli, more, dtype):
 
 @pytest.mark.parametrize(
     "option",
-    ["--shape 7,7", "--origin-shape 7,7", "--dtype int8", "--c0 8", "--soc Ascend910B3", "--hidden-size 4"],
+    ["--shape 7,7", "--origin-shape 7,7", "--dtype int8", "--c0 8", "--hidden-size 4"],
 )
-def test_an_option_that_acts_on_nothing_gets_a_warning(cli, option):
+def test_an_option_that_acts_on_nothing_is_refused_where_data_is_written(cli, option):
     np.savez("m.npz", a=counting((2, 3)), b=counting((4, 5)))
-    assert f"warning: {option.split()[0]} is ignored" in cli(f"convert m.npz -o o.npz -q {option}").err
+    cli.refuses(f"convert m.npz -o o.npz {option}", saying=f"{option.split()[0]} acts on no tensor")
     assert f"warning: {option.split()[0]} is ignored" in cli(f"inspect m.npz -q {option}").err
 
 
-def test_undoing_nothing_gets_a_warning(cli):
+@pytest.mark.parametrize("option", ["--to origin", "--soc Ascend910B3", "--threads 1", "--groups 1", "--cast fp16"])
+def test_an_option_may_state_what_is_already_so(cli, option):
     np.save("x.npy", counting((1, 2, 3, 4)))
-    assert "warning: --to is ignored" in cli("convert x.npy --from NCHW --to origin").err
-    cli.refuses("convert x.npy --to origin -o y.npy", saying="no layout record")
+    cli(f"convert x.npy --from NCHW {option} -o y.npy --strict")
+    assert_same(np.load("y.npy"), counting((1, 2, 3, 4)))
+    cli.refuses("convert x.npy --to origin -o z.npy", saying="no layout record")
 
 
 def test_options_that_act_get_no_warning(cli):
     np.savez("m.npz", a=counting((20, 3)), b=counting((4,)))
     assert "warning" not in cli("convert m.npz --from ND --to NZ --c0 8 --m0 8 --dtype fp16 --perm 1,0").err
-
-
-def test_a_cast_to_integers_counts_what_it_rounds(cli):
-    np.savez("m.npz", w=np.array([[0.25, 1.0, -0.5]], "f4"), v=np.array([[2.0, 0.1]], "f4"))
-    said = cli("convert m.npz --from ND --to NZ --cast int8 --verify").err
-    assert "rounded 3 values" in said and "a cast does not quantise" in said
-    np.save("whole.npy", np.array([[1.0, -3.0]], "f4"))
-    assert "warning" not in cli("convert whole.npy --from ND --to NZ --cast int8").err
 
 
 @pytest.mark.parametrize("more", ["", "--perm 2,0,1"])
@@ -107,14 +102,15 @@ def test_a_tensor_that_a_rules_permutation_does_not_fit_is_copied(cli, more):
     assert_same(out["w3"], tensors["w3"])
 
 
-def test_a_rules_key_that_acts_on_nothing_gets_a_warning(cli):
-    _, outcome = with_rule(cli, {"w": counting((2, 3)), "b": BITS}, 'perm = "1,0"\nc0 = 8')
-    assert "rule 1 ('w*'): --c0 is ignored" in outcome.err
+def test_a_rules_key_that_acts_on_nothing_is_refused():
+    np.savez("m.npz", w=counting((2, 3)), b=BITS)
+    with pytest.raises(fmtcli.FmtError, match=r"rule 1 \('w\*'\): c0 acts on no tensor"):
+        fmtcli.convert_file("m.npz", rules=[{"match": "w*", "perm": "1,0", "c0": 8}])
 
 
 @pytest.mark.parametrize("pattern", ["layer{}.w", "*er{}.w", "layer{}.[vw]"])
 def test_each_tensor_is_tried_against_few_of_many_rules(monkeypatch, pattern):
-    from fmtcli.values import selecting
+    from fmtcli.jobs.convert import rules as selecting
 
     count, tried = 600, []
     save_file({f"layer{number}.w": counting((1, 2)) for number in range(count)}, "m.safetensors")
@@ -165,7 +161,8 @@ def test_python_callers_hear_keywords_and_their_own_text():
     np.savez("m.npz", **{"--from": counting((2, 3)), "b": BITS})
     with pytest.raises(fmtcli.FmtError, match=r"'--from'.* give src$"):
         fmtcli.convert_file("m.npz", dst="NZ", tensor="--from")
-    assert fmtcli.convert_file("m.npz", "o.npz", origin_shape=(7, 7)).warnings[0].startswith("origin_shape is ignored")
+    with pytest.raises(fmtcli.FmtError, match=": origin_shape acts on no tensor"):
+        fmtcli.convert_file("m.npz", "o.npz", origin_shape=(7, 7))
     with pytest.warns(UserWarning, match="^hidden_size is ignored"):
         fmtcli.infer_shape((2, 3), "ND", "NZ", hidden_size=4)
 

@@ -132,12 +132,12 @@ def test_braces_stay_literal_in_other_rules():
     assert_holds("o.npz", tensors | {"{n}": tensors["{n}"].T})
 
 
-def test_a_tensor_of_another_rank_keeps_its_name_with_a_warning():
+def test_a_tensor_that_does_not_fit_the_steps_needs_a_rule_of_its_own():
     tensors = {"fc.w": counting((2, 3)), "fc.b": counting((3,))}
     rule = {"match": "fc.{kind}", "rename": "dense.{kind}", "steps": ["i o -> o i"]}
-    result = fmtcli.convert_file(save("m.npz", tensors), "o.npz", rules=[rule])
-    assert_holds("o.npz", {"dense.w": tensors["fc.w"].T, "fc.b": tensors["fc.b"]})
-    assert "'fc.b'" in result.warnings[0] and "old name" in result.warnings[0]
+    assert "'fc.b': the rule would rename it" in refusal(tensors, rule)
+    fmtcli.convert_file(save("m.npz", tensors), "o.npz", rules=[{"match": "fc.b", "rename": "dense.b"}, rule])
+    assert_holds("o.npz", {"dense.w": tensors["fc.w"].T, "dense.b": tensors["fc.b"]})
 
 
 def test_a_rule_that_only_renames_also_renames_what_the_command_does_not_convert():
@@ -177,17 +177,16 @@ def test_refusals_name_the_rule_and_the_tensor(changes, rule, words):
     assert all(word in message for word in words), message
 
 
-def test_strict_stops_at_a_warning_and_at_a_matrix_that_no_rule_takes():
+def test_strict_stops_at_a_matrix_that_no_rule_takes():
     packing = {"match": "*.q.*", "from": "ND", "to": "NZ"}
     assert "no rule takes 'layers.{0,1}.k.weight'" in refusal(MODEL, packing, strict=True)
     rest = {"match": ["*.k.*", "*.v.*"], "skip": True}
-    assert "matches nothing" in refusal(MODEL, packing, rest, {"match": "x", "skip": True}, strict=True)
     assert not fmtcli.convert_file("m.safetensors", rules=[packing, rest], strict=True).warnings
 
 
-def test_strict_publishes_nothing_after_a_warning_that_only_the_data_shows(cli):
-    np.save("x.npy", np.array([0.5], "f4"))
-    cli.refuses("convert x.npy --cast int8 --strict", saying="rounded 1 value")
+def test_strict_publishes_nothing_after_a_warning(cli):
+    np.save("x.npy", counting((3, 4)))
+    cli.refuses("convert x.npy --from ND --to NZ --strict -o /dev/null --container npy", saying="has no record")
 
 
 def test_cast_all_casts_what_cast_leaves_behind(cli):
@@ -202,7 +201,7 @@ def test_cast_all_casts_what_cast_leaves_behind(cli):
 def test_only_leaves_out_all_else(cli):
     cli("convert --only '*.0.[qk].*' --only norm -o o.npz", save("m.npz", MODEL))
     assert_holds("o.npz", {name: MODEL[name] for name in ("layers.0.q.weight", "layers.0.k.weight", "norm")})
-    cli.refuses("convert m.npz --only 'x*'", saying="--only matches no tensor")
+    cli.refuses("convert m.npz --only 'x*'", saying="--only 'x*' matches no tensor")
 
 
 def test_the_summary_folds_names_and_names_the_copied_matrices(cli):

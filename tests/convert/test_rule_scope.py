@@ -31,7 +31,9 @@ def test_parts_with_different_groups_are_not_joined():
     fmtcli.convert_file("m.npz", "packed.npz", src="NCHW", dst="FRACTAL_Z", rules=rules)
     before = snapshot()
     with pytest.raises(fmtcli.FmtError, match="'a' and 'b' have different groups"):
-        fmtcli.convert_file("packed.npz", "o.npz", rules=[{"concat": ["a", "b"], "rename": "ab", "to": "FRACTAL_Z"}])
+        fmtcli.convert_file(
+            "packed.npz", "o.npz", rules=[{"concat": ["a", "b"], "rename": "ab", "to": "FRACTAL_Z", "axis": 2}]
+        )
     assert snapshot() == before
 
 

@@ -45,7 +45,7 @@ skip = true
 def test_the_first_rule_that_matches_decides(cli, text):
     Path("rules.toml").write_bytes(text.encode())
     outcome = cli("convert model.npz --rules rules.toml")
-    assert outcome.out == "model.converted.npz\n" and "warning: rule 4 ('*embed*') matches nothing" in outcome.err
+    assert outcome.out == "model.converted.npz\n" and "warning" not in outcome.err
     with np.load("model.converted.npz") as out:
         assert_same(out["dw.weight"], oracle.pack(MODEL["dw.weight"], "NCHW", "FRACTAL_Z", groups=8))
         assert_same(out["fc.weight"], oracle.pack(MODEL["fc.weight"].T, "ND", "FRACTAL_NZ"))
@@ -64,8 +64,9 @@ def test_rules_that_do_less_than_they_seem_to(cli):
     rule = '[[rule]]\nmatch = "{}"\nfrom = "NCHW"\nto = "FZ"\n'
     Path("rules.toml").write_text(rule.format("*.weight") + rule.format("dw.*"))
     np.savez("m.npz", **{name: np.ones(array.shape, "f4") for name, array in MODEL.items()})
-    warnings = cli("convert m.npz --rules rules.toml --cast fp16 -q").err
-    assert "'fc.weight': it does not fit its rule" in warnings and "an earlier rule" in warnings
+    cli.refuses("convert m.npz --rules rules.toml", saying=["rule 2 ('dw.*') can take nothing", "put it before"])
+    Path("rules.toml").write_text(rule.format("dw.*") + rule.format("*.weight"))
+    assert "'fc.weight': it does not fit its rule" in cli("convert m.npz --rules rules.toml --cast fp16").err
 
 
 @pytest.mark.parametrize(

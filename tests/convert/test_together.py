@@ -115,4 +115,4 @@ def test_features_work_together(seed):
             assert_same(found[name], stored(values, **after))
             assert np.array_equal(fmtcli.load(second, name), values)
         np.savez("expected.npz", **expected)
-        assert fmtcli.diff_files(second, "expected.npz", atol=0)
+        assert fmtcli.diff_files(second, "expected.npz", atol=0, b_layout="ND")

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from fmtcli.engine.arithmetic import Adding
-from fmtcli.errors import FmtError, some_of
+from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Output, Plan
-from fmtcli.jobs.convert.stage import Planned
+from fmtcli.jobs.convert.planned import Planned
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
-from fmtcli.values.value import Computed, Item, Stored
+from fmtcli.values.value import Computed, Stored
 
 
 def _identity(packing: Packing) -> tuple[object, ...]:
@@ -71,8 +71,7 @@ def _kept(tensor: Tensor, existing: Source, plan: Plan) -> Planned:
         tensor.require_sound_record()
     if tensor.unreadable and not existing.container.copies_unread_data:
         raise FmtError(tensor.unreadable)
-    item = Item.stored(existing, tensor)
-    return Planned(replace(tensor, made_from=(tensor.name,)), item.value, item.packing)
+    return replace(Planned.copy_of(existing, replace(tensor, made_from=(tensor.name,))), sources=())
 
 
 def adding_to(existing: Source, output: Output, plan: Plan) -> Output:
@@ -85,17 +84,14 @@ def adding_to(existing: Source, output: Output, plan: Plan) -> Output:
         raise FmtError(
             f"{flag('add_to')} rewrites {output.path}, which would lose {existing.lost[0]}; add to a converted copy"
         )
-    items = [item for item in output.items if item.conversion] or output.items
-    if len(items) < len(output.items):
-        left = [item.tensor.name for item in output.items if not item.conversion]
-        plan.source.log.note(f"these tensors are not converted, so they are not added: {some_of(left, 3)}")
+    items = output.items
     there = {tensor.name for tensor in existing.tensors}
     added = {item.tensor.name: item for item in items}
     # The tensor of a .npy or raw file has no name of its own to match.
     if len(there) == 1 and (output.container.holds_one_tensor or plan.source.container.holds_one_tensor):
         added = {existing.tensors[0].name: items[0]}
     if missing := [name for name in added if name not in there]:
-        raise FmtError(f"{output.path} has no tensor '{missing[0]}' to add to")
+        raise FmtError(f"{output.path} has no tensor '{missing[0]}' to add to; leave it out with {flag('drop')}")
     rewritten = []
     for tensor in existing.tensors:
         with existing.about(tensor):

@@ -1,7 +1,7 @@
 """--out-dir: converts many files, each on its own and under its own name."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,9 +13,11 @@ from fmtcli.files.container import Source
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.paths import is_checkpoint
 from fmtcli.files.table import CONTAINERS
+from fmtcli.jobs.convert.plan import Plan, make_plan
+from fmtcli.jobs.convert.ranks import has_rank
 from fmtcli.jobs.convert.report import ConvertResult
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.run import Progress, convert, preview
+from fmtcli.jobs.convert.run import Progress, WouldStop, convert, preview
 from fmtcli.text import flag
 
 
@@ -28,26 +30,52 @@ class Batch:
             raise FmtError("a path is empty or missing; is a shell variable unset?")
         if os.path.exists(folder) and not os.path.isdir(folder):
             raise FmtError(f"{flag('out_dir')} {folder} exists and is not a folder")
+        if settings.ranks or any(map(has_rank, inputs)):
+            raise FmtError(
+                f"{flag('out_dir')} takes no ranks; convert one model, and name the output with {flag('output')}"
+            )
         self.folder, self.settings = folder, settings
         self.requests: list[Request] = []
         self.previews: list[ConvertResult] = []
+        self.stop: FmtError | None = None  # what a dry run has found
         passed_over: list[str] = []
         read: set[str] = set()
-        for path in [path for given in inputs for path in _files_of(given, settings.access, passed_over)]:
+        idle: list[Mapping[str, str]] = []
+        for path, place in [
+            found for given in inputs for found in _files_of(given, settings.access, passed_over, folder)
+        ]:
             with open_source(path, settings.access) as source:
-                request = self._request(path, source)
+                request = self._request(path, place, source)
                 read.update(map(os.path.realpath, (path, *source.stamps)))
                 _refuse_replacing(request, read)
-                self.previews.append(preview(request, source, checks_output=os.path.isdir(folder)))
-            self.requests.append(request)
+                plan = make_plan(request, [source])
+                idle.append(plan.idle)
+                if plan.outputs:  # else all of its tensors are left out
+                    self.previews.append(self._preview(plan))
+                    self.requests.append(request)
+        for key, message in idle[0].items():
+            if all(key in other for other in idle):
+                raise FmtError(f"in each input, {message}")
+        if not self.requests:
+            raise FmtError("every tensor is left out, so there is nothing to write")
         self._refuse_clashes(read)
         self.notes = (f"passed over, as they are no tensor files: {some_of(passed_over)}",) if passed_over else ()
 
-    def _request(self, path: str, source: Source) -> Request:
+    def _request(self, path: str, place: str, source: Source) -> Request:
         found, given = source.container, self.settings.container
         container = table.parse_container(given) if given else found.default_output
-        output = os.path.join(self.folder, table.own_name(path, found, container))
-        return replace(self.settings, input=path, output=output, container=container.name, scheduler=None)
+        output = os.path.join(self.folder, place, table.own_name(path, found, container))
+        return replace(
+            self.settings, input=path, output=output, container=container.name, scheduler=None, is_one_of_many=True
+        )
+
+    def _preview(self, plan: Plan) -> ConvertResult:
+        try:
+            return preview(plan, checks_output=os.path.isdir(os.path.dirname(plan.path)))
+        except WouldStop as stop:
+            assert stop.result
+            self.stop = self.stop or FmtError(str(stop))
+            return stop.result
 
     def _refuse_clashes(self, read: set[str]) -> None:
         written: dict[str, Request] = {}
@@ -64,11 +92,17 @@ class Batch:
         for number, result in enumerate(self._results(progress)):
             yield result if number else replace(result, notes=self.notes + result.notes)
 
+    def refuse_if_it_would_stop(self) -> None:
+        """For a dry run, once its plan is shown."""
+        if self.stop:
+            raise self.stop
+
     def _results(self, progress: Progress | None) -> Iterable[ConvertResult]:
         if self.settings.dry_run:
             return self.previews
-        with system_errors(f"make the folder {self.folder}"):
-            os.makedirs(self.folder, exist_ok=True)
+        for folder in {os.path.dirname(request.output or "") for request in self.requests}:
+            with system_errors(f"make the folder {folder}"):
+                os.makedirs(folder, exist_ok=True)
         if self.settings.scheduler:
             return self._on_cluster(self.settings.scheduler)
         total = sum(result.bytes for result in self.previews) * (2 if self.settings.verify else 1)
@@ -88,7 +122,7 @@ class Batch:
         }
         outputs = {request.input: request.output or "" for request in self.requests}
         for path, result in run_on_cluster(scheduler, jobs):
-            yield replace(result, input=path, output=outputs[path])
+            yield replace(result, input=path, output=outputs[path], outputs=(outputs[path],))
 
 
 def _refuse_replacing(request: Request, read: set[str]) -> None:
@@ -96,21 +130,30 @@ def _refuse_replacing(request: Request, read: set[str]) -> None:
         raise FmtError(f"the output {request.output} is an input, which is never changed; name another folder")
 
 
-def _files_of(given: str, access: Access, passed_over: list[str]) -> list[str]:
-    """A folder that is no checkpoint stands for the tensor files in it."""
+def _files_of(given: str, access: Access, passed_over: list[str], out_dir: str) -> list[tuple[str, str]]:
+    """A folder that is no checkpoint stands for the tensor files and checkpoints in it, each with its subfolder."""
     if paths.is_stream(given):
         raise FmtError(
             f"{flag('out_dir')} takes files and folders, and {given} is a pipe; convert it alone, with {flag('output')}"
         )
     if not os.path.isdir(given) or is_checkpoint(given):
-        return [given]
-    found: list[str] = []
-    for name in sorted(os.listdir(given)):
-        path = os.path.join(given, name)
-        if name.startswith(".") or name.endswith(sidecar.SUFFIX):
-            continue
-        is_chosen = os.path.isfile(path) and (access.container or _holds_tensors(path))
-        (found if is_chosen else passed_over).append(path)
+        return [(given, "")]
+
+    def within(folder: str, place: str, above: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        with system_errors(f"list {folder}"):
+            names = sorted(os.listdir(folder))
+        for name in names:
+            path = os.path.join(folder, name)
+            if name.startswith((".", "__MACOSX")) or name.endswith(sidecar.SUFFIX) or os.path.realpath(path) in above:
+                continue  # `above` has the output's folder, and those to which a link would lead round
+            if os.path.isdir(path) and not is_checkpoint(path):
+                yield from within(path, os.path.join(place, name), (*above, os.path.realpath(path)))
+            elif os.path.isdir(path) or (os.path.isfile(path) and (access.container or _holds_tensors(path))):
+                yield path, place
+            else:
+                passed_over.append(path)
+
+    found = list(within(given, "", (os.path.realpath(given), os.path.realpath(out_dir))))
     if not found:
         raise FmtError(f"{given} holds no tensor files; name the folder that they are in, or the files themselves")
     return found

@@ -1,89 +1,247 @@
-"""What is refused, or warned of, once the tensors have been chosen and planned."""
+"""Refuses a plan that would give a wrong or incomplete result, and warns of what an output does not keep."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
-from fmtcli.errors import FmtError, counted, some_of
+from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files.container import Container, Source, Unfit
 from fmtcli.folding import fold_names
-from fmtcli.jobs.convert.request import Request
+from fmtcli.index.steps import Steps
+from fmtcli.jobs.convert.planned import Planned
 from fmtcli.jobs.convert.rules import Rule
-from fmtcli.jobs.convert.stage import Planned, Stage
-from fmtcli.tensors.options import Options
+from fmtcli.jobs.convert.stage import Job, Stage
+from fmtcli.layouts.mappings import unpacking
+from fmtcli.layouts.packing import unpacked
+from fmtcli.layouts.table import ND
 from fmtcli.tensors.steps import Cast, Depthwise
-from fmtcli.tensors.tensor import Role, Tensor
-from fmtcli.text import flag
+from fmtcli.tensors.tensor import Label, Role, Tensor
+from fmtcli.text import command, flag
+from fmtcli.values.describing import Scope, left_as_it_is
+from fmtcli.values.selecting import Idle
+from fmtcli.values.value import Computed, Item, Moved, Value
 
 _ROLES = {
-    None: "no depthwise kernel",
     Role.DEPTHWISE: 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"',
     Role.TRANSPOSED: "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N",
-    Role.OPTIMIZER: "an optimizer slot, not a weight",
 }
 
 
-def of_choices(stage: Stage) -> None:
-    request = stage.request
-    if request.strict and stage.rules and (matrices := [each.name for each in stage.untaken if len(each.shape) >= 2]):
+def _is_matrix(item: Item) -> bool:
+    tensor = item.tensor
+    return tensor.dtype.kind == "float" and sum(size > 1 for size in tensor.shape) >= 2
+
+
+def of_stage(stage: Stage) -> None:
+    with about(stage.job.source.name):
+        _refuse_mistaken_kernels(stage)
+        _refuse_biases_left_behind(stage)
+
+
+def _refuse_mistaken_kernels(stage: Stage) -> None:
+    """A rule or --tensor has dealt with a special kernel if it takes only that kind."""
+    for rule, group in stage.groups.items():
+        options = rule.options if rule else stage.rules.options
+        is_rearranged = any(not isinstance(move, Depthwise) for move in options.moves)
+        if not (options.dst or is_rearranged) or (rule and rule.only):
+            continue
+        taken = [item.tensor for item, _ in group if item.tensor.name in stage.taken]
+        if options.src and options.src.layout.name == "GPTQ":
+            zero_points = [tensor.name for tensor in taken if tensor.name.endswith("qzeros") and not tensor.record]
+            if zero_points:
+                cause = "GPTQ's zero points are not in the layout of its weights"
+                raise FmtError(f"{some_of(zero_points, 3)}: {cause}; leave them out with {flag('exclude', '*qzeros')}")
+        roles = {None if tensor.record else tensor.role for tensor in taken}
+        is_aimed = len(roles) == 1 and (rule or stage.job.request.names.wanted)
+        reads_as_usual = not is_rearranged and options.src and options.src.layout.name.endswith("HWCN")
+        for role, what in _ROLES.items():
+            is_handled = role == Role.DEPTHWISE and options.transform(Depthwise)
+            if role in roles and not is_handled and (reads_as_usual or not is_aimed):
+                names = [tensor.name for tensor in taken if tensor.role == role and not tensor.record]
+                raise FmtError(
+                    f"{some_of(names, 3)}: this is {what}; give it a rule of its own, or {flag('exclude')} it"
+                )
+
+
+def _refuse_idle_rules(stage: Stage, idle: Idle) -> None:
+    """A general file has rules for layers that one model lacks. So an idle rule matters only if it may be a slip."""
+    rules, at_work = stage.rules.rules, set(stage.taken.values())
+    matrices = [
+        item.tensor.name for item in stage.left if _is_matrix(item) and item.sources[0].name not in stage.job.ruled
+    ]
+    for rule in (rule for rule in rules if rule not in at_work):
+        if rule not in stage.groups and (wider := _wider_rule(rule, stage)):
+            idle(rule.title, f"{rule} can take nothing, as {wider} takes its tensors first; put it before that rule")
+        elif matrices:
+            idle(
+                rule.title,
+                f"{rule} takes no tensor{why_idle(rule, stage)}, and no rule takes {some_of(fold_names(matrices), 3)}; "
+                'mend the rule, or end with a rule that has match = "*" and skip = true',
+            )
+
+
+def _wider_rule(rule: Rule, stage: Stage) -> Rule | None:
+    is_catch_all = rule is stage.rules.rules[-1] and any(glob.startswith(("*", "?")) for glob in rule.globs)
+    for earlier in sorted(stage.hidden.get(rule, ()), key=stage.rules.rules.index):
+        if earlier.beside or (rule.only and rule.only == earlier.only):
+            continue
+        if not earlier.capturing and all(any(fnmatchcase(own, glob) for glob in earlier.globs) for own in rule.globs):
+            return earlier
+        names = (item.tensor.name for item, _ in stage.groups[earlier])
+        if not is_catch_all and any(not any(fnmatchcase(name, glob) for glob in rule.globs) for name in names):
+            return earlier
+    return None
+
+
+def why_idle(rule: Rule, stage: Stage) -> str:
+    """In parentheses, if there is more to say than that nothing matches."""
+    for item, _ in stage.groups.get(rule, ()):
+        return f" ('{item.tensor.name}' does not have {stage.lacks[item.tensor.name]})"
+    for pattern in rule.capturing:
+        for item in stage.candidates[:5000]:
+            if name := pattern.needs_star(item.tensor.name):
+                return f" ({{{name}}} stops at a dot or a slash; {{{name}*}} would match '{item.tensor.name}')"
+    return ""
+
+
+def _moves_in(value: Value, since: Value) -> tuple[Value, Steps] | None:
+    """The steps by which a stage made a value, and what it began with."""
+    steps: Steps = ()
+    while value is not since and isinstance(value, Moved | Computed):
+        steps = (value.steps if isinstance(value, Moved) else ()) + steps
+        value = value.inputs[0]
+    return (value, steps) if steps else None
+
+
+def _keeps_rows(item: Planned, result: Planned) -> bool:
+    """Whether axis 0 of a weight is still one whole axis, in its order."""
+    found = _moves_in(result.value, item.value)
+    if found is None or not found[0].shape or found[0].shape[0] < 2:
+        return True
+    mapping = unpacking(unpacked(ND, found[0].shape), found[1])
+    return any(mapping.same_axis(0, axis) for axis in range(len(mapping.target_shape)))
+
+
+def _refuse_biases_left_behind(stage: Stage) -> None:
+    left = {item.tensor.name for item in stage.left}
+    for rule, group in stage.groups.items():
+        for item, _ in group if rule and not rule.only else ():
+            name = item.tensor.name
+            layer = name.removesuffix(".weight")
+            if layer == name or f"{layer}.bias" not in left or name not in stage.taken:
+                continue
+            assert rule
+            results = stage.results[name]
+            is_cut = rule.shard is not None and item.is_piece and rule.shard % len(item.value.shape) == 0
+            has_moved = not any(each.tensor.name.rpartition(".")[0] == layer for each in results)
+            is_regrouped = rule.stack or rule.unstack or (rule.axis == 0 and (rule.proportions or rule.joins))
+            has_own_steps = rule.own.moves or rule.steps_before
+            if is_cut or has_moved or is_regrouped or (has_own_steps and not _keeps_rows(item, results[0])):
+                raise FmtError(
+                    f"{rule} changes '{name}', and no rule of its stage takes '{layer}.bias', which would no longer "
+                    "fit it; give the bias a rule, with skip = true if it is to stay as it is"
+                )
+
+
+def of_job(stages: Sequence[Stage], items: Sequence[Planned], job: Job, idle: Idle) -> None:
+    """`stages` and `items` are those of one rank."""
+    request, options = job.request, job.request.options
+    with about(job.source.name):
+        dropped = any(rule and rule.only == "drop" for stage in stages for rule in stage.taken.values())
+        if (options.changes_tensors or request.rules) and not (dropped or any(item.is_taken for item in items)):
+            _refuse_nothing_taken(stages, idle)
+        for stage in stages:
+            _refuse_idle_rules(stage, idle)
+        untaken = [item.tensor for item in stages[-1].left if item.sources[0].name not in job.ruled]
+        if request.strict and request.rules and (names := [each.name for each in untaken if len(each.shape) >= 2]):
+            advice = "add a rule, with skip = true to copy it"
+            raise FmtError(f"{flag('strict')}: no rule takes {some_of(fold_names(names))}; {advice}")
+        _refuse_partial_casts(stages, items, job)
+        idle.each(options.idle(set().union(*job.used.values())))
+        for rule in (rule for stage in stages for rule in dict.fromkeys(stage.taken.values()) if rule):
+            idle.each(f"{rule}: {remark}" for remark in rule.own.idle(job.used[rule]))
+
+
+def _refuse_nothing_taken(stages: Sequence[Stage], idle: Idle) -> None:
+    if lacks := {name: lack for stage in stages for name, lack in stage.lacks.items()}:
+        lack = Counter(lacks.values()).most_common(1)[0][0]
         raise FmtError(
-            f"{stage.source.name}: {flag('strict')}: no rule takes {some_of(fold_names(matrices))}; "
-            "add a rule, with skip = true to copy it"
+            f"nothing to convert: none of {counted(len(lacks), 'tensor')} ({some_of(list(lacks), 3)}) has {lack}"
         )
-    taken: dict[Rule | None, list[Tensor]] = defaultdict(list)
-    for choice in stage.choices:
-        if choice.is_taken:
-            taken[choice.rule].append(choice.described.listed)
-    for rule, tensors in taken.items():
-        stage.log.warn(*_role_warnings(tensors, (rule and rule.options) or request.options, is_aimed=rule is not None))
+    whys = (why_idle(rule, stage) for stage in stages for rule in stage.rules.rules if not rule.only)
+    chosen = "chosen by the rules" if stages[0].rules.rules and stages[0].candidates else "chosen"
+    idle(
+        "nothing",
+        f"nothing to convert: no tensor is {chosen}{next(filter(None, whys), '')}; "
+        f"{command('inspect')} lists their names",
+    )
 
 
-def _role_warnings(taken: list[Tensor], options: Options, is_aimed: bool) -> Iterator[str]:
-    """Rank does not identify a layout. A rule has dealt with a special kernel if it takes only that kind."""
-    is_depthwise = options.transform(Depthwise) is not None
-    is_rearranged = any(not isinstance(move, Depthwise) for move in options.moves)
-    if not (options.dst or is_rearranged):
+def _refuse_partial_casts(stages: Sequence[Stage], items: Sequence[Planned], job: Job) -> None:
+    request, log, cast = job.request, job.source.log, job.request.options.transform(Cast)
+    if len(job.source.tensors) == 1 or not (cast or request.cast_all):
+        if request.cast_all and not any(item.tensor.dtype.kind == "float" for item in items):
+            raise FmtError(f"{flag('cast_all')} acts on no tensor: there is no float tensor; leave it out")
         return
-    if options.src and options.src.layout.name == "GPTQ":
-        zero_points = [tensor.name for tensor in taken if tensor.name.endswith("qzeros") and not tensor.record]
-        if zero_points:
-            cause = "GPTQ's zero points are not in the layout of its weights, so the result is wrong"
-            yield f"{some_of(zero_points, 3)}: {cause}; leave them out with {flag('exclude', '*qzeros')}"
-    roles: dict[Role | None, list[str]] = {}
-    for tensor in taken:
-        roles.setdefault(None if tensor.record else tensor.role, []).append(tensor.name)
-    reads_as_usual = not is_rearranged and options.src is not None and options.src.layout.name.endswith("HWCN")
-    for role, names in roles.items():
-        if role is None:
-            is_mistaken = is_depthwise and Role.DEPTHWISE in roles
-        elif role == Role.DEPTHWISE and (is_depthwise or reads_as_usual):
-            is_mistaken = not is_depthwise
-        else:
-            is_mistaken = not (is_aimed and len(roles) == 1)
-        if is_mistaken:
-            yield f"{some_of(names, 3)}: this is {_ROLES[role]}; give it a rule of its own, or {flag('exclude')} it"
+    skipped = {name for name, rule in stages[-1].taken.items() if rule and rule.only}
+    open_to_it = [item for item in items if item.sources[0].name not in job.spared and item.tensor.name not in skipped]
+    if nameless := [item.tensor.name for item in open_to_it if item.tensor.dtype.kind == "opaque"]:
+        raise FmtError(
+            f"{some_of(nameless, 3)}: its type has no name, so it cannot be cast; "
+            f"give {flag('dtype')}, or {flag('exclude')} it"
+        )
+    if request.cast_all and not any(item.tensor.dtype == request.cast_all.dtype for item in items):
+        raise FmtError(
+            f"{flag('cast_all')} acts on no tensor: there is no float tensor without a cast of its own; leave it out"
+        )
+    if cast is None:
+        return
+    were_cast = [item for item in items if item.tensor.dtype != item.sources[0].dtype]
+    if cast.dtype.is_integer:
+        matrices = [item.tensor.name for item in open_to_it if _is_matrix(item)]
+        takes_only_counters = all(sum(size > 1 for size in item.tensor.shape) < 2 for item in items if item.is_taken)
+        if matrices and takes_only_counters and not request.names.wanted:
+            raise FmtError(
+                f"{flag('cast', cast.dtype.name)} takes only integers, and leaves the float matrices "
+                f"({some_of(fold_names(matrices), 3)}); name the tensors to cast with {flag('tensor')}"
+            )
+        return
+    taken = [item.tensor.dtype for item in items if item.is_taken]
+    if taken and all(dtype.is_integer for dtype in taken) and not any("cast" in used for used in job.used.values()):
+        advice = f"to turn integers into floats, name them with {flag('tensor')}"
+        raise FmtError(f"{flag('cast')} acts on no tensor, as integers keep their type among many; {advice}")
+    old = {item.sources[0].dtype for item in were_cast if item.sources[0].dtype.kind == "float"} - {cast.dtype}
+    if not request.cast_all and (
+        left := [
+            item.tensor for item in items if item.sources[0].dtype == item.tensor.dtype and item.tensor.dtype in old
+        ]
+    ):
+        log.note(
+            f"{flag('cast')} leaves {counted(len(left), 'tensor')} in {left[0].dtype.name} "
+            f"({some_of([tensor.name for tensor in left], 3)}); {flag('cast_all')} casts every float tensor"
+        )
 
 
-def of_items(items: Sequence[Planned], container: Container, request: Request, source: Source) -> None:
-    source.log.warn(*_cast_warnings(items, request.options.transform(Cast), request.cast_all))
+def of_output(items: Sequence[Planned], container: Container, job: Job) -> None:
+    source = job.source
+    for item in (item for item in items if not item.is_made and (item.tensor.record or item.tensor.record_fault)):
+        with source.about(item.tensor):
+            _refuse_losing_layout(item, job)
     _refuse_what_cannot_be_held([item.tensor.held for item in items], container, source)
     _tell_of_losses(container, source)
 
 
-def _cast_warnings(items: Sequence[Planned], cast: Cast | None, cast_all: Cast | None) -> Iterator[str]:
-    if cast_all:
-        if nameless := [item.tensor.name for item in items if item.tensor.dtype.kind == "opaque"]:
-            advice = f"so {flag('cast_all')} leaves it; give {flag('dtype')}"
-            yield f"{some_of(nameless, 3)}: its type has no name, {advice}"
-        elif not any(item.tensor.dtype == cast_all.dtype for item in items):
-            yield f"{flag('cast_all')} is ignored: there is no float tensor without a cast of its own"
-    elif cast and cast.dtype.kind == "float":
-        types = [(item.tensor, item.sources[0].dtype) for item in items]
-        old = {before for after, before in types if before != after.dtype and before.kind == "float"}
-        if left := [after for after, before in types if before == after.dtype and before in old - {cast.dtype}]:
-            yield (
-                f"{flag('cast')} leaves {counted(len(left), 'tensor')} in {left[0].dtype.name} "
-                f"({some_of([tensor.name for tensor in left], 3)}); {flag('cast_all')} casts every float tensor"
-            )
+def _refuse_losing_layout(item: Planned, job: Job) -> None:
+    tensor, request = item.tensor, job.request
+    if tensor.record_fault and not request.access.ignore_record:
+        if job.source.container.writer:
+            tensor.require_sound_record()
+        if not (request.no_record or tensor.unreadable or item.sources[0].name in job.spared):
+            advice = f"to copy its bytes as they are, {flag('exclude')} it, or give {flag('no_record')}"
+            raise FmtError(f"{tensor.record_fault}; {advice}")
+    if isinstance(item.tensor.record, Label):
+        fault = left_as_it_is(item, job.request.options, Scope()).fault
+        raise FmtError(f"a copy would lose its layout, as {fault}; or give {flag('no_record')} to copy its bytes alone")
 
 
 def _refuse_what_cannot_be_held(tensors: list[Tensor], container: Container, source: Source) -> None:
@@ -108,6 +266,4 @@ def _tell_of_losses(container: Container, source: Source) -> None:
         lost += source.extras
     if not container.is_folder:
         lost += source.folder_extras
-    is_extract = len(source.tensors) > 1 and container.holds_one_tensor  # which leaves the rest anyway
-    tell = source.log.note if is_extract else source.log.warn
-    tell(*(f"the output does not keep {what}" for what in lost))
+    source.log.note(*(f"the output does not keep {what}" for what in lost))

@@ -15,8 +15,8 @@ from fmtcli.engine.regions import File, sync
 from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError, about, system_errors
 from fmtcli.files.container import Member
-from fmtcli.files.opening import open_source
 from fmtcli.jobs.convert.plan import Output, Plan, make_plan
+from fmtcli.jobs.convert.ranks import open_ranks
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.write import Writer, member_path
 from fmtcli.log import Log
@@ -95,7 +95,7 @@ def for_worker(request: Request) -> Request:
         request,
         input=os.path.abspath(request.input),
         output=os.path.abspath(request.output or ""),
-        rules=os.path.abspath(request.rules) if isinstance(request.rules, str) else request.rules,
+        rules=tuple(os.path.abspath(each) if isinstance(each, str) else each for each in request.rules),
         access=replace(request.access, may_fork=False),
     )
 
@@ -107,8 +107,8 @@ _planning = threading.Lock()
 def _plan_of(sealed_request: bytes, run: bytes) -> Plan:
     """A worker makes the client's plan again, once for each run. So both write the same bytes."""
     request = pickle.loads(sealed_request)
-    with open_source(request.input, request.access) as source:  # a checkpoint opens its shards as they are needed
-        return make_plan(request, source)
+    with open_ranks(request) as sources:  # a checkpoint opens its shards as they are needed
+        return make_plan(request, sources)
 
 
 def _write_there(sealed_request: bytes, run: bytes, output_number: int, name: str, staged: str, shown: str) -> Log:
@@ -122,6 +122,7 @@ def _write_there(sealed_request: bytes, run: bytes, output_number: int, name: st
         file = File.create(staged, shown)
         writer = Writer(plan, stream_threads(plan.request.threads), not plan.request.no_sync)
         written = writer.write_tensors(file, output, member)
+        plan.source.check_data()
         if writer.syncs:
             sync(file.descriptor)
     return written.log
@@ -131,7 +132,7 @@ def write_on_cluster(writer: Writer, output: Output, members: dict[str, Member])
     """Have each member written to the staged path that it is listed under."""
     plan, request = writer.plan, writer.plan.request
     assert request.scheduler
-    settled = replace(request, output=request.output or output.path, container=output.container.name)
+    settled = replace(request, output=request.output or plan.path, container=output.container.name)
     write = partial(_write_there, pickle.dumps(for_worker(settled)), os.urandom(8), plan.outputs.index(output))
     jobs: dict[str, Callable[[], Log]] = {}
     sizes = {}

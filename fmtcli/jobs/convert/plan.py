@@ -1,26 +1,32 @@
 """Plans a conversion from headers alone, so that every refusal comes before the first byte is written."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import paths, table
 from fmtcli.files.container import Container, Documents, Member, Source
+from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
+from fmtcli.jobs.convert.planned import Planned
+from fmtcli.jobs.convert.ranks import Copies, has_rank, output_paths, resharded
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.rules import read_rules
-from fmtcli.jobs.convert.stage import Choice, Planned, Stage
+from fmtcli.jobs.convert.rules import parse_given, read_stages
+from fmtcli.jobs.convert.stage import Job, Stage
 from fmtcli.log import Log
 from fmtcli.tensors.option_table import RESTORE
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
-from fmtcli.text import command, flag
-from fmtcli.values.selecting import matching
-from fmtcli.values.value import Item
+from fmtcli.text import flag
+from fmtcli.values.describing import Scope, named_among
+from fmtcli.values.selecting import Idle, matches, matching
 
 
 @immutable(eq=False)
@@ -50,52 +56,133 @@ class Output:
 @immutable(eq=False)
 class Plan:
     request: Request
-    source: Source  # its log is the job's
+    source: Source  # of the first rank; its log is the job's
+    path: str  # of the output, with {rank} if there are several
     outputs: tuple[Output, ...]
+    copies: Sequence[Copies] = ()
+    idle: Mapping[str, str] = field(default_factory=dict)  # what does nothing in this one of many files
 
     @property
     def nbytes(self) -> int:
         return sum(item.tensor.nbytes for output in self.outputs for item in output.items)
 
 
-def make_plan(request: Request, source: Source) -> Plan:
-    options, log = request.options, source.log
-    rules = [] if request.rules is None else read_rules(request.rules, options)
-    asks_for_work = options.changes_tensors or rules or request.cast_all or request.only
-    if not (asks_for_work or request.output or request.container):
+def make_plan(request: Request, sources: Sequence[Source]) -> Plan:
+    """`sources` are the input's ranks."""
+    options, source, idle = request.options, sources[0], Idle(gathers=request.is_one_of_many)
+    asks_for_work = options.changes_tensors or request.rules or request.cast_all or request.scheme
+    if not (asks_for_work or request.only or request.drop or request.output or request.container):
         raise FmtError(f"nothing to do; name a layout with {flag('dst')}, or another container with {flag('output')}")
+    made = run_stages(request, sources, idle)
+    pattern, container, index_name = _destination(request, source, made.stages)
+    paths = output_paths(pattern, request.ranks)
+    if (request.names.wanted or request.names.excluded) and not (
+        asks_for_work or options.values or container.holds_one_tensor
+    ):
+        raise FmtError(
+            f"{flag('tensor')} and {flag('exclude')} choose the tensors to convert, and nothing is to be converted; "
+            f"to leave tensors out of the output, give {flag('only')} or {flag('drop')}"
+        )
+    ranks = [_for_container(items, pattern, container, made.job) for items in made.ranks]
+    checks.of_job(made.stages, ranks[0], made.job, idle)
+    checks.of_output(ranks[0], container, made.job)
+    outputs = tuple(
+        Output(path, container, items, source, index_name)
+        for path, items in zip(paths, ranks)
+        if items or source.tensors == []
+    )
+    if not (outputs or idle.gathers):
+        raise FmtError(f"{source.name}: every tensor is left out, so there is nothing to write")
+    return Plan(request, source, pattern, outputs, made.copies, idle.found)
+
+
+@immutable()
+class Made:
+    """What the stages have made of an input."""
+
+    job: Job
+    stages: list[Stage]  # for the first rank
+    ranks: list[list[Planned]]
+    copies: list[Copies]
+
+
+def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
+    """Stages up to the one with `shard` see the input's ranks. That one and the later ones see the output's."""
+    stages, source = read_stages(request.rules, request.options), sources[0]
     with about(source.name):
-        kept = _kept(source.tensors, request, log)
-    stage = Stage([Item.stored(source, tensor) for tensor in kept], rules, request, source)
-    checks.of_choices(stage)
-    choices = stage.choices
-    path, container, index_name = _destination(request, source, choices)
-    if container.holds_one_tensor:
-        choices = [choice for choice in choices if choice.is_taken]
-        _require_one([choice.name or choice.described.listed.name for choice in choices], path, source)
-    items = stage.planned(choices)
-    if container.holds_one_tensor and items[0].tensor.first_name is not None:
-        log.note(f"the tensor of {path} is named after its file, and not as the rule says")
-        items = [replace(items[0], tensor=replace(items[0].tensor, first_name=None))]
-    items = _with_holders(items, source, container, request.no_record)
-    checks.of_items(items, container, request, source)
-    return Plan(request, source, (Output(path, container, items, source, index_name),))
+        kept = [
+            _kept(each.tensors, request, Idle(gathers=True) if number else idle) for number, each in enumerate(sources)
+        ]
+        chosen = request.names.apply(kept[0], source.log, idle)
+    scope = Scope(frozenset(named_among(kept[0], chosen, request.names)), request.access.ignore_record)
+    job = Job(request, source, scope, spared={each.name for each in kept[0]} - {each.name for each in chosen})
+    ranks = [[Planned.copy_of(each, tensor) for tensor in tensors] for each, tensors in zip(sources, kept)]
+    made, count = Made(job, [], ranks, []), request.ranks or 1
+    turning = next((number for number, rules in enumerate(stages) if rules.shards), 0)
+    for number, rules in enumerate(stages):
+        stage_of = partial(Stage, rules=rules, job=job, is_first=number == 0, is_last=number == len(stages) - 1)
+        if number == turning and (len(ranks), count) != (1, 1):
+            with about(source.name) if len(ranks) > 1 else nullcontext():
+                ranks = resharded(list(map(stage_of, ranks)), count, made.copies)
+        first, *others = map(stage_of, ranks)
+        ranks = [first.run(), *(stage.run() for stage in others)]
+        checks.of_stage(first)
+        made.stages.append(first)
+    return replace(made, ranks=ranks)
 
 
-def _kept(tensors: list[Tensor], request: Request, log: Log) -> list[Tensor]:
+def items_by_rules(source: Source, rules: object, ignore_record: bool = False) -> list[Planned]:
+    """The tensors that rules make of a source. Nothing is written."""
+    request = Request(source.name, None, Options({}), Access(ignore_record=ignore_record), rules=parse_given(rules))
+    made = run_stages(request, [source], Idle())
+    checks.of_job(made.stages, made.ranks[0], made.job, Idle())
+    return made.ranks[0]
+
+
+def _kept(tensors: list[Tensor], request: Request, idle: Idle) -> list[Tensor]:
     """After --drop and --only."""
-    dropped = matching(tensors, request.drop, flag("drop"), log)
-    if dropped:
-        log.note(f"left out, as {flag('drop')} asks: {some_of(sorted(dropped))}")
+    dropped = matching(tensors, request.drop, flag("drop"), idle)
     kept = [tensor for tensor in tensors if tensor.name not in dropped]
-    if not request.only:
-        return kept
-    wanted = matching(kept, request.only, flag("only"), log, must_exist=True)
-    if not wanted:
-        raise FmtError(f"{flag('only')} matches no tensor; {command('inspect')} lists their names")
-    if others := [tensor.name for tensor in kept if tensor.name not in wanted]:
-        log.note(f"left out, as {flag('only')} asks: {counted(len(others), 'tensor')} ({some_of(others, 3)})")
-    return [tensor for tensor in kept if tensor.name in wanted]
+    wanted = matching(kept, request.only, flag("only"), idle)
+    return [tensor for tensor in kept if not request.only or tensor.name in wanted]
+
+
+def _for_container(items: list[Planned], path: str, container: Container, job: Job) -> list[Planned]:
+    """With the headers that they get there."""
+    request, source = job.request, job.source
+    if container.holds_one_tensor and not (request.is_one_of_many and len(source.tensors) == 1):
+        items = [item for item in items if item.is_taken]
+        _require_one([item.tensor.name for item in items], path, source)
+    if container.holds_one_tensor and items and items[0].tensor.first_name is not None:
+        source.log.note(f"the tensor of {path} is named after its file, and not as the rule says")
+    forgotten: dict[str, Any] = {"first_name": None} if container.holds_one_tensor or request.no_record else {}
+    forgotten |= {"record": None} if request.no_record else {}
+
+    def headed(item: Planned) -> Planned:
+        made_from = tuple(each.name for each in item.sources)
+        return replace(item, tensor=replace(item.tensor, made_from=made_from, **forgotten))
+
+    items = _with_holders(list(map(headed, items)), source, container, request.no_record)
+    keeps_links = container.writer is source.container.writer or container.holds_one_tensor
+    return items if keeps_links or not source.container.copies_unread_data else _under_every_name(items, job)
+
+
+def _under_every_name(items: list[Planned], job: Job) -> list[Planned]:
+    """A dataset that links give several names, for a container that has no links."""
+    made: dict[tuple[str, ...], list[Planned]] = defaultdict(list)
+    for item in items:
+        made[item.tensor.made_from].append(item)
+    taken, result = {item.tensor.name for item in items}, list(items)
+    for alias, name in job.source.other_names().items():
+        if len(made[name,]) != 1:
+            continue
+        (item,) = made[name,]
+        second = (
+            name if item.tensor.aliases == (alias,) and item.tensor.name != name else alias
+        )  # if a rule took the alias
+        if second not in taken and not any(matches((second,), pattern) for pattern in job.request.drop):
+            result.append(replace(item, tensor=replace(item.tensor, name=second, first_name=None)))
+    return result
 
 
 def _require_one(names: list[str], path: str, source: Source) -> None:
@@ -107,14 +194,17 @@ def _require_one(names: list[str], path: str, source: Source) -> None:
         )
 
 
-def _destination(request: Request, source: Source, choices: Sequence[Choice]) -> tuple[str, Container, str | None]:
+def _destination(request: Request, source: Source, stages: Sequence[Stage]) -> tuple[str, Container, str | None]:
     """The path, the container, and the name that the user has given to a folder's index."""
     container = table.parse_container(request.container) if request.container else None
     path = request.output
     if path is None and paths.is_stream(request.input):
         path = paths.STANDARD_STREAM
     if path is None:
-        taken = {choice.rule.options if choice.rule else request.options for choice in choices if choice.is_taken}
+        if has_rank(request.input) or request.ranks:
+            raise FmtError(f"with ranks, name the output with {flag('output')}")
+        rules = {rule for rule in stages[-1].taken.values() if not (rule and rule.only)}
+        taken = {rule.options if rule else request.options for rule in rules}
         words = set(map(_word_for, taken))
         container = container or source.container.default_output
         word = words.pop() if len(words) == 1 else "converted"
@@ -154,7 +244,7 @@ def _holder(item: Planned, container: Container, log: Log) -> DType | None:
         return None
     if item.conversion and item.conversion.asked_holder:
         return item.conversion.asked_holder
-    holder = item.sources[0].holder or UINT8
+    holder = item.tensor.holder or item.sources[0].holder or UINT8
     if dtype != container.own_narrow_type:
         return holder
     if shape and shape[-1] * dtype.bits % 8 == 0:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Plan
-from fmtcli.jobs.convert.stage import Planned
+from fmtcli.jobs.convert.planned import Planned
 from fmtcli.layouts.packing import resolved_formula
 
 
@@ -34,6 +34,7 @@ class TensorResult:
     made_from: tuple[str, ...] = ()  # the input's tensors; `src`, `dtype` and `shape` are those of the first
     src_formula: str | None = None  # with its numbers, where the name is not one of Ascend's numbered ones
     dst_formula: str | None = None
+    rank: int | None = None  # of its output, if there are ranks
 
 
 @dataclass(frozen=True)
@@ -48,52 +49,71 @@ class ConvertResult:
     added: bool  # to what the output held
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    outputs: tuple[str, ...] = ()  # each path that is written; with ranks, `output` has {rank}
 
 
-def _tensor_result(item: Planned, is_added: bool) -> TensorResult:
+def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorResult:
     before, after, conversion = item.sources[0], item.tensor, item.conversion
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
     name, made_from = before.name if is_added else after.name, tuple(each.name for each in item.sources)
     holder, held_shape = (after.holder.name, after.held.shape) if after.holder else (None, None)
-    if conversion is None:
+    if conversion is None or item.read_as is None:
         layout = before.record.layout.name if before.record else None
         return TensorResult(
-            name, "copied", layout, layout, *common, holder=holder, held_shape=held_shape, made_from=made_from
+            name,
+            "copied",
+            layout,
+            layout,
+            *common,
+            holder=holder,
+            held_shape=held_shape,
+            made_from=made_from,
+            rank=rank,
         )
-    tiled, grouped = conversion.side_with("c0"), conversion.side_with("groups")
+    source, sides = item.read_as.packing, (conversion.target, item.read_as.packing)
+    tiled, grouped = (
+        next((side for side in sides if name in side.layout.parameters), None) for name in ("c0", "groups")
+    )
     return TensorResult(
         name,
         "converted",
-        conversion.source.packing.layout.name,
+        source.layout.name,
         conversion.target.layout.name,
         *common,
         padding_bytes=after.dtype.nbytes(conversion.target.padding),
         c0=tiled.parameters.c0 if tiled else None,
-        c0_source=conversion.c0_source if tiled else None,
+        c0_source=(conversion.c0_source or item.read_as.c0_source) if tiled else None,
         groups=grouped.parameters.groups if grouped else None,
         enlarge=grouped.quantities.get("E") if grouped else None,
         merged_groups=grouped.quantities.get("G") if grouped else None,
         channel_blocks=grouped.quantities.get("C1") if grouped else None,
-        src_formula=resolved_formula(conversion.source.packing),
+        src_formula=resolved_formula(source),
         dst_formula=resolved_formula(conversion.target),
         holder=holder,
         held_shape=held_shape,
         made_from=made_from,
+        rank=rank,
     )
 
 
 def report(plan: Plan) -> ConvertResult:
     request, log, with_names = plan.request, plan.source.log, len(plan.source.tensors) > 1
-    items = [item for output in plan.outputs for item in output.items if item.sources]
+    tensors = tuple(
+        _tensor_result(item, request.add_to, rank if request.ranks else None)
+        for rank, output in enumerate(plan.outputs)
+        for item in output.items
+        if item.sources
+    )
     return ConvertResult(
         input=request.input,
-        output=plan.outputs[0].path,
+        output=plan.path,
         container=plan.outputs[0].container.name,
-        tensors=tuple(_tensor_result(item, request.add_to) for item in items),
-        bytes=sum(item.tensor.nbytes for item in items),
+        tensors=tensors,
+        bytes=sum(tensor.bytes for tensor in tensors),
         dry_run=request.dry_run,
         verified=request.verify and not request.dry_run,
         added=request.add_to,
         notes=log.notes(with_names),
         warnings=log.warnings(with_names),
+        outputs=tuple(output.path for output in plan.outputs),
     )

@@ -8,11 +8,13 @@ from typing import Any
 from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
-from fmtcli.jobs.convert.rules import RuleTables
+from fmtcli.jobs.convert.rules import GivenRules, parse_given
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import Cast
-from fmtcli.text import flag
+from fmtcli.text import flag, whole_number
 from fmtcli.values.selecting import NameFilter, as_patterns
+
+MAX_RANKS = 1024
 
 
 @immutable(eq=False)
@@ -25,7 +27,8 @@ class Request:
     names: NameFilter = field(default_factory=NameFilter)
     drop: Sequence[str] = ()
     only: Sequence[str] = ()
-    rules: str | RuleTables | None = None
+    rules: GivenRules = ()
+    ranks: int | None = None  # of the output
     cast_all: Cast | None = None
     scheme: str | None = None
     strict: bool = False
@@ -37,9 +40,10 @@ class Request:
     threads: int | None = None
     no_sync: bool = False
     scheduler: str | None = None
+    is_one_of_many: bool = False  # so a pattern or an option may do its work in another file
 
     def __post_init__(self) -> None:
-        if "" in (self.input, self.output, self.rules):
+        if "" in (self.input, self.output, *self.rules):
             raise FmtError("a path is empty; is a shell variable unset?")
 
 
@@ -61,7 +65,8 @@ def make_request(
     exclude: str | Iterable[str] | None = None,
     drop: str | Iterable[str] | None = None,
     only: str | Iterable[str] | None = None,
-    rules: str | os.PathLike[str] | RuleTables | None = None,
+    rules: object = None,
+    ranks: object = None,
     cast_all: object = None,
     input_container: str | None = None,
     ignore_record: bool = False,
@@ -77,7 +82,8 @@ def make_request(
         names=NameFilter.of(tensor, exclude),
         drop=as_patterns(drop),
         only=as_patterns(only),
-        rules=os.fsdecode(rules) if isinstance(rules, str | bytes | os.PathLike) else rules,
+        rules=parse_given(rules),
+        ranks=None if ranks is None else whole_number(flag("ranks"), ranks, most=MAX_RANKS),
         cast_all=None if cast_all is None else _parse_cast_all(cast_all),
         **{name: value for name, value in others.items() if name not in OPTIONS},
     )

@@ -1,355 +1,415 @@
-"""A stage: it gives each tensor its rule and its options, and makes of it what will be written."""
+"""A stage: it gives each tensor its rule and its options, and makes of it the tensors of the next stage."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from fmtcli.engine.arithmetic import Casting
-from fmtcli.errors import FmtError, about, counted, some_of
+from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
-from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
-from fmtcli.index.steps import Embed
+from fmtcli.jobs.convert import planned
+from fmtcli.jobs.convert.planned import Planned, composed
 from fmtcli.jobs.convert.request import Request
-from fmtcli.jobs.convert.rules import Rule, by_rule
-from fmtcli.layouts.parameters import TENSOR_PARAMETERS
-from fmtcli.tensors.conversion import Conversion
+from fmtcli.jobs.convert.rules import Match, Rule, Rules, matches_of
+from fmtcli.layouts.names import Spec
+from fmtcli.layouts.table import ND
+from fmtcli.tensors.identify import Unsuited
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.steps import Cast, Join, Logical, Move, Split
-from fmtcli.tensors.tensor import Label, Tensor
-from fmtcli.text import command, flag
-from fmtcli.values.describing import Described, Scope, describe, left_as_it_is, named_among
+from fmtcli.tensors.steps import NEW_ORIGIN, Cast, Move, Rearrangement, Unpack
+from fmtcli.tensors.tensor import Label
+from fmtcli.text import flag
+from fmtcli.values.captures import Captures, number_in
+from fmtcli.values.describing import Described, Scope, describe, left_as_it_is
 from fmtcli.values.selecting import matches, names_of
-from fmtcli.values.value import Computed, Item, Joined, Value
+from fmtcli.values.value import Computed, Stored
 
-_NO_OPTIONS = Options({})
-
-
-@immutable(eq=False)
-class Planned(Item):
-    """A tensor of an output, and how it came about."""
-
-    sources: tuple[Tensor, ...] = ()  # the input's tensors, as they are read
-    conversion: Conversion | None = None  # of the first of those; None if it is copied
+_Taken = tuple[Planned, Match]
+_Key = frozenset[tuple[str, str]]  # captures
+_Results = dict[str, list[Planned]]  # under the name of the tensor whose place they take
 
 
-@immutable(eq=False)
-class Choice:
-    """What one tensor of the result is made of."""
+@dataclass(eq=False)
+class Job:
+    """What the stages of one conversion share."""
 
-    described: Described
-    rule: Rule | None = None
-    is_taken: bool = False  # else it is copied as it is
-    name: str | None = None  # its new name
-    parts: tuple[Described, ...] = ()  # of a concat; `described` is then the first of them as part of the whole
+    request: Request
+    source: Source
+    scope: Scope
+    spared: set[str]  # the input's tensors that --tensor and --exclude leave alone
+    used: dict[Rule | None, set[str]] = field(default_factory=lambda: defaultdict(set))  # options that have acted
+    ruled: set[str] = field(default_factory=set)  # the input's tensors that a rule of some stage has taken
 
 
 class Stage:
-    """`choices` are settled when it is made. Only `planned` raises the faults of single tensors."""
+    """For the tensors of one rank."""
 
-    def __init__(self, items: Sequence[Item], rules: Sequence[Rule], request: Request, source: Source) -> None:
-        self.rules, self.request, self.source, self.log = rules, request, source, source.log
-        self.used: dict[Rule | None, set[str]] = defaultdict(set)  # the options that have acted
-        self.untaken: list[Tensor] = []  # which the user has not left out, but no rule converts, renames or skips
-        self._items = {item.tensor.name: item for item in items}
-        self._lacks: dict[str, str] = {}
-        tensors = [item.tensor for item in items]
-        with about(source.name):
-            candidates = request.names.apply(tensors, self.log)
-            self._scope = Scope(
-                frozenset(named_among(tensors, candidates, request.names)), request.access.ignore_record
-            )
-            taken: dict[str, list[Choice]] = {}
-            for rule, group in by_rule(candidates, rules, self.log).items():
-                taken |= self._taken_by(rule, group)
-            if not taken and (request.options.changes_tensors or rules or request.names.wanted):
-                raise FmtError(f"nothing to convert: {self._why_none(bool(rules and candidates))}")
-        self.choices = [
-            choice
-            for name, item in self._items.items()
-            for choice in (taken[name] if name in taken else [Choice(self._left(item))])
-        ]
+    def __init__(self, items: Sequence[Planned], rules: Rules, job: Job, is_first: bool, is_last: bool) -> None:
+        self.items, self.rules, self.job, self.log = items, rules, job, job.source.log
+        self.is_first, self.is_last = is_first, is_last
+        self.candidates = [item for item in items if item.sources[0].name not in job.spared]
+        self.groups: dict[Rule | None, list[_Taken]] = defaultdict(list)
+        self.hidden: dict[Rule, set[Rule]] = defaultdict(set)  # the earlier rules that took tensors which each matches
+        self.taken: dict[str, Rule | None] = {}
+        self.results: _Results = {}
+        self.lacks: dict[str, str] = {}
+        present = {name for item in items for name in (item.tensor.name, *item.tensor.aliases)}
+        with about(job.source.name):
+            found = list(matches_of([item.tensor for item in self.candidates], rules.rules, present))
+        no_match = Match(Rule("", (), rules.options, rules.options), "", {0: {}})
+        for item, (first, *others) in zip(self.candidates, (each or [no_match] for each in found)):
+            self.groups[None if first is no_match else first.rule].append((item, first))
+            for other in others:
+                self.hidden[other.rule].add(first.rule)
 
-    def _left(self, item: Item) -> Described:
-        return left_as_it_is(item, self.request.options, self._scope)
+    def run(self) -> list[Planned]:
+        for rule, group in self.groups.items():
+            if rule and rule.only:
+                self.taken |= {item.tensor.name: rule for item, _ in group}
+                self.results |= {item.tensor.name: [] for item, _ in group if rule.only == "drop"}
+            elif rule and rule.regroups:
+                self._regroup(rule, group)
+            elif rule or not self.rules.rules or self.rules.options.changes_tensors or not self.is_last:
+                scope = self._scope(rule, group)
+                for item, match in group:
+                    with self._about(rule, item):
+                        self._take(item, match, rule, scope)
+        made = [each for item in self.items for each in self._results_of(item)]
+        self._refuse_clashes(made)
+        self.job.ruled.update(item.sources[0].name for item in self.candidates if self.taken.get(item.tensor.name))
+        return made
 
-    def _why_none(self, is_by_rules: bool) -> str:
-        if not self._lacks:
-            chosen = "chosen by the rules" if is_by_rules else "chosen"
-            return f"no tensor is {chosen}; {command('inspect')} lists their names"
-        lack = Counter(self._lacks.values()).most_common(1)[0][0]
-        return f"none of {counted(len(self._lacks), 'tensor')} ({some_of(list(self._lacks), 3)}) has {lack}"
+    @property
+    def left(self) -> list[Planned]:
+        """Once it has run, the tensors that none of its rules has taken."""
+        return [item for item in self.candidates if self.taken.get(item.tensor.name) is None]
 
-    def _taken_by(self, rule: Rule | None, group: list[Tensor]) -> dict[str, list[Choice]]:
-        """What becomes of each tensor that the rule takes, or else the command's options."""
-        options = rule.options if rule else self.request.options
-        if options is None:
-            return {}
-        taken: dict[str, list[Choice]] = {}
-        if rule or not self.rules or options.changes_tensors:
-            scope = Scope.of(group, options, self._scope.named, self._scope.ignores_records)
-            for tensor in group:
-                if choices := self._tried(self._items[tensor.name], options, scope, rule):
-                    taken[tensor.name] = choices
-            if rule and rule.joins:
-                taken = self._concats([choices[0].described for choices in taken.values()], options, scope, rule)
-        left = [tensor for tensor in group if tensor.name not in taken]
-        self.untaken += left if rule else group
-        if rule:
-            self.log.warn(*_rule_warnings(rule, options, bool(taken), left))
-        return taken
-
-    def _tried(self, item: Item, options: Options, scope: Scope, rule: Rule | None) -> list[Choice]:
-        tensor = scope.believed(item.tensor)
-        if options.restore and tensor.first_name is not None and not (tensor.record or options.src):
-            return [Choice(self._left(item), rule, True, _new_names(rule, tensor)[0])]  # only its name goes back
-        ways = [options]
-        if rule and rule.joins:
-            ways = [_after(options, Join(rule.axis or 0))]
-        elif rule and rule.axis is not None:
-            ways = [_after(options, Split(rule.axis, rule.proportions, part)) for part in range(len(rule.new_names))]
-        results = [describe(item, way, scope) for way in ways]
-        is_only_renamed = rule and rule.new_names and rule.axis is None and not rule.own.changes_tensors
-        if results[0].lack and ways[0].changes_tensors and not is_only_renamed:
-            self._note_lack(tensor, results[0].lack, rule)
-            return []
-        return [Choice(each, rule, True, name) for each, name in zip(results, _new_names(rule, tensor))]
-
-    def _note_lack(self, tensor: Tensor, lack: str, rule: Rule | None) -> None:
-        if rule and not set(rule.patterns).isdisjoint(names_of(tensor)):
-            found = f"{tensor.dtype.name} {show(tensor.shape)}"
-            raise FmtError(f"{rule} names tensor '{tensor.name}' ({found}), which does not have {lack}")
-        self._lacks[tensor.name] = lack
-
-    def _concats(self, found: list[Described], options: Options, scope: Scope, rule: Rule) -> dict[str, list[Choice]]:
-        """The result stands in the place of its first part."""
-        taken: dict[str, list[Choice]] = {}
-        for parts in _with_same_captures(found, rule, self.source):
-            with about(str(rule)):
-                join = _join_of(parts, rule.axis or 0)
-            whole, first = describe(parts[0].item, _after(options, join), scope), parts[0].listed
-            if whole.lack:
-                for part in parts:
-                    self._note_lack(part.listed, whole.lack, rule)
+    def pieces_to_shard(self) -> dict[str, tuple[Rule, Planned]]:
+        """Each tensor that a rule spreads over the ranks, unpacked. One without the axis goes whole to every rank."""
+        pieces = {}
+        for rule, group in self.groups.items():
+            if rule is None or rule.shard is None:
                 continue
-            for part in parts:
-                taken.setdefault(part.listed.name, [])
-            taken[first.name].append(Choice(whole, rule, True, _new_names(rule, first)[0], tuple(parts)))
-        return taken
+            scope = self._scope(rule, group)
+            for item, _ in group:
+                with self._about(rule, item):
+                    try:
+                        piece = self._piece(item, rule, (), scope)
+                        planned.axis_in(piece, rule.shard)
+                    except Unsuited as error:
+                        self._left(item, rule, error.lack)
+                        continue
+                    self._refuse_regrouping(piece, rule, rule.shard)
+                    pieces[item.tensor.name] = rule, piece
+        return pieces
 
-    def planned(self, choices: Sequence[Choice]) -> list[Planned]:
-        results = []
-        for choice in choices:
-            with self._about(choice):
-                results.append(self._named(self._made(choice), choice))
-        self._refuse_clashes(results, choices)
-        self.log.warn(*self.request.options.ignored(set().union(*self.used.values())))
-        for rule, used in self.used.items():
-            if rule:
-                self.log.warn(*(f"{rule}: {remark}" for remark in rule.own.ignored(used)))
-        return results
+    @contextmanager
+    def _about(self, rule: Rule | None, item: Planned) -> Iterator[None]:
+        try:
+            yield
+        except FmtError:
+            source = self.job.source
+            with about(f"{source.name}: {rule}: tensor '{item.tensor.name}'") if rule else source.about(item.tensor):
+                raise
 
-    def _about(self, choice: Choice) -> AbstractContextManager[None]:
-        tensor = choice.described.listed
-        if choice.rule is None:
-            return self.source.about(tensor)
-        return about(f"{self.source.name}: {choice.rule}: tensor '{tensor.name}'")
+    def _scope(self, rule: Rule | None, group: Sequence[_Taken]) -> Scope:
+        tensors, options = [item.tensor for item, _ in group], rule.options if rule else self.rules.options
+        scope = Scope.of(tensors, options, self.job.scope.named, self.job.scope.ignores_records)
+        is_aimed = bool(rule and rule.own.transform(Cast)) or bool(self.job.request.names.wanted)
+        if is_aimed and all(tensor.dtype.is_integer for tensor in tensors):
+            return replace(scope, integers_to_cast=frozenset(tensor.name for tensor in tensors))
+        return replace(scope, integers_to_cast=frozenset(rule.patterns if rule and rule.own.transform(Cast) else ()))
 
-    def _made(self, choice: Choice) -> Planned:
-        described, cast = choice.described, self.request.cast_all
-        if cast and not described.options.transform(Cast):
+    def _described(self, item: Planned, rule: Rule | None, scope: Scope, *first: Move) -> Described:
+        """Where only the command's options do not fit a tensor, a rule that needs no such options still takes it."""
+        found = describe(item, self._options(item, rule.options if rule else self.rules.options, first), scope)
+        if found.lack and rule and (rule.new_names or rule.regroups or rule.shard is not None):
+            own = self._options(item, rule.own, first)
+            if not own.changes_tensors:
+                return left_as_it_is(item, self.rules.options, scope)
+            again = describe(item, own, scope)
+            return found if again.lack else again
+        return found
+
+    def _options(self, item: Planned, options: Options, first: tuple[Move, ...]) -> Options:
+        if item.is_piece:
+            return _for_piece(options, first)
+        record, given = item.tensor.record, self.job.request.options.src
+        if item.is_made and options.dst and not options.src and record and record.layout == ND:
+            # An earlier stage gave it that record, and the command's --from still chooses by rank.
+            options = options.but("src", given if given and given.layout.is_plain else Spec(ND))
+        return _after(options, first)
+
+    def _left(self, item: Planned, rule: Rule | None, lack: str) -> None:
+        """A tensor does not fit. It is copied, unless its rule plainly wants something else."""
+        tensor = item.tensor
+        found = f"{tensor.dtype.name} {show(tensor.shape)}"
+        if rule and not set(rule.patterns).isdisjoint(names_of(tensor)):
+            raise FmtError(f"the rule names it in full, but it is {found}, which does not have {lack}")
+        if rule and rule.new_names:
+            raise FmtError(
+                f"the rule would rename it, but it is {found}, which does not have {lack}; give it a rule of its own"
+            )
+        cast = rule.options.transform(Cast) if rule else None
+        if cast and cast.is_of_kind(tensor.dtype) and tensor.dtype != cast.dtype:
+            self.log.note("it does not fit its rule, so it is copied and not cast", about=tensor.name)
+        self.lacks[tensor.name] = lack
+
+    def _take(self, item: Planned, match: Match, rule: Rule | None, scope: Scope) -> None:
+        """One tensor stays one tensor, under one name or several."""
+        options, name = match.rule.options, item.tensor.name
+        listed = item.tensor if item.is_made else scope.believed(item.tensor)
+        first_name = listed.first_name if options.restore else None
+        if first_name is not None and not (listed.record or options.src):  # only its name goes back
+            described = left_as_it_is(item, options, scope)
+        else:
+            described = self._described(item, rule, scope)
+        if described.lack and options.changes_tensors:
+            return self._left(item, rule, described.lack)
+        result = self._made(item, described, rule, is_taken=bool(rule) or self.is_last)
+        self.taken[name], self.results[name] = rule, [result]
+        if first_name is not None:
+            self.job.used[rule].add("dst")
+            self.results[name] = [_named(result, first_name, None)]
+        if rule and rule.new_names:
+            first, *others = self._names(rule, match.first)
+            if item.tensor.aliases:  # the name that matched is the one that changes
+                result = replace(result, tensor=replace(result.tensor, aliases=(match.name,)))
+            oldest = match.name if item.tensor.first_name is None else item.tensor.first_name
+            self.results[name] = [_named(result, first, oldest), *(_named(result, other, None) for other in others)]
+
+    def _names(self, rule: Rule, captures: Captures) -> list[str]:
+        names = [template.filled(captures) for template in rule.new_names]
+        if "" in names:
+            raise FmtError("the rule gives it an empty name")
+        return names
+
+    def _regroup(self, rule: Rule, group: Sequence[_Taken]) -> None:
+        scope, pieces = self._scope(rule, group), {}
+        for item, _ in group:
+            with self._about(rule, item):
+                try:
+                    pieces[item.tensor.name] = piece = self._piece(item, rule, rule.steps_before, scope)
+                    self._refuse_regrouping(
+                        piece, rule, rule.axis if rule.proportions or rule.joins == "concat" else None
+                    )
+                    self.taken[item.tensor.name], self.results[item.tensor.name] = rule, []
+                except Unsuited as error:
+                    self._left(item, rule, error.lack)
+        with about(f"{self.job.source.name}: {rule}"):
+            wholes = [(pieces[item.tensor.name], match.first) for item, match in group if item.tensor.name in pieces]
+            if rule.joins:
+                wholes = list(self._joined(rule, group, pieces))
+            if rule.stack:
+                wholes = list(_stacks(wholes, rule.stack))
+        for whole, captures in wholes:
+            self.log.note(NEW_ORIGIN, about=whole.tensor.name)
+            with self._about(rule, whole):
+                for name, piece in self._cut(whole, captures, rule):
+                    self.results[whole.tensor.name].append(_named(self._finished(piece, rule, scope), name, None))
+
+    def _piece(self, item: Planned, rule: Rule, steps: tuple[Move, ...], scope: Scope) -> Planned:
+        described = self._described(item, rule, scope, *steps, Unpack())
+        if described.lack:
+            raise Unsuited.lacking(described.lack)
+        whole = self._converted(item, described, rule)
+        assert whole.conversion
+        return planned.piece_of(whole, whole.conversion.logical)
+
+    def _refuse_regrouping(self, piece: Planned, rule: Rule, axis: int | None) -> None:
+        """The groups of a weight say nothing of a piece of it, or of several joined."""
+        groups = piece.read_as.record.lasting.groups if piece.read_as else None
+        dst = rule.options.dst
+        if (groups or 1) == 1 or axis is None or rule.options.parameters.groups or (dst and dst.parameters.groups):
+            return
+        letters = piece.packing.letters
+        if not letters or letters[planned.axis_in(piece, axis)] in "NC":
+            raise FmtError(
+                f"it has {groups} groups, and the rule changes its N or C; "
+                'give the groups of the result, as in to = "FRACTAL_Z:groups=2"'
+            )
+
+    def _joined(
+        self, rule: Rule, group: Sequence[_Taken], pieces: dict[str, Planned]
+    ) -> Iterator[tuple[Planned, Captures]]:
+        """Tensors whose captures agree are joined, in the order of the rule's patterns."""
+        found: dict[_Key, dict[int, Planned]] = defaultdict(dict)
+        for item, match in group:
+            for position, captures in match.captures.items():
+                piece = pieces[item.tensor.name]
+                if (other := found[frozenset(captures.items())].setdefault(position, piece)) is not piece:
+                    raise FmtError(
+                        f"both '{other.tensor.name}' and '{item.tensor.name}' match '{rule.patterns[position]}' "
+                        "with the same captures; capture what differs between them"
+                    )
+        for key, parts in found.items():
+            for position in set(range(len(rule.patterns))) - parts.keys():
+                name, present = rule.capturing[position].filled(dict(key)), next(iter(parts.values())).tensor.name
+                tensors = (*self.job.source.tensors, *(item.tensor for item in self.items))
+                exists = any(matches(names_of(tensor), name) for tensor in tensors)
+                cause = "is left out, or is taken by an earlier rule" if exists else "is missing"
+                raise FmtError(f"'{name}', which would be joined with '{present}', {cause}")
+            in_order = [parts[position] for position in sorted(parts)]
+            yield planned.summed(in_order) if rule.joins == "sum" else planned.joined(in_order, rule.axis), dict(key)
+
+    def _cut(self, whole: Planned, captures: Captures, rule: Rule) -> Iterator[tuple[str, Planned]]:
+        """The results of one tensor, with their names."""
+        whole = whole if rule.fill is None else planned.filled(whole, rule.fill)
+        for number, piece in enumerate(planned.unstacked(whole) if rule.unstack else [whole]):
+            names = self._names(rule, captures | {rule.unstack or "": str(number)}) or [whole.tensor.name]
+            parts = planned.split(piece, rule.axis, rule.proportions) if rule.proportions else [piece] * len(names)
+            yield from zip(names, parts)
+
+    def _finished(self, piece: Planned, rule: Rule, scope: Scope) -> Planned:
+        described = self._described(piece, rule, scope)
+        if described.lack:
+            found = f"{piece.tensor.dtype.name} {show(piece.tensor.shape)}"
+            raise FmtError(f"its result is {found}, which does not have {described.lack}; give it a rule of its own")
+        return self._made(piece, described, rule, is_taken=True)
+
+    def _results_of(self, item: Planned) -> list[Planned]:
+        if item.tensor.name in self.results:
+            return self.results[item.tensor.name]
+        with self._about(None, item):
+            return [self._made(item, left_as_it_is(item, self.rules.options, self.job.scope), None, is_taken=False)]
+
+    def _made(self, item: Planned, described: Described, rule: Rule | None, is_taken: bool) -> Planned:
+        cast = self.job.request.cast_all if self.is_last else None
+        was_cast = item.is_made and item.tensor.dtype != item.sources[0].dtype
+        if cast and not (described.options.transform(Cast) or was_cast):
             dtype = described.listed.dtype if described.fault else described.reading.dtype
             if dtype.kind == "float" and dtype != cast.dtype:
-                described = self._again(described, described.options.but("cast", cast))
-        changes = described.options.changes_tensors
-        if changes or (described.is_meant and described.reading.merged_shape):
-            return self._converted(described, choice)
-        if described.is_meant and (described.options.values or described.listed.headerless):
-            return self._labelled(described, choice.rule)
-        return self._copied(described)
+                name = frozenset([item.tensor.name])
+                scope = replace(self.job.scope, named=name, typed=name)
+                described = describe(item, described.options.but("cast", cast), scope)
+        if described.options.changes_tensors or (described.is_meant and described.reading.merged_shape):
+            result = self._converted(item, described, rule)
+        elif described.is_meant and (described.options.values or described.listed.headerless):
+            result = self._labelled(item, described, rule)
+        else:
+            result = item if item.is_made else self._copied(item, described)
+        return replace(result, is_taken=True, is_piece=False) if is_taken else result
 
-    def _again(self, described: Described, options: Options) -> Described:
-        """With other options, which are known to be meant for it."""
-        name = frozenset([described.listed.name])
-        return describe(described.item, options, replace(self._scope, named=name, typed=name))
-
-    def _value_of(self, described: Described, rule: Rule | None) -> Value:
-        if described.listed.unreadable and len(self.source.tensors) > 1:
+    def _read(self, item: Planned, described: Described, rule: Rule | None) -> Planned:
+        """With the value that the options give it."""
+        if described.listed.unreadable and len(self.job.source.tensors) > 1:
             advice = f"to convert the other tensors, leave it out with {flag('drop')}"
             raise FmtError(f"{described.listed.unreadable}; {advice}")
-        value = described.value
-        self.used[rule] |= described.tell(self.log)
-        return value
+        value, reading, tensor = described.value, described.reading, described.tensor
+        self.job.used[rule] |= described.tell(self.log) | reading.used
+        if item.is_made:
+            return replace(item, tensor=tensor)
+        return Planned(tensor, value, reading.packing, True, sources=(tensor,), is_taken=item.is_taken)
 
-    def _converted(self, described: Described, choice: Choice) -> Planned:
-        value, conversion = self._value_of(described, choice.rule), described.conversion or described.in_place()
-        before, dtype = described.tensor, conversion.out_dtype
+    def _converted(self, item: Planned, described: Described, rule: Rule | None) -> Planned:
+        item, conversion = self._read(item, described, rule), described.conversion or described.in_place()
+        before, dtype, reading = item.tensor, conversion.out_dtype, conversion.source
         if before.dtype.is_sub_byte and not before.dtype.is_narrow and described.options.changes_tensors:
             raise FmtError(
                 f"{before.dtype.name} packs several elements in a byte, in an order that producers disagree on; "
                 "convert the bytes that hold them, as uint8"
             )
-        if before.dtype.is_integer and not dtype.is_integer and len(self.source.tensors) > 1:
-            warning = f"{flag('cast')} turns its {before.dtype.name} values into floats; {flag('exclude')} spares it"
-            self.log.warn(warning, about=before.name)
-        value = self._joined(choice, conversion) if choice.parts else value.moved(conversion.steps)
+        value = item.value.moved(conversion.steps)
         if dtype != before.dtype:
             value = Computed(Casting(before.dtype, dtype), (value,))
-        sources = tuple(part.tensor for part in choice.parts) or (before,)
-        keeps_data = conversion.keeps_data
         tensor = replace(
             before,
             dtype=dtype,
             shape=conversion.target.shape,
             record=conversion.record,
-            made_from=tuple(each.name for each in sources),
-            axes_before=None if keeps_data else conversion.axes_before,
+            holder=(conversion.asked_holder or before.holder) if dtype.is_narrow else None,
+            axes_before=composed(before.axes_before, None if conversion.keeps_data else conversion.axes_before),
         )
-        history = conversion.source.record.history
-        if described.options.restore and keeps_data and history.layout == conversion.source.packing.layout:
-            return Planned(tensor, value, conversion.target, sources)  # there is nothing to undo
-        return Planned(tensor, value, conversion.target, sources, conversion)
+        if (
+            described.options.restore
+            and conversion.keeps_data
+            and reading.record.history.layout == reading.packing.layout
+        ):
+            self.job.used[rule].add("dst")  # which states what is already so
+            return replace(item, tensor=tensor)
+        read_as = item.read_as or reading
+        return Planned(
+            tensor,
+            value,
+            conversion.target,
+            True,
+            sources=item.sources,
+            read_as=read_as,
+            conversion=conversion,
+            is_taken=item.is_taken,
+        )
 
-    def _joined(self, choice: Choice, whole: Conversion) -> Value:
-        """The steps up to the first part's `Embed` are each part's own, and the others are for the whole."""
-        number, embed = next((at, step) for at, step in enumerate(whole.steps) if isinstance(step, Embed))
-        parts = tuple(self._value_of(part, choice.rule).moved(_logical(part).steps) for part in choice.parts)
-        return Joined(parts, embed.axis).moved(whole.steps[number + 1 :])
-
-    def _labelled(self, described: Described, rule: Rule | None) -> Planned:
+    def _labelled(self, item: Planned, described: Described, rule: Rule | None) -> Planned:
         """Options that change no tensor may still say what this one is."""
-        self._value_of(described, rule)
-        reading = described.reading
+        item, reading = self._read(item, described, rule), described.reading
         if reading.is_labelled:
-            self.used[rule].add("groups")  # which the record keeps for a later conversion
-        return self._copy(
-            described.tensor, replace(described.tensor, record=reading.record if reading.is_labelled else None)
-        )
+            self.job.used[rule].add("groups")  # which the record keeps for a later conversion
+        return replace(item, tensor=replace(item.tensor, record=reading.record if reading.is_labelled else None))
 
-    def _copied(self, described: Described) -> Planned:
-        tensor = described.item.tensor  # with its record, even if that is ignored
-        # A fault in another program's header is not ours to keep.
-        if self.source.container.writer and not self.request.access.ignore_record:
-            tensor.require_sound_record()
-        if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow and self.request.options.changes_tensors:
+    def _copied(self, item: Planned, described: Described) -> Planned:
+        """It keeps its record, even if that is ignored. Another program's label becomes a record if it is complete."""
+        tensor, options = item.tensor, described.options
+        if tensor.dtype.is_sub_byte and not tensor.dtype.is_narrow and self.rules.options.changes_tensors:
             note = f"{tensor.dtype.name} has no agreed order of bits, so it is copied untouched"
             self.log.note(note, about=tensor.name)
-        self.used[None].update(described.options.values)
-        if described.options.dtype and tensor.dtype.kind == "opaque":
-            tensor = replace(tensor, dtype=described.options.dtype)
-        if not isinstance(tensor.record, Label) or self.request.no_record:
-            return self._copy(tensor, tensor)
-        # Another program's label becomes a record only if it is complete.
-        labelled = left_as_it_is(described.item, described.options, Scope())
-        if labelled.fault:
-            self.log.warn(f"it is copied without its layout, as {labelled.fault}", about=tensor.name)
-        return self._copy(tensor, replace(tensor, record=None if labelled.fault else labelled.reading.record))
+        self.job.used[None].update(options.values)
+        if options.dtype and tensor.dtype.kind == "opaque":
+            assert isinstance(item.value, Stored)
+            item = Planned.copy_of(item.value.source, replace(tensor, dtype=options.dtype))
+        if isinstance(tensor.record, Label) and not (labelled := left_as_it_is(item, options, Scope())).fault:
+            return replace(item, tensor=replace(item.tensor, record=labelled.reading.record))
+        return item
 
-    def _copy(self, before: Tensor, after: Tensor) -> Planned:
-        item = Item.stored(self.source, before)
-        return Planned(replace(after, made_from=(before.name,)), item.value, item.packing, (before,))
-
-    def _named(self, planned: Planned, choice: Choice) -> Planned:
-        """A tensor that stays one tensor keeps its first name, for --to origin."""
-        tensor, rule, listed = planned.tensor, choice.rule, choice.described.listed
-        name, first_name = tensor.name, tensor.first_name
-        options = (rule.options if rule else self.request.options) if choice.is_taken else None
-        if options and options.restore and listed.first_name is not None:
-            self.used[rule].add("dst")
-            name, first_name = listed.first_name, None
-        if choice.name == "":
-            raise FmtError("the rule gives it an empty name")
-        if rule and choice.name is not None:
-            oldest = choice.described.item.tensor.first_name
-            name, first_name = choice.name, (listed.name if oldest is None else oldest) if rule.axis is None else None
-        if self.request.no_record:
-            return replace(planned, tensor=replace(tensor, name=name, first_name=None, record=None))
-        if (name, first_name) == (tensor.name, tensor.first_name):
-            return planned
-        return replace(
-            planned, tensor=replace(tensor, name=name, first_name=None if first_name == name else first_name)
-        )
-
-    def _refuse_clashes(self, results: Sequence[Planned], choices: Sequence[Choice]) -> None:
-        def origin(choice: Choice) -> str:
-            return f"'{choice.described.listed.name}'" + (f" by {choice.rule}" if choice.rule else "")
-
-        by_name: dict[str, Choice] = {}
-        for planned, choice in zip(results, choices):
-            if (other := by_name.setdefault(planned.tensor.name, choice)) is not choice:
-                raise FmtError(
-                    f"{self.source.name}: two tensors would be named '{planned.tensor.name}': "
-                    f"one from {origin(other)}, and one from {origin(choice)}"
-                )
+    def _refuse_clashes(self, made: Sequence[Planned]) -> None:
+        if len({item.tensor.name for item in made}) == len(made):
+            return
+        origins: dict[str, str] = {}
+        for item in self.items:
+            name, rule = item.tensor.name, self.taken.get(item.tensor.name)
+            origin = f"'{name}'" + (f" by {rule}" if rule else "")
+            for new in (each.tensor.name for each in self.results.get(name, [item])):
+                if new in origins:
+                    raise FmtError(
+                        f"{self.job.source.name}: two tensors would be named '{new}': "
+                        f"one from {origins[new]}, and one from {origin}"
+                    )
+                origins[new] = origin
 
 
 @lru_cache(maxsize=1024)  # plans are cached by the identity of their options
-def _after(options: Options, step: Move) -> Options:
-    return options.after(step)
+def _after(options: Options, first: tuple[Move, ...]) -> Options:
+    return options.after(*first) if first else options
 
 
-def _new_names(rule: Rule | None, tensor: Tensor) -> list[str] | list[None]:
-    if rule is None or not rule.new_names:
-        return [None]
-    captures = rule.captures(tensor) or {}
-    return [template.filled(captures) for template in rule.new_names]
+@lru_cache(maxsize=1024)
+def _for_piece(options: Options, first: tuple[Move, ...]) -> Options:
+    """What the piece is has been settled. The empty step makes it count as rearranged, which it is."""
+    return options.for_stage(is_first=False, is_last=True).after(*first or [Rearrangement(())])
 
 
-def _logical(part: Described) -> Logical:
-    with about(f"tensor '{part.listed.name}'"):
-        assert part.reading and part.conversion  # `reading` raises the part's fault
-        return part.conversion.logical
+def _named(item: Planned, name: str, first_name: str | None) -> Planned:
+    """The first name is for --to origin."""
+    return replace(item, tensor=replace(item.tensor, name=name, first_name=None if first_name == name else first_name))
 
 
-def _with_same_captures(found: list[Described], rule: Rule, source: Source) -> Iterator[list[Described]]:
-    """The parts of each concat, in the order of the rule's patterns."""
-    concats: dict[frozenset[tuple[str, str]], dict[int, Described]] = defaultdict(dict)
-    for part in found:
-        for position, pattern in enumerate(rule.capturing):
-            if (captures := pattern.captures(part.listed)) is None:
-                continue
-            if (other := concats[frozenset(captures.items())].setdefault(position, part)) is not part:
-                raise FmtError(
-                    f"{rule}: both '{other.listed.name}' and '{part.listed.name}' match '{pattern.text}' "
-                    "with the same captures; capture what differs between them"
-                )
-    for agreed, parts in concats.items():
-        for position, pattern in enumerate(rule.capturing):
-            if position not in parts:
-                name, present = pattern.filled(dict(agreed)), next(iter(parts.values())).listed.name
-                exists = any(matches(names_of(tensor), name) for tensor in source.tensors)
-                cause = "is left out, is taken by an earlier rule, or does not fit this one" if exists else "is missing"
-                raise FmtError(f"{rule}: '{name}', which would be joined with '{present}', {cause}")
-        yield [parts[position] for position in sorted(parts)]
-
-
-def _join_of(parts: Sequence[Described], axis: int) -> Join:
-    first, first_name = _logical(parts[0]), parts[0].listed.name
-    along, total = Join(axis).axis_in(first.shape), 0
-
-    def but_for_axis(part: Logical) -> tuple[object, ...]:
-        return part.dtype, part.origin, len(part.shape), part.shape[:along], part.shape[along + 1 :]
-
-    for described in parts:
-        part, name = _logical(described), described.listed.name
-        if but_for_axis(part) != but_for_axis(first):
-            found = (f"{each.dtype.name} {each.origin.name} {show(each.shape)}" for each in (first, part))
+def _stacks(wholes: Sequence[tuple[Planned, Captures]], capture: str) -> Iterator[tuple[Planned, Captures]]:
+    """Tensors whose captures differ only in one number go on a new first axis."""
+    found: dict[_Key, dict[int, Planned]] = defaultdict(dict)
+    for piece, captures in wholes:
+        key = frozenset(each for each in captures.items() if each[0] != capture)
+        with about(f"tensor '{piece.tensor.name}'"):
+            number = number_in(captures, capture)
+        if (other := found[key].setdefault(number, piece)) is not piece:
             raise FmtError(
-                f"'{first_name}' is {next(found)} and '{name}' is {next(found)}; parts may differ only in axis {along}"
+                f"both '{other.tensor.name}' and '{piece.tensor.name}' have {{{capture}}} = {number}; "
+                "capture what differs between them"
             )
-        if part.parameters.only(*TENSOR_PARAMETERS) != first.parameters.only(*TENSOR_PARAMETERS):
-            raise FmtError(f"'{first_name}' and '{name}' have different groups or other parameters")
-        total += part.shape[along]
-    return Join(along, total)
-
-
-def _rule_warnings(rule: Rule, options: Options, takes_some: bool, left: list[Tensor]) -> Iterator[str]:
-    if not takes_some:
-        yield f"{rule} converts nothing: the tensors that no earlier rule has taken do not fit it"
-    if left and rule.new_names:
-        yield f"{some_of([each.name for each in left], 3)}: it does not fit {rule}, so it is copied under its old name"
-    cast = options.transform(Cast)
-    if cast and (names := [each.name for each in left if cast.is_of_kind(each.dtype) and each.dtype != cast.dtype]):
-        yield f"{some_of(names, 3)}: it does not fit its rule, so it is copied and not cast"
+    for key, parts in found.items():
+        if missing := set(range(len(parts))) - parts.keys():
+            raise FmtError(
+                f"{{{capture}}} must run from 0 with no gap, but {min(missing)} is missing "
+                f"beside '{parts[max(parts)].tensor.name}'"
+            )
+        yield planned.stacked([parts[number] for number in range(len(parts))]), dict(key)

@@ -14,7 +14,7 @@ from fmtcli.files.container import Container, Written
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show, unravel
 from fmtcli.jobs.convert.independent import check_convolution, check_sample
-from fmtcli.jobs.convert.stage import Planned
+from fmtcli.jobs.convert.planned import Planned
 from fmtcli.layouts.mappings import unpacking
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
@@ -67,8 +67,9 @@ def _verify_tensor(item: Planned, result: Stored, threads: int, advance: Advance
     if not result.tensor.nbytes:
         return None
     dtype, target, written = result.dtype, item.packing, result.region()
-    if isinstance(item.value, Stored) and not item.conversion:  # the elements of some types cannot be told apart
-        flows = [Flow([Feed(region, identity(region.shape))]) for region in (item.value.region(), written)]
+    copied = item.value if isinstance(item.value, Stored) and not item.conversion else None
+    if copied:  # with its padding, and as bytes if its elements cannot be told apart
+        flows = [Flow([Feed(region, identity(region.shape))]) for region in (copied.region(), written)]
     else:  # the result was made by packing, so it is checked by unpacking
         flows = [item.value.logical(), Flow([feed(written, unpacking(target))])]
 
@@ -80,12 +81,12 @@ def _verify_tensor(item: Planned, result: Stored, threads: int, advance: Advance
         advance(dtype.nbytes(box.size) if dtype.is_narrow else loaded[1].size)
 
     run_tasks(window_tasks(flows, compare, threads, working_bytes=0 if flows[0].is_copy else WORKING_BYTES), threads)
-    if target.padding:
+    if target.padding and not copied:
         dirty, first = nonzero_padding(written, target, threads)
         if dirty:
             raise VerificationError(f"padding is not zero in {counted(dirty, 'place')}, the first at offset {first}")
         advance(dtype.nbytes(target.padding))
     skipped = check_sample(item.value, result)
-    if "groups" not in target.layout.parameters or target.is_unpacked:
+    if copied or "groups" not in target.layout.parameters or target.is_unpacked:
         return skipped
     return check_convolution(item.value, target, written, threads) or skipped

@@ -2,19 +2,19 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 from fmtcli import interrupts
-from fmtcli.engine.arithmetic import Casting, rounding_warning
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.shortcuts import batch_tasks, by_whole_bytes
 from fmtcli.engine.stream import Flow, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.windows import Feed
-from fmtcli.errors import some_of
+from fmtcli.errors import FmtError
 from fmtcli.files import sidecar
 from fmtcli.files.container import Container, Member, Written, elements_in
 from fmtcli.files.output import Staging
@@ -22,10 +22,10 @@ from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.plan import Output, Plan
-from fmtcli.jobs.convert.stage import Planned
+from fmtcli.jobs.convert.planned import Planned
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
-from fmtcli.values.value import Computed, Stored
+from fmtcli.values.value import Stored
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
 
@@ -53,7 +53,8 @@ class Writer:
 
     def write_tensors(self, file: File, output: Output, member: Member) -> Written:
         """And verify them, if that is asked."""
-        items = {tensor.name: output.by_name[tensor.name] for tensor in member.tensors}
+        own = [replace(output.by_name[each.name], tensor=member.as_written(each)) for each in member.tensors]
+        items = {item.tensor.name: item for item in own}
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
             for tensor, held in places:
@@ -68,18 +69,27 @@ class Writer:
             run_tasks(tasks(places), self.threads)
 
         with file.syncing() if self.syncs else nullcontext():
-            headers = [tensor.held for tensor in member.tensors]
+            headers = [item.tensor.held for item in own]
             written = output.container.writing.write(file, headers, member.original or output.original, fill)
-        written.log.warn(*_rounding_warnings(list(items.values())))
+        for item in own:
+            if not isinstance(item.value, Stored):
+                self._run(item, partial(self._finish, item))
         if self.plan.request.verify:
             from fmtcli.jobs.convert.verify import verify_file  # its exact fractions are slow to import
 
-            verify_file(file, output.container, list(items.values()), written, self.threads, self.advance)
+            verify_file(file, output.container, own, written, self.threads, self.advance)
         return written
 
     def _run(self, item: Planned, task: Task) -> None:
         with self.plan.source.about(item.sources[0] if item.sources else item.tensor):
             task()
+
+    def _finish(self, item: Planned) -> None:
+        other_way = f"spare it with {flag('exclude')}" if len(self.plan.source.tensors) > 1 else ""
+        if self.plan.request.cast_all:  # which --exclude does not limit
+            other_way = "give it a rule with a `cast` of its own"
+        for value in item.value.walk():
+            value.finish(other_way)
 
     def _tasks(self, item: Planned, held: Region) -> Iterator[Task]:
         flow, sink = _ends(item, held)
@@ -99,9 +109,10 @@ class Writer:
         needs_sidecar = has_records or (wants_dtype_names and any(tensor.needs_dtype_name for tensor in tensors))
         if needs_sidecar and not staging.is_stream:
             staging.write_sidecar(sidecar.text_for(file, output.container.name, tensors))
-        elif not output.container.holds_one_tensor:
-            log.warn("the layout records are lost: they do not fit in an .npz; pipe safetensors instead")
-        elif flags := _flags_to_read(tensors[0], output.container):
+        elif needs_sidecar and not output.container.holds_one_tensor:
+            advice = f"pipe safetensors instead, or give {flag('no_record')}"
+            raise FmtError(f"the layout records do not fit in an .npz, and a pipe has no room for a sidecar; {advice}")
+        elif output.container.holds_one_tensor and (flags := _flags_to_read(tensors[0], output.container)):
             tell = log.warn if has_records or tensors[0].needs_dtype_name else log.note
             tell(f"{staging.name} has no record; to read it, give {flags}")
 
@@ -121,19 +132,6 @@ def _ends(item: Planned, held: Region) -> tuple[Flow, Region]:
     if flow.is_copy and (coarse := by_whole_bytes(flow.feeds, sink)):
         return Flow(coarse[0]), coarse[1]
     return flow, sink
-
-
-def _rounding_warnings(items: Sequence[Planned]) -> Iterator[str]:
-    rounded = {
-        item.tensor.name: count
-        for item in items
-        for value in item.value.walk()
-        if isinstance(value, Computed)
-        and isinstance(value.operation, Casting)
-        and (count := sum(value.operation.rounded))
-    }
-    if rounded:
-        yield rounding_warning(sum(rounded.values()), some_of(sorted(rounded), 3))
 
 
 def _flags_to_read(tensor: Tensor, container: Container) -> str:
