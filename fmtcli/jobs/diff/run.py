@@ -9,10 +9,11 @@ from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
 from fmtcli.immutable import immutable
+from fmtcli.jobs.diff.by_value import compare_by_value
 from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.folders import Folders
 from fmtcli.jobs.diff.judging import Judge
-from fmtcli.jobs.diff.pairing import compare_by_name, compare_by_value
+from fmtcli.jobs.diff.pairing import compare_by_name
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
 from fmtcli.text import flag
