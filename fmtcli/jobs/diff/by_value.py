@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fmtcli.dtypes import opaque
 from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.errors import FmtError, counted, some_of
@@ -138,8 +139,7 @@ class _Finder:
             if found.equal:
                 self.taken.add(a.tensor.name)
                 self.judge.remark_on(name, a)
-                self.judge.warn_of_blind_spots(found, a, b)
-                return replace(found, paired_with=a.tensor.name)
+                return self.judge.confirmed(replace(found, paired_with=a.tensor.name), a, b)
             if self.is_strict and found.first_index is not None:  # the sample missed what tells these tensors apart
                 index = [found.first_index]
                 (own,) = _numbers(value, index)
@@ -187,7 +187,10 @@ def compare_by_value(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]
     for side in sides:
         if side.misfit:
             judge.log.warn(side.misfit)
-    chosen = judge.request.names.apply(b.tensors, judge.log)
+    listed = {tensor.name: tensor for tensor in b.tensors}
+    for name in b.other_tensor_files:
+        listed[name] = Tensor(name, opaque(1), (), unreadable="this file is no part of the checkpoint; give it as B")
+    chosen = judge.request.names.apply(list(listed.values()), judge.log)
     b_file = SideFile("B", b, chosen, judge.request)
     for tensor in chosen:
         side = _read(judge, b_file, tensor)
@@ -195,5 +198,7 @@ def compare_by_value(judge: Judge, a: Source, b: Source) -> Iterator[TensorDiff]
         with np.errstate(all="ignore"):
             found = TensorDiff(tensor.name, False, reason=side.misfit) if side.misfit else finder.partner_of(side)
         yield found
+    for source in (a, b):
+        source.check_data()
     if left := [tensor.name for tensor in a.tensors if tensor.name not in finder.taken]:
         judge.log.note(f"A has {counted(len(left), 'tensor')} left over: {some_of(fold_names(left))}")

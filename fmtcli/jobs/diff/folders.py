@@ -6,21 +6,24 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from fmtcli.errors import FmtError, some_of, system_errors
+from fmtcli.errors import FmtError, system_errors
 from fmtcli.files import paths, sidecar, table
 from fmtcli.files.container import Source, check_count
 from fmtcli.files.opening import open_source
 from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.judging import Judge
-from fmtcli.jobs.diff.pairing import only_in, under_every_name
-from fmtcli.jobs.diff.report import TensorDiff
-from fmtcli.jobs.diff.sides import SideFile
-from fmtcli.text import flag, read_typed
+from fmtcli.jobs.diff.operators import Operand, msprobe_operands, process_names
+from fmtcli.jobs.diff.pairing import Files
+from fmtcli.jobs.diff.report import TensorDiff, not_compared, only_in
+from fmtcli.log import Log
+from fmtcli.text import read_typed
 from fmtcli.values.selecting import matches
 
 # The operator's type and name, the task, perhaps the stream, the time, and what a converter may have added.
 _DUMP_NAME = re.compile(r"(?P<operator>[^.]+\.[^.]+)(?:\.\d+){1,2}\.(?P<time>\d{10,20})(?P<rest>\..*)?")
+_DUMP_ENTRY = re.compile(r"(input|output)\d+")
 _RUN_FOLDER = re.compile(r"\d{14}")  # the time at which a run began to dump
 _LONG_NAMES = "mapping.csv"  # the names of dumps that were too long for the file system
 _TEXT = (".json", ".txt", ".csv", ".md", ".log", ".py", ".sh", ".toml", ".yaml", ".yml", ".ini")
@@ -31,10 +34,17 @@ _OVERFLOW_RECORDS = "Opdebug.Node_OpDebug."
 class FolderFile:
     name: str  # from the top of its folder
     path: str
-    time: int | None  # of a dump
+    time: tuple[list[str], int] | None = None  # of a dump: its step, and its place in that
+    operand: Operand | None = None  # if it is one tensor of an operator
 
 
-Pair = tuple[FolderFile | None, FolderFile | None]  # A's and B's; None if that folder lacks the file
+Listing = dict[str, list[FolderFile]]  # under the key by which they pair
+FilePair = tuple[FolderFile | None, FolderFile | None]  # A's and B's; None if that folder lacks the file
+
+
+def _naturally(name: str) -> list[str]:
+    """A key that puts 2 before 10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _long_names(folder: str, names: list[str]) -> dict[str, str]:
@@ -53,36 +63,60 @@ def _without_extension(name: str) -> str:
     return paths.split_extension(name)[0] if table.by_extension(name) else name
 
 
-def listed_files(top: str, passed_over: list[str]) -> dict[str, list[FolderFile]]:
-    """The files that may hold tensors, under the key by which they pair."""
+def _walk(top: str) -> Iterator[tuple[str, list[str], list[str], list[str]]]:
+    """Each folder, the names that lead to it, those names as they are in every run, and its files."""
 
     def refuse(error: OSError) -> None:
         raise FmtError(f"cannot list {error.filename}: {error.strerror}")
 
-    found: dict[str, list[FolderFile]] = defaultdict(list)
     visited: set[str] = set()
+    ways: dict[str, tuple[list[str], list[str]]] = {top: ([], [])}
     for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
         real = os.path.realpath(folder)
         if real in visited and any(os.path.samefile(folder, above) for above in _folders_above(folder, top)):
             inner.clear()  # a link that goes round
             continue
         visited.add(real)
-        check_count(len(found) + len(visited))
-        inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
-        place = os.path.relpath(folder, top).split(os.sep) if folder != top else []
-        long_names = _long_names(folder, names)
-        for name in sorted(name for name in names if not name.startswith(".")):
+        check_count(len(ways))
+        inner[:] = sorted((name for name in inner if not name.startswith((".", "__MACOSX"))), key=_naturally)
+        (place, lasting), processes = ways[folder], process_names(folder, inner)
+        for name in inner:
+            ways[os.path.join(folder, name)] = [*place, name], [*lasting, processes.get(name, name)]
+        yield folder, place, lasting, sorted(name for name in names if not name.startswith("."))
+
+
+def listed_files(top: str, passed_over: list[str], log: Log) -> Listing:
+    """The files that may hold tensors."""
+    found: Listing = defaultdict(list)
+    for folder, place, lasting, names in _walk(top):
+        check_count(len(found))
+        long_names, operands = _long_names(folder, names), msprobe_operands(folder, log)
+        # The ranks of a step run side by side, so their operators take turns in the report.
+        step, turns = _naturally("/".join(place[:-2])), {name: turn for turn, name in enumerate(operands)}
+        for name in dict.fromkeys([*names, *operands]):  # a file that a dump has lost is no less a difference
             path, relative = os.path.join(folder, name), "/".join([*place, name])
             if name.endswith((sidecar.SUFFIX, _LONG_NAMES)):
                 continue  # it describes other files, and is read with them
-            if name.lower().endswith(_TEXT) or name.startswith(_OVERFLOW_RECORDS) or paths.is_stream(path):
+            key, file = _without_extension("/".join([*lasting, name])), FolderFile(relative, path)
+            if name in operands:
+                operand = replace(operands[name], operator="/".join([*place[:-1], operands[name].operator]))
+                file = replace(file, time=(step, turns[name]), operand=operand)
+            elif name.lower().endswith(_TEXT) or name.startswith(_OVERFLOW_RECORDS) or paths.is_stream(path):
                 passed_over.append(relative)
+                continue
             elif dump := _DUMP_NAME.fullmatch(long_names.get(name, name)):
-                lasting = [part for part in place if not _RUN_FOLDER.fullmatch(part)]
-                key = "/".join([*lasting, _without_extension(dump["operator"] + (dump["rest"] or ""))])
-                found[key].append(FolderFile(relative, path, int(dump["time"])))
-            else:
-                found[_without_extension(relative)].append(FolderFile(relative, path, None))
+                timeless = [part for part in lasting if not _RUN_FOLDER.fullmatch(part)]
+                key = "/".join([*timeless, _without_extension(dump["operator"] + (dump["rest"] or ""))])
+                file = replace(file, time=([], int(dump["time"])))
+            found[key].append(file)
+    return found
+
+
+def beside_checkpoint(source: Source) -> Listing:
+    """The tensor files of a checkpoint's folder that are no part of the model, and no other copy of it."""
+    found: Listing = defaultdict(list)
+    for name in source.other_tensor_files:
+        found[_without_extension(name)].append(FolderFile(name, os.path.join(source.name, name)))
     return found
 
 
@@ -92,68 +126,57 @@ def _folders_above(folder: str, top: str) -> Iterator[str]:
         yield folder
 
 
-def paired_files(left: list[FolderFile], right: list[FolderFile]) -> Iterator[Pair]:
+def _paired_files(left: list[FolderFile], right: list[FolderFile]) -> Iterator[FilePair]:
     """Files under one key: an operator's runs pair in their order, and else a file of the same name comes first."""
     shared = {file.name for file in left} & {file.name for file in right}
 
-    def order(file: FolderFile) -> tuple[int, bool]:
-        return file.time or 0, file.name not in shared
+    def order(file: FolderFile) -> tuple[object, bool]:
+        return file.time or (), file.name not in shared
 
     return itertools.zip_longest(sorted(left, key=order), sorted(right, key=order))
 
 
-def report_order(pair: Pair) -> tuple[bool, bool, int, list[str]]:
-    """Dumps by A's clock, then those that only B has, then other files by name, with 2 before 10."""
+def _report_order(pair: FilePair) -> tuple[bool, bool, object, list[str]]:
+    """Dumps by A's clock, then those that only B has, then other files by name."""
     file = pair[0] or pair[1]
     assert file
-    name = [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
-    is_dump = file.time is not None
-    is_on_bs_clock = is_dump and pair[0] is None
-    return not is_dump, is_on_bs_clock, file.time or 0, name
+    return file.time is None, file.time is not None and pair[0] is None, file.time or (), _naturally(file.name)
 
 
 class Folders:
-    """Two folders of files, of which at most one is a checkpoint."""
+    """The files of two folders."""
 
-    def __init__(self, judge: Judge, a: str, b: str) -> None:
+    def __init__(self, judge: Judge, left: Listing, right: Listing) -> None:
         self.judge, self.names = judge, judge.request.names
-        self._matched: set[str] = set()  # the patterns that have matched something
-        passed_over: list[str] = []
-        left, right = listed_files(a, passed_over), listed_files(b, passed_over)
-        if passed_over:
-            judge.log.note(f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}")
-        pairs = [pair for key in left | right for pair in paired_files(left[key], right[key])]
-        self.pairs = sorted(pairs, key=report_order)
+        self.matched: set[str] = set()  # the patterns that have matched something
+        self.failures: list[FmtError] = []
+        pairs = [pair for key in left | right for pair in _paired_files(left[key], right[key])]
+        self.pairs = sorted(pairs, key=_report_order)
         self.has_dumps = any(file and file.time for pair in self.pairs for file in pair)
+        files = [file for left, right in self.pairs if (file := left or right)]
+        self.operands = {file.name: file.operand for file in files if file.operand}  # by the names in the report
 
     def compare(self) -> list[TensorDiff]:
         """A file that cannot be read counts as a difference, so that it does not hide what the others show."""
         found: list[TensorDiff] = []
-        failures: list[FmtError] = []
         for left, right in self.pairs:
             file = left or right
             assert file
             try:
                 if not self._hits(self.names.excluded, file.name):
-                    found.extend(self._compare_files(file.name, left, right))
+                    found += list(self._compare_files(file.name, left, right))
             except FmtError as error:
-                failures.append(error)
-                found.append(TensorDiff(file.name, False, reason=f"not compared: {error}"))
-        if failures and len(failures) == len(found):
-            raise failures[0]
-        if not failures and (absent := [each for each in self.names.wanted if each not in self._matched]):
-            raise FmtError(f"{flag('tensor')} '{absent[0]}' matches no file and no tensor in the folders")
-        idle = (pattern for pattern in self.names.excluded if pattern not in self._matched)
-        self.judge.log.warn(*[f"{flag('exclude')} '{pattern}' matches no tensor" for pattern in idle])
+                self.failures.append(error)
+                found.append(not_compared(file.name, error))
         return found
 
     def _hits(self, patterns: Sequence[str], *names: str) -> bool:
         hits = {pattern for pattern in patterns if matches(names, pattern)}
-        self._matched |= hits
+        self.matched |= hits
         return bool(hits)
 
-    def _is_chosen(self, file: str, tensor: str) -> bool:
-        names = (file, tensor, f"{file}:{tensor}")
+    def _is_chosen(self, file: str, *tensors: str) -> bool:
+        names = (file, *tensors, *(f"{file}:{tensor}" for tensor in tensors))
         is_wanted = not self.names.wanted or self._hits(self.names.wanted, *names)
         return not self._hits(self.names.excluded, *names) and is_wanted
 
@@ -161,7 +184,7 @@ class Folders:
         access = self.judge.request.access
         if left and right:
             with open_source(left.path, access) as a, open_source(right.path, access) as b:
-                yield from self._compare_sources(name, a, b)
+                yield from self._compare_sources(name, a, b, is_dump=bool(left.time and not left.operand))
         elif (file := left or right) and self._holds_a_chosen_tensor(file):
             yield only_in(name, is_in_a=left is not None)
 
@@ -171,23 +194,14 @@ class Folders:
         with open_source(file.path, self.judge.request.access) as source:
             return any(self._is_chosen(file.name, tensor.name) for tensor in source.tensors)
 
-    def _compare_sources(self, name: str, a: Source, b: Source) -> Iterator[TensorDiff]:
-        judge = self.judge
+    def _compare_sources(self, name: str, a: Source, b: Source, is_dump: bool) -> Iterator[TensorDiff]:
         for source in (a, b):
-            judge.log.take(source.log, about=name)
-        in_a, in_b = under_every_name(a, b), under_every_name(b, a)
-        is_single = len(in_a) == len(in_b) == 1
-        if is_single:  # B's tensor takes the name of A's
-            in_b = dict(zip(in_a, in_b.values()))
-        judge.begin((in_a[tensor], in_b[tensor]) for tensor in in_a.keys() & in_b.keys())
-        chosen = [tensor for tensor in in_a | in_b if self._is_chosen(name, tensor)]
-        a_file = SideFile("A", a, [in_a[tensor] for tensor in chosen if tensor in in_a], judge.request)
-        b_file = SideFile("B", b, [in_b[tensor] for tensor in chosen if tensor in in_b], judge.request)
-        for tensor in chosen:
-            full_name = name if is_single else f"{name}:{tensor}"
-            if tensor in in_a and tensor in in_b:
-                a_side = a_file.side(in_a[tensor], is_alone=False)
-                b_side = b_file.side(in_b[tensor], is_alone=False)
-                yield judge.pair(full_name, a_side, b_side, is_alone=False)
-            else:
-                yield only_in(full_name, is_in_a=tensor in in_a)
+            self.judge.log.take(source.log, about=name)
+        files, chosen = Files(self.judge, a, b), []
+        for pair in files.pairs:
+            titled = replace(pair, name=name if files.is_single else f"{name}:{pair.name}")
+            if is_dump and (entry := _DUMP_ENTRY.fullmatch(pair.name)):
+                self.operands[titled.name] = Operand(name, is_output=entry[1] == "output")
+            if self._is_chosen(name, *pair.names):
+                chosen.append(titled)
+        return files.compare(chosen, None)

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from fmtcli.dtypes import opaque
-from fmtcli.engine.stream import nonzero_padding, stream_threads
+from fmtcli.engine.stream import stream_threads
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
 from fmtcli.jobs.diff.aligning import Alignment, alignments, undoes_conversions, vote
 from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
-from fmtcli.jobs.diff.report import TensorDiff
+from fmtcli.jobs.diff.report import TensorDiff, not_compared
 from fmtcli.jobs.diff.request import Request, suited
 from fmtcli.jobs.diff.sides import Side, read_both
 from fmtcli.layouts.parameters import TILE_PARAMETERS
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor, can_hold
 from fmtcli.text import command, flag
-from fmtcli.values.value import Stored
+from fmtcli.values.padding import check_padding
 
 _NOTABLE_FACTOR = 0.05  # how much more relative L2 error than the cosine accounts for
 
@@ -50,6 +50,7 @@ class Judge:
         self.diagnosis = Diagnosis(request, self.threads, self.log)
         self.maps: dict[str, MismatchMap] = {}
         self.used: set[str] = set()  # the options that have described some tensor
+        self.doubts: list[str] = []  # for each pair that is equal only under a guess
         self._undoes: bool | None = None  # for the present two files; see `undoes_conversions`
 
     def begin(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
@@ -63,9 +64,11 @@ class Judge:
             self.log.note(note, about=name)
         if reading := side.reading:
             self.log.note(*(f"{side.label}: {note}" for note in reading.notes), about=name)
-            self.log.warn(*(f"{side.label}: {warning}" for warning in reading.warnings), about=name)
 
     def pair(self, name: str, a: Side, b: Side, is_alone: bool) -> TensorDiff:
+        if a.link and b.link:
+            reason = f"the links lead to different places, which are not compared: {a.link} and {b.link}"
+            return TensorDiff(name, True) if a.link == b.link else TensorDiff(name, False, reason=reason)
         for side in (a, b):
             if side.tensor.unreadable:
                 with side.source.about(side.tensor):
@@ -137,33 +140,37 @@ class Judge:
             found = measured(name, a.value, b.value.moved(way.steps), self.request, self.threads, where)
             attempts.append(_Attempt(found, where, way))
         if len({each.found.equal for each in attempts}) > 1:
-            with a.source.about(a.tensor):
-                raise FmtError(_two_readings(*((a, b) if b.says_nothing else (b, a))))
+            return self._in_doubt(name, _two_readings(*((a, b) if b.says_nothing else (b, a))))
         best = min(attempts, key=_Attempt.badness)
         found, where, way = best.found, best.where, best.way
         self.log.note(*way.notes, about=name)
         if where and found.mismatches:
             self.maps[name] = where
-        if not found.equal:
-            found = replace(found, hint=self.diagnosis.of_mismatches(found, a, b, way.steps))
-        if not found.hint:
-            self.warn_of_blind_spots(found, a, b)
-        return found
+        if found.equal:
+            return self.confirmed(found, a, b)
+        return replace(found, hint=self.diagnosis.of_mismatches(found, a, b, way.steps))
 
-    def warn_of_blind_spots(self, found: TensorDiff, a: Side, b: Side) -> None:
-        """Say what the comparison could not see."""
-        if found.equal and not self.criteria.counts_mismatches and _differs_in_scale(found):
+    def confirmed(self, found: TensorDiff, a: Side, b: Side) -> TensorDiff:
+        """For a pair that seems equal. Look at what the comparison could not see."""
+        if not self.criteria.counts_mismatches and _differs_in_scale(found):
             warning = (
                 "A and B differ in scale, which the cosine cannot show; "
                 f"add {flag('rtol')} or {flag('atol')} to check the values"
             )
             self.log.warn(warning, about=found.name)
         for side in (a, b):
-            # Where only options describe a packed tensor, wrong ones can fit its size, and take weights for padding.
-            if not (side.needs_shape and side.packing.padding and isinstance(side.value, Stored)):
-                continue
-            if nonzero_padding(side.value.region(), side.packing, self.threads)[0]:
-                self.log.warn(f"{side.label}: {_data_in_padding(side)}", about=found.name)
+            log = Log()
+            try:
+                check_padding(side.value, self.threads, log)
+            except FmtError as error:
+                return self._in_doubt(found.name, f"{side.label}: {error}")
+            self.log.note(*(f"{side.label}: {note}" for note in log.notes(with_names=False)), about=found.name)
+        return found
+
+    def _in_doubt(self, name: str, cause: str) -> TensorDiff:
+        """The run is refused, unless other tensors differ and so settle its verdict."""
+        self.doubts.append(f"{name}: {cause}")
+        return not_compared(name, cause)
 
 
 def _two_readings(converted: Side, plain: Side) -> str:
@@ -196,18 +203,6 @@ def _taken_for_plain(side: Side, other: Side) -> Iterator[str]:
     settings = "".join(f":{name}={size}" for name, size in tiles.items() if name in layout.parameters)
     advice = f"{side.layout_flag} {shlex.quote(layout.name + settings)}"
     yield f"{side.label} is read as a plain tensor; if it is packed as {other.label} is, give {advice}"
-
-
-def _data_in_padding(side: Side) -> str:
-    if side.reading and side.reading.assumes_ungrouped:
-        return (
-            "read without groups, its padding is not zero, so weights may have been left out; "
-            f"if it was packed with groups, give {flag('groups')}"
-        )
-    return (
-        "its padding is not zero, and padding is not compared; "
-        f"if it holds data, check {flag('origin_shape')} and {flag('c0')}"
-    )
 
 
 def _holder_advice(a: Side, b: Side) -> str:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from fmtcli.index.sizes import Shape
 
+_ONLY_IN, _NOT_COMPARED = "only in ", "not compared: "
+
 
 @dataclass(frozen=True)
 class Mismatch:
@@ -39,6 +41,19 @@ class TensorDiff:
     def __bool__(self) -> bool:
         return self.equal
 
+    @property
+    def was_compared(self) -> bool:
+        """Whether both sides have the tensor, and could be read."""
+        return not (self.reason or "").startswith((_ONLY_IN, _NOT_COMPARED))
+
+
+def only_in(name: str, is_in_a: bool) -> TensorDiff:
+    return TensorDiff(name, False, reason=_ONLY_IN + ("A" if is_in_a else "B"))
+
+
+def not_compared(name: str, cause: object) -> TensorDiff:
+    return TensorDiff(name, False, reason=f"{_NOT_COMPARED}{cause}")
+
 
 @dataclass(frozen=True)
 class DiffResult:
@@ -48,6 +63,7 @@ class DiffResult:
     tensors: tuple[TensorDiff, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    first_wrong_operator: str | None = None  # of two dumps: the first whose inputs agree, and whose output does not
 
     def __bool__(self) -> bool:
         return self.equal

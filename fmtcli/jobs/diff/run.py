@@ -1,22 +1,23 @@
 """Compares two files or folders by logical position, whatever their layouts and containers."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
 from fmtcli.errors import FmtError, some_of, system_errors
-from fmtcli.files import table
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
 from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.by_value import compare_by_value
 from fmtcli.jobs.diff.comparing import MismatchMap
-from fmtcli.jobs.diff.folders import Folders
+from fmtcli.jobs.diff.folders import Folders, beside_checkpoint, listed_files
 from fmtcli.jobs.diff.judging import Judge
-from fmtcli.jobs.diff.pairing import compare_by_name
+from fmtcli.jobs.diff.operators import Fault, first_faults
+from fmtcli.jobs.diff.pairing import Files
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
 from fmtcli.text import flag
+from fmtcli.values.selecting import NameFilter, matches, names_of
 
 
 @immutable()
@@ -26,6 +27,7 @@ class Findings:
     result: DiffResult
     maps: dict[str, MismatchMap]
     is_in_time_order: bool
+    faults: Sequence[Fault]
 
 
 def diff_paths(a_path: str, b_path: str, request: Request) -> Findings:
@@ -38,27 +40,31 @@ def diff_paths(a_path: str, b_path: str, request: Request) -> Findings:
     if os.path.isdir(a_path) and os.path.isdir(b_path) and not (is_checkpoint(a_path) and is_checkpoint(b_path)):
         return _diff_folders(a_path, b_path, request)
     with open_source(a_path, request.access) as a, open_source(b_path, request.access) as b:
-        return diff_sources(a, b, request, [*_beside_checkpoint(a_path, a), *_beside_checkpoint(b_path, b)])
+        return diff_sources(a, b, request)
 
 
-def _beside_checkpoint(path: str, source: Source) -> Iterator[str]:
-    """A warning of the tensor files and subfolders that "equal" would seem to vouch for."""
-    if not os.path.isdir(path):
-        return
-    read = {os.path.basename(each) for each in source.stamps}
-    others = [name for name in sorted(os.listdir(path)) if name not in read and not name.startswith(".")]
-    unseen = [name for name in others if table.by_extension(name) or os.path.isdir(os.path.join(path, name))]
-    if unseen:
-        yield f"{path} is read as one checkpoint, so these are not compared: {some_of(unseen)}"
-
-
-def diff_sources(a: Source, b: Source, request: Request, warnings: Iterable[str] = ()) -> Findings:
+def diff_sources(a: Source, b: Source, request: Request) -> Findings:
     judge = Judge(request)
-    judge.log.take(a.log)
-    judge.log.take(b.log)
-    judge.log.warn(*warnings)
-    compare = compare_by_value if request.pairs_values else compare_by_name
-    return _findings(judge, compare(judge, a, b))
+    for source in (a, b):
+        judge.log.take(source.log)
+        if source.other_copies:
+            judge.log.note(f"other copies of the weights are not compared: {some_of(source.other_copies)}")
+    if request.pairs_values:
+        return _findings(judge, compare_by_value(judge, a, b))
+    files, others = Files(judge, a, b), Folders(judge, beside_checkpoint(a), beside_checkpoint(b))
+    in_others = others.compare()
+
+    def still_sought(patterns: Sequence[str]) -> list[str]:
+        """It is enough for a pattern to match among a checkpoint's other files."""
+        return [
+            pattern
+            for pattern in patterns
+            if pattern not in others.matched or any(matches(names_of(each), pattern) for each in files.listed)
+        ]
+
+    names = NameFilter(still_sought(request.names.wanted), still_sought(request.names.excluded))
+    pairs = files.chosen(names) if names.wanted or not request.names.wanted else []
+    return _findings(judge, [*files.compare(pairs, names), *in_others])
 
 
 def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
@@ -73,21 +79,37 @@ def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
                 f"{path} is a checkpoint and {other} is not, so their files are paired by name; "
                 f"to compare the whole checkpoint, name a file in {other}"
             )
-    folders = Folders(judge, a_path, b_path)
-    return _findings(judge, folders.compare(), folders.has_dumps)
+    passed_over: list[str] = []
+    folders = Folders(judge, *(listed_files(path, passed_over, judge.log) for path in (a_path, b_path)))
+    if passed_over:
+        judge.log.note(f"not compared, as they hold no tensors: {some_of(sorted(set(passed_over)))}")
+    found = folders.compare()
+    if found and len(folders.failures) == len(found):
+        raise folders.failures[0]
+    for pattern in request.names.wanted:
+        if pattern not in folders.matched and not folders.failures:
+            raise FmtError(f"{flag('tensor')} '{pattern}' matches no file and no tensor in the folders")
+    idle = (pattern for pattern in request.names.excluded if pattern not in folders.matched)
+    judge.log.warn(*(f"{flag('exclude')} '{pattern}' matches no tensor" for pattern in idle))
+    return _findings(judge, found, folders.has_dumps, first_faults(found, folders.operands))
 
 
-def _findings(judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool = False) -> Findings:
+def _findings(
+    judge: Judge, found: Iterable[TensorDiff], is_in_time_order: bool = False, faults: Sequence[Fault] = ()
+) -> Findings:
     tensors, log = tuple(found), judge.log
     if not tensors:
         names = judge.request.names
         advice = f"; check {flag('tensor')} and {flag('exclude')}" if names.wanted or names.excluded else ""
         raise FmtError(f"there are no tensors to compare{advice}")
+    if judge.doubts and len(judge.doubts) == sum(not each.equal for each in tensors):
+        raise FmtError(judge.doubts[0])
     many = len(tensors) > 1
     _check_idle_options(judge, all(tensors))
     judge.diagnosis.conclude(is_one_tensor=not many)
-    result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many))
-    return Findings(result, judge.maps, is_in_time_order)
+    operator = next((fault.operator for fault in faults if fault.inputs_agree), None)
+    result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many), operator)
+    return Findings(result, judge.maps, is_in_time_order, faults)
 
 
 def _check_idle_options(judge: Judge, is_equal: bool) -> None:

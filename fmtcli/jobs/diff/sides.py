@@ -43,11 +43,13 @@ class SideFile:
         self.label, self.source, self.options = label, source, request.options_of(label)
         self.has_own_dtype = request.own[label].dtype is not None
         self.scope = Scope.of(chosen, self.options, (), request.access.ignore_record)
+        self.links = source.links_out()
 
     def side(self, tensor: Tensor, is_alone: bool) -> Side:
         """Every option is meant for a tensor that `is_alone`, and for raw bytes, which have no rank to go by."""
         scope = replace(self.scope, named=frozenset([tensor.name])) if is_alone or tensor.headerless else self.scope
-        return Side(self.label, self.source, scope.believed(tensor), self.options, scope, self.has_own_dtype)
+        link = self.links.get(tensor.name)
+        return Side(self.label, self.source, scope.believed(tensor), self.options, scope, self.has_own_dtype, link)
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Side:
     options: Options
     scope: Scope
     has_own_dtype: bool  # else the dtype in its options is the one for both sides
+    link: str | None  # where it leads, if it is only a link to another file
     lent_dtype: DType | None = None
     raw_shape: Shape | None = None
     claim: Claim = field(default_factory=Claim)  # its options, with what it has borrowed
@@ -98,7 +101,7 @@ class Side:
         assert self.described
         value = self.described.value
         if isinstance(value, Stored):
-            return _KeptOpen(value.source, value.tensor, value.packing, value.region())
+            return _KeptOpen(value.source, value.tensor, value.packing, value.region(), reading=value.reading)
         return value
 
     def as_bytes(self) -> Value:
@@ -260,7 +263,9 @@ def _refuse_no_bytes(side: Side, other: Side) -> None:
 def _completed(side: Side, other: Side, tensor: Tensor, claim: Claim) -> Claim:
     """A `Completion`: without the shared options that are the other side's, and with what that side lends."""
     is_whole = claim.is_whole and side.is_packed and not tensor.record
-    claim = replace(claim, dtype=claim.dtype or side.lent_dtype, shape=side.raw_shape, is_whole=is_whole)
+    claim = replace(
+        claim, dtype=claim.dtype or side.lent_dtype, shape=side.raw_shape, is_whole=is_whole, is_compared=True
+    )
     if side.layout and side.layout.layout.is_plain and side.layout.layout.typed_as:
         claim = replace(claim, destination=_partner(other))
     if not side.is_packed and not side.needs_shape and not tensor.headerless:
