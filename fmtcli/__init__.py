@@ -10,7 +10,7 @@ from fmtcli.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fmtcli.api.arrays import convert
-    from fmtcli.api.comparing import diff_arrays, diff_files
+    from fmtcli.api.comparing import assert_close, diff_arrays, diff_files
     from fmtcli.api.files import convert_file, convert_files, inspect_file, load
     from fmtcli.api.shapes import infer_shape, list_layouts, locate
     from fmtcli.errors import FmtError
@@ -31,6 +31,7 @@ __all__ = [
     "TensorDiff",
     "TensorInfo",
     "TensorResult",
+    "assert_close",
     "convert",
     "convert_file",
     "convert_files",
@@ -44,7 +45,7 @@ __all__ = [
 ]
 _NAMES_IN = {
     "api.arrays": "convert",
-    "api.comparing": "diff_arrays diff_files",
+    "api.comparing": "assert_close diff_arrays diff_files",
     "api.files": "convert_file convert_files inspect_file load",
     "api.shapes": "infer_shape list_layouts locate",
     "errors": "FmtError",

@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from inspect import signature
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
 from fmtcli.api.arrays import as_array
-from fmtcli.api.edge import LayoutLike, PathLike, Patterns, ShapeLike, speaks_python
+from fmtcli.api.edge import LayoutLike, PathLike, Patterns, ShapeLike, speaks_python, warn
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source
 from fmtcli.files.memory import source_of_arrays
-from fmtcli.files.opening import Access
+from fmtcli.files.opening import Access, open_source
 from fmtcli.jobs.diff.report import DiffResult
 from fmtcli.jobs.diff.request import diff_request
 from fmtcli.jobs.diff.run import diff_paths, diff_sources
+from fmtcli.jobs.diff.wording import with_report
 from fmtcli.tensors.option_table import WHEN_COMPARING
 
 Arrays = ArrayLike | Mapping[str, ArrayLike]
@@ -75,7 +78,7 @@ def diff_files(
     Each keyword is an option of the command: `a_layout` is `--a-layout`. Bad input raises `FmtError`.
     """
     request = diff_request(locals(), Access(ignore_record=ignore_record))
-    return diff_paths(os.fsdecode(a), os.fsdecode(b), request).result
+    return with_report(diff_paths(os.fsdecode(a), os.fsdecode(b), request))
 
 
 def _array(subject: str, given: object) -> NDArray[Any]:
@@ -148,4 +151,41 @@ def diff_arrays(
     [('w', True, None), ('bias', False, 'only in B')]
     """
     request = diff_request(locals(), Access())
-    return diff_sources(_source("a", a), _source("b", b), request).result
+    return with_report(diff_sources(_source("a", a), _source("b", b), request))
+
+
+_DEFAULTS = {name: each.default for name, each in signature(diff_files).parameters.items() if name not in ("a", "b")}
+
+
+@speaks_python(WHEN_COMPARING, passes_on_to=diff_files)
+def assert_close(actual: Arrays | PathLike, expected: Arrays | PathLike, **options: Any) -> None:
+    """Raise an `AssertionError` if the two differ. Its text is the report, in which A is `actual` and B is `expected`.
+
+    Each side is an array, a PyTorch tensor, a dict of them, or a path. The keywords are those of `diff_arrays` and
+    `diff_files`, so with no tolerance the comparison is bit for bit.
+
+    >>> assert_close([1.0, 2.001], [1.0, 2.0], rtol=1e-2)
+    >>> assert_close({"w": [1.0]}, {"w": [1.0], "bias": [0.0]})
+    Traceback (most recent call last):
+    AssertionError: bias: only in B
+    1 of 2 tensors differ
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    if unknown := options.keys() - _DEFAULTS.keys():
+        raise TypeError(f"assert_close() got an unexpected keyword argument '{min(unknown)}'")
+    given = _DEFAULTS | options
+    request = diff_request(given, Access(ignore_record=given["ignore_record"]))
+    if isinstance(actual, str | os.PathLike) and isinstance(expected, str | os.PathLike):
+        findings = diff_paths(os.fsdecode(actual), os.fsdecode(expected), request)
+    else:
+        with _opened("actual", actual, request.access) as a, _opened("expected", expected, request.access) as b:
+            findings = diff_sources(a, b, request)
+    if not findings.result:
+        raise AssertionError(str(with_report(findings)))
+    warn(findings.result.warnings)
+
+
+def _opened(name: str, given: Arrays | PathLike, access: Access) -> AbstractContextManager[Source]:
+    if isinstance(given, str | os.PathLike):
+        return open_source(os.fsdecode(given), access)
+    return nullcontext(_source(name, given))

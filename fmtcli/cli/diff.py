@@ -1,7 +1,7 @@
 """fmtcli diff"""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -9,10 +9,6 @@ from fmtcli.cli import options, terminal
 from fmtcli.cli.options import READING, REPORTING, TENSOR, Command, Row
 from fmtcli.errors import FmtError
 from fmtcli.tensors.option_table import WHEN_COMPARING
-
-if TYPE_CHECKING:
-    from fmtcli.jobs.diff.request import Request
-    from fmtcli.jobs.diff.run import Findings
 
 _OPTIONS = [
     f"a_layout b_layout atol rtol max_mismatch min_cosine {TENSOR} origin_shape origin",
@@ -45,9 +41,10 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
       fmtcli diff dumps/new dumps/good --min-cosine 0.999
       fmtcli diff source.npz model.om --pair values --rtol 1e-3 --atol 1e-7
     """
-    from fmtcli.cli.diff_report import csv_rows
+    from fmtcli.cli.diff_report import csv_rows, drawn, what_was_compared
     from fmtcli.jobs.diff.request import diff_request
     from fmtcli.jobs.diff.run import diff_paths
+    from fmtcli.jobs.diff.wording import paragraphs
 
     if as_json and as_csv:
         raise FmtError("--json and --csv both print to stdout; give only one of them")
@@ -57,39 +54,18 @@ def command(as_json: bool, as_csv: bool, with_map: bool, quiet: bool, **given: A
     findings = diff_paths(given["a"], given["b"], request)
     result = findings.result
     if is_text:
-        _print_report(findings, request, wants_details=with_map or (has_top and request.top > 0), quiet=quiet)
-    elif as_json:
-        terminal.result_json(result)
+        for lines, where in paragraphs(findings, wants_details=with_map or (has_top and request.top > 0)):
+            terminal.result(*lines)
+            if where:
+                terminal.facts([("", line) for line in drawn(where)])
+        if result.equal and not quiet:
+            terminal.facts(what_was_compared(result, request.criteria))
     else:
-        terminal.result(*csv_rows(result))
-    if not is_text:
-        for name in findings.maps:
-            _print_map(findings, name, title=[name])
+        if as_json:
+            terminal.result_json({key: value for key, value in vars(result).items() if not key.startswith("_")})
+        else:
+            terminal.result(*csv_rows(result))
+        for name, where in findings.maps.items():
+            terminal.facts([("", line) for line in (name, *drawn(where))])
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return 0 if result.equal else terminal.DIFFERENT
-
-
-def _print_report(findings: "Findings", request: "Request", wants_details: bool, quiet: bool) -> None:
-    from fmtcli.cli import diff_report as report
-
-    result, criteria = findings.result, request.criteria
-    terminal.result(*report.partners(result))
-    told = report.worth_telling(findings, criteria)
-    detailed = report.in_detail(told, wants_details)
-    mapped = {each.name for each in detailed} & findings.maps.keys()
-    for name, lines in report.entries(told, detailed, criteria, may_fold=not findings.is_in_time_order):
-        terminal.result(*lines)
-        if name in mapped:
-            _print_map(findings, name, title=[])
-    if result.equal:
-        terminal.result("equal")
-        if not quiet:
-            terminal.facts(report.what_was_compared(result, criteria))
-    elif len(result.tensors) > 1:
-        terminal.result(report.tally(result, request.pairs_values))
-
-
-def _print_map(findings: "Findings", name: str, title: list[str]) -> None:
-    from fmtcli.cli.diff_report import drawn
-
-    terminal.facts([("", line) for line in (*title, *drawn(findings.maps[name]))])

@@ -1,200 +1,19 @@
-"""Words what `diff` found: as lines for 80 columns, as a map, and as CSV."""
+"""Words what `diff` found: as a map, as a summary, and as CSV."""
 
 import csv
 import io
-import math
-import re
 import sys
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 
 from fmtcli.cli import terminal
 from fmtcli.errors import counted
-from fmtcli.folding import fold
-from fmtcli.index.sizes import show
 from fmtcli.jobs.diff.comparing import MismatchMap
-from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
+from fmtcli.jobs.diff.report import DiffResult
 from fmtcli.jobs.diff.request import Criteria
-from fmtcli.jobs.diff.run import Findings
-from fmtcli.text import spelt, spelt_messages
+from fmtcli.jobs.diff.wording import cosine_text
+from fmtcli.text import spelt_messages
 
-_WIDTH = 80
-_MOST_IN_DETAIL = 5  # tensors
-_MOST_REPEATED = 3  # lines with one reason; more come under it as a list
-_SHORT_LABEL = 8  # characters; text always begins on the line of a shorter label
 _LEGEND = ". none wrong   - under 10%   + under 90%   # more"
-
-
-def _share(tensor: TensorDiff) -> float:
-    return (tensor.mismatches or 0) / (tensor.elements or 1)
-
-
-def _badness(tensor: TensorDiff) -> tuple[bool, bool, bool, float, float]:
-    distance = math.inf if tensor.relative_l2 is None else tensor.relative_l2
-    return not tensor.equal, tensor.mismatches is not None, tensor.not_finite > 0, distance, _share(tensor)
-
-
-def worth_telling(findings: Findings, criteria: Criteria) -> list[TensorDiff]:
-    """Those that differ, or pass only by --max-mismatch. The worst comes first, but of dumps the earliest."""
-    tensors = [
-        each
-        for each in findings.result.tensors
-        if not each.equal or (each.mismatches and criteria.counts_mismatches) or each.not_finite
-    ]
-    return tensors if findings.is_in_time_order else sorted(tensors, key=_badness, reverse=True)
-
-
-def in_detail(tensors: Sequence[TensorDiff], is_asked_for: bool) -> list[TensorDiff]:
-    """A few get their figures and elements. Of many, only the first does, unless details were asked for."""
-    measured = [each for each in tensors if each.mismatches is not None]
-    return measured if is_asked_for or len(measured) <= _MOST_IN_DETAIL else measured[:1]
-
-
-def _clauses(text: str, room: int) -> Iterator[str]:
-    """The pieces between which a line may break: at a semicolon, and in a long clause also at a comma or a colon."""
-    for clause in re.split(r"(?<=;) ", text):
-        yield from [clause] if len(clause) <= room else re.split(r"(?<=[,:]) (?=[a-zA-Z])", clause)
-
-
-def _labelled(label: str, text: str, indent: str = "") -> list[str]:
-    """On one line if that fits. Else lines break only between clauses, so that a phrase can be found with grep."""
-    label, text = terminal.printable(label), terminal.printable(spelt(text))
-    lines = [f"{indent}{label}:"]
-    is_short = len(label) < _SHORT_LABEL
-    room = _WIDTH - (len(lines[0]) + 1 if is_short else len(indent) + 2)
-    for number, clause in enumerate(_clauses(text, room)):
-        if (number == 0 and is_short) or len(lines[-1]) + 1 + len(clause) <= _WIDTH:
-            lines[-1] += " " + clause
-        else:
-            lines.append(f"{indent}  {clause}")
-    return lines
-
-
-def _cosine(value: float | None) -> str:
-    if value is None:
-        return "undefined"
-    return f"{value:.4g}" if abs(value) < 0.99 else f"{value:.8g}"
-
-
-def _how_many_differ(group: Sequence[TensorDiff]) -> str:
-    least, most = (
-        terminal.share(each.mismatches or 0, each.elements or 0)
-        for each in (min(group, key=_share), max(group, key=_share))
-    )
-    if len(group) == 1:
-        return f"{group[0].mismatches:,} of {counted(group[0].elements or 0, 'element')} differ ({most})"
-    shares = most if least == most else f"{least} to {most}"
-    return f"{len(group):,} tensors, {shares} of the elements differ"
-
-
-def _verdict(group: Sequence[TensorDiff], criteria: Criteria, is_detailed: bool) -> str:
-    """On one tensor, or on several that are alike."""
-    first = group[0]
-    if first.reason:
-        return first.reason if len(group) == 1 else f"{len(group):,} tensors, {first.reason}"
-    words = _how_many_differ(group)
-    if first.equal:
-        return words + ", which is allowed"
-    least = min((each.cosine for each in group if each.cosine is not None), default=None)
-    if least is None:
-        is_all_zero = criteria.min_cosine is not None and first.rmse is not None
-        return f"{words}; one side is all zero, which fails --min-cosine" if is_all_zero else words
-    cosine = f"{'lowest ' if len(group) > 1 else ''}cosine {_cosine(least)}"
-    if criteria.min_cosine is not None and least < criteria.min_cosine:
-        return f"{words}; {cosine} is below --min-cosine {criteria.min_cosine}"
-    return words if is_detailed else f"{words}; {cosine}"
-
-
-def _figures(tensor: TensorDiff) -> Iterator[str]:
-    if tensor.rmse is not None:
-        relative = "" if tensor.relative_l2 is None else f", relative L2 {tensor.relative_l2:.6g}"
-        yield f"cosine {_cosine(tensor.cosine)}, RMSE {tensor.rmse:.6g}{relative}"
-    if tensor.max_abs_error and tensor.max_abs_index is not None:
-        relative = "" if tensor.max_rel_error is None else f"; largest relative to B: {tensor.max_rel_error:.6g}"
-        yield f"largest error: {tensor.max_abs_error:.6g} at {show(tensor.max_abs_index)}{relative}"
-    if tensor.not_finite:
-        yield f"one side has NaN or infinity where the other does not: {counted(tensor.not_finite, 'element')}"
-    if tensor.mismatch_box and tensor.mismatches != 1:
-        yield f"all mismatches lie in [{', '.join(f'{first}:{last + 1}' for first, last in tensor.mismatch_box)}]"
-
-
-def _listed(mismatches: Sequence[Mismatch]) -> list[str]:
-    """A side's stored places are left out where they are the logical ones."""
-    if not mismatches:
-        return []
-    is_a_moved = any(each.a_index != each.index for each in mismatches)
-    is_b_moved = any(each.b_index != each.index for each in mismatches)
-    rows = [("index", "in A at", "A", "in B at", "B")]
-    for each in mismatches:
-        in_a, in_b = show(each.a_index) if is_a_moved else "", show(each.b_index) if is_b_moved else ""
-        rows.append((show(each.index), in_a, each.a, in_b, each.b))
-    return terminal.columns(terminal.without_empty_columns(rows))
-
-
-def _likeness(tensor: TensorDiff) -> Hashable:
-    """Tensors share a line only if that hides nothing: no other cause, and no error of another order."""
-    orders = tuple(round(math.log10(size)) if size else None for size in (tensor.relative_l2, _share(tensor)))
-    return tensor.equal, tensor.reason, tensor.hint, tensor.cosine is None, tensor.not_finite > 0, orders
-
-
-def _entry(name: str, group: Sequence[TensorDiff], criteria: Criteria, is_detailed: bool) -> list[str]:
-    first = group[0]
-    lines = _labelled(name, _verdict(group, criteria, is_detailed))
-    if is_detailed:
-        lines += [f"  {line}" for line in (*_figures(first), *_listed(first.first_mismatches))]
-    elif first.not_finite:
-        lines.append("  one side has NaN or infinity where the other does not")
-    if first.hint:
-        lines += _labelled("hint", first.hint, "  ")
-    return lines
-
-
-def entries(
-    tensors: Sequence[TensorDiff], detailed: Sequence[TensorDiff], criteria: Criteria, may_fold: bool
-) -> Iterator[tuple[str, list[str]]]:
-    """The lines of each tensor or fold, with the name of its first tensor."""
-    detailed_names = {each.name for each in detailed}
-
-    def alike(tensor: TensorDiff) -> Hashable:
-        return _likeness(tensor) if may_fold and tensor.name not in detailed_names else tensor.name
-
-    groups = fold(tensors, lambda each: each.name, alike)
-    by_reason: dict[str | None, list[tuple[str, int]]] = defaultdict(list)
-    for name, group in groups:
-        if may_fold and group[0].reason and not group[0].hint:
-            by_reason[group[0].reason].append((name, len(group)))
-    for name, group in groups:
-        first = group[0]
-        sharing = [] if first.hint else by_reason[first.reason]
-        if len(sharing) <= _MOST_REPEATED:
-            yield first.name, _entry(name, group, criteria, is_detailed=first.name in detailed_names)
-        elif name == sharing[0][0]:  # the reason is said once, above a list of all that share it
-            heading = _labelled(counted(sum(count for _, count in sharing), "tensor"), first.reason or "")
-            yield first.name, heading + [f"    {terminal.printable(each)}" for each, _ in sharing]
-
-
-def partners(result: DiffResult) -> list[str]:
-    """Tensors that found a partner of their own name are folded."""
-
-    def alike(tensor: TensorDiff) -> Hashable:
-        return None if tensor.name == tensor.paired_with else tensor.name
-
-    paired = [each for each in result.tensors if each.paired_with is not None]
-    lines = []
-    for name, group in fold(paired, lambda each: each.name, alike):
-        if len(group) == 1:
-            lines += _labelled(name, f"agrees with {group[0].paired_with}")
-        else:
-            lines += _labelled(name, "each agrees with the tensor of the same name")
-    return lines
-
-
-def tally(result: DiffResult, pairs_values: bool) -> str:
-    """The last line of a report on many tensors."""
-    equal, total = sum(each.equal for each in result.tensors), len(result.tensors)
-    if pairs_values:
-        return f"{equal:,} of the {total:,} tensors of B were found in A"
-    return f"{total - equal:,} of {total:,} tensors differ"
 
 
 def _mark(share: float) -> str:
@@ -225,7 +44,7 @@ def what_was_compared(result: DiffResult, criteria: Criteria) -> list[tuple[str,
     if criteria.by_value:
         largest = max(each.max_abs_error or 0.0 for each in tensors)
         least = min((each.cosine for each in tensors if each.cosine is not None), default=None)
-        rows.append(("at worst", f"error {largest:.6g}, cosine {_cosine(least)}"))
+        rows.append(("at worst", f"error {largest:.6g}, cosine {cosine_text(least)}"))
     return rows
 
 

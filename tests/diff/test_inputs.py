@@ -64,20 +64,6 @@ def test_an_option_that_acts_on_nothing_gets_a_warning(cli):
         assert f"warning: {option.split()[0]} is ignored" in cli(f"diff a.npz b.npz {option}", status=1).err
 
 
-def test_forgotten_groups_get_the_warning_of_data_in_padding(cli):
-    weight = counting((32, 4, 3, 3))
-    other = weight.copy()
-    other[8:24] = 0
-    for name, each in (("a.bin", weight), ("b.bin", other)):
-        oracle.pack(each, "NCHW", "FRACTAL_Z", groups=4).tofile(name)
-    line = "diff a.bin b.bin -q --a-layout FZ --b-layout FZ --dtype fp16 --origin NCHW --origin-shape"
-    assert "warning: A: read without groups, its padding is not zero" in cli(line, "32,4,3,3").err
-    assert not cli(line, "32,4,3,3", "--groups", "4", status=1).err
-    oracle.pack(X, "ND", "FRACTAL_NZ").tofile("nz.bin")
-    np.save("short.npy", X[:18])
-    assert "warning: A: its padding is not zero" in cli("diff nz.bin short.npy --a-layout NZ").err
-
-
 def test_nan_is_near_nothing(cli):
     np.save("a.npy", [np.nan])
     np.save("b.npy", [1e308])
@@ -285,7 +271,6 @@ def test_a_checkpoint_is_told_from_a_folder_of_files_as_convert_tells_it(cli, ot
             save_file({"r": X}, f"m/{name}")
     outcome = cli("diff m m --json")
     assert ("p" in verdicts(outcome)) == is_checkpoint != ("model.safetensors:p" in verdicts(outcome))
-    assert ("'x.npy'" in "".join(outcome.json["warnings"])) == (is_checkpoint and "x.npy" in others)
     cli("convert m --from ND --to NZ --out-dir out")
     assert (len(os.listdir("out")) == 1) == is_checkpoint
 

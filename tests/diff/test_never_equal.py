@@ -1,11 +1,15 @@
 """Where "equal" would be wrong, or would vouch for what was not compared."""
 
 import os
+import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
+import oracle
 import pytest
-from support import counting
+from safetensors.numpy import save_file
+from support import FILES, counting
 
 import fmtcli
 
@@ -90,3 +94,79 @@ def test_a_pattern_that_matches_nothing_in_two_folders(cli):
     np.savez("a/m.npz", x=X, y=X)
     cli.refuses("diff a a --tensor x --tensor 'z*'", saying="'z*' matches no")
     cli("diff a a --tensor x --tensor 'y*'")
+
+
+def test_forgotten_groups_are_refused_only_where_all_else_is_equal(cli):
+    weight = counting((32, 4, 3, 3))
+    other = weight.copy()
+    other[8:24] = 0
+    for name, each in (("a", weight), ("b", other), ("c", -weight)):
+        packed = oracle.pack(each, "NCHW", "FRACTAL_Z", groups=4)
+        packed.tofile(f"{name}.bin")
+        np.savez(f"{name}.npz", w=packed, bias=each[8, 0, 0])
+    options = "--a-layout FZ --b-layout FZ --origin NCHW --origin-shape 32,4,3,3"
+    cli.refuses(f"diff a.bin b.bin --dtype fp16 {options}", saying="--groups")
+    cli(f"diff a.bin b.bin --dtype fp16 {options} --groups 4", status=1)
+    cli(f"diff a.bin c.bin --dtype fp16 {options}", status=1)
+    assert differing(cli(f"diff a.npz b.npz {options} --json", status=1)) == ["w", "bias"]
+
+
+def test_garbage_in_the_padding_gets_only_a_note(cli):
+    packed = oracle.pack(X, "ND", "FRACTAL_NZ")
+    np.where(packed == 0, np.float16(7), packed).tofile("device.bin")
+    np.save("golden.npy", X)
+    said = cli("diff device.bin golden.npy --a-layout NZ").err
+    assert "note: A: " in said and "padding" in said and "warning" not in said
+
+
+def checkpoint(top, other, values):
+    Path(top, other).parent.mkdir(parents=True)
+    Path(top, "config.json").write_text("{}")
+    save_file({"w": X, "v": X}, f"{top}/model.safetensors")
+    if other.endswith(".npy"):
+        np.save(f"{top}/{other}", values)
+    else:
+        save_file({"head": values}, f"{top}/{other}")
+
+
+@pytest.mark.parametrize("other", ["head/model.safetensors", "head/deep/x.npy", "mean.npy"])
+def test_the_other_tensor_files_of_a_checkpoint_are_compared(cli, other):
+    for top, values in (("a", X), ("b", -X), ("c", X)):
+        checkpoint(top, other, values)
+    assert differing(cli("diff a b --json", status=1)) == [other]
+    assert len(cli("diff a c --json").json["tensors"]) == 3
+    assert not cli(f"diff a b -q --exclude {other}").err
+    cli("diff a b --tensor w")
+    assert len(cli(f"diff a b --json --tensor {other}", status=1).json["tensors"]) == 1
+    assert differing(cli("diff a b/model.safetensors --json", status=1)) == [other]
+    assert differing(cli("diff a b --pair values --json", status=1)) == [other]
+    cli(f"diff a b --pair values --exclude {other}")
+
+
+def test_other_copies_of_the_weights_are_skipped_with_a_note(cli):
+    checkpoint("a", "original/model.safetensors", X)
+    checkpoint("b", "original/model.safetensors", -X)
+    assert "note: other copies of the weights are not compared: 'original" in cli("diff a b").err
+
+
+def test_external_links_must_lead_to_one_place(cli):
+    os.mkdir("far")
+    for path, target in (("a.h5", "x.h5"), ("b.h5", "y.h5"), ("c.h5", "x.h5"), ("far/a.h5", "x.h5")):
+        with h5py.File(path, "w") as file:
+            file["w"], file["link"] = X, h5py.ExternalLink(target, "/w")
+    cli("diff a.h5 c.h5")
+    for other in ("b.h5", "far/a.h5"):
+        assert "different places" in cli(f"diff a.h5 {other}", status=1).out
+        cli(f"diff a.h5 {other} --exclude link")
+
+
+@pytest.mark.parametrize("line", ["a/m.pt b/m.pt", "a b", "a/m.pt b/m.pt --pair values"])
+def test_data_that_fails_its_checksum_is_not_equal_to_itself(cli, line):
+    whole = bytearray((FILES / "state.pt").read_bytes())
+    with zipfile.ZipFile(FILES / "state.pt") as archive:
+        data = max((archive.read(name) for name in archive.namelist() if "/data/" in name), key=len)
+    whole[whole.index(data) + len(data) // 2] ^= 1
+    for top in "ab":
+        os.mkdir(top)
+        Path(top, "m.pt").write_bytes(whole)
+    cli.refuses(f"diff {line}", saying="checksum")

@@ -1,9 +1,13 @@
 """What a comparison found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from textwrap import shorten
 
+from fmtcli.columns import printable
+from fmtcli.errors import counted
 from fmtcli.index.sizes import Shape
 
+_LONGEST_SHOWN = 160  # characters
 _ONLY_IN, _NOT_COMPARED = "only in ", "not compared: "
 
 
@@ -16,7 +20,7 @@ class Mismatch:
     b: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class TensorDiff:
     """It is true only if the tensors are equal. `mismatches` is None where no elements were compared: see `reason`."""
 
@@ -41,6 +45,14 @@ class TensorDiff:
     def __bool__(self) -> bool:
         return self.equal
 
+    def __str__(self) -> str:
+        counts = f"{self.mismatches or 0:,} of {self.elements or 0:,} elements differ"
+        verdict = "equal" if self.equal else self.reason or counts
+        return printable("; ".join(filter(None, (f"{self.name}: {verdict}", self.hint))))
+
+    def __repr__(self) -> str:
+        return f"<TensorDiff {self}>"
+
     @property
     def was_compared(self) -> bool:
         """Whether both sides have the tensor, and could be read."""
@@ -55,7 +67,7 @@ def not_compared(name: str, cause: object) -> TensorDiff:
     return TensorDiff(name, False, reason=f"{_NOT_COMPARED}{cause}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class DiffResult:
     """It is true only if everything is equal, so that it can be asserted."""
 
@@ -64,6 +76,17 @@ class DiffResult:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     first_wrong_operator: str | None = None  # of two dumps: the first whose inputs agree, and whose output does not
+    _report: str = field(default="", compare=False)
 
     def __bool__(self) -> bool:
         return self.equal
+
+    def __str__(self) -> str:
+        return self._report or repr(self)
+
+    def __repr__(self) -> str:
+        """Short, as pytest prints it in the line of a failed `assert`."""
+        total, differing = counted(len(self.tensors), "tensor"), [each for each in self.tensors if not each.equal]
+        if not differing:
+            return f"<DiffResult {total}, equal>"
+        return f"<DiffResult {total}, {len(differing):,} different; {shorten(str(differing[0]), _LONGEST_SHOWN)}>"

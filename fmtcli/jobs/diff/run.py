@@ -7,27 +7,16 @@ from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files.container import Source
 from fmtcli.files.opening import open_source
 from fmtcli.files.paths import STANDARD_STREAM, is_checkpoint
-from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.by_value import compare_by_value
-from fmtcli.jobs.diff.comparing import MismatchMap
 from fmtcli.jobs.diff.folders import Folders, beside_checkpoint, listed_files
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.operators import Fault, first_faults
 from fmtcli.jobs.diff.pairing import Files
 from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
+from fmtcli.jobs.diff.wording import Findings
 from fmtcli.text import flag
 from fmtcli.values.selecting import NameFilter, matches, names_of
-
-
-@immutable()
-class Findings:
-    """The result, and what else the command line draws on."""
-
-    result: DiffResult
-    maps: dict[str, MismatchMap]
-    is_in_time_order: bool
-    faults: Sequence[Fault]
 
 
 def diff_paths(a_path: str, b_path: str, request: Request) -> Findings:
@@ -109,7 +98,7 @@ def _findings(
     judge.diagnosis.conclude(is_one_tensor=not many)
     operator = next((fault.operator for fault in faults if fault.inputs_agree), None)
     result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many), operator)
-    return Findings(result, judge.maps, is_in_time_order, faults)
+    return Findings(result, judge.request, judge.maps, is_in_time_order, faults)
 
 
 def _check_idle_options(judge: Judge, is_equal: bool) -> None:
