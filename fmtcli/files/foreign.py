@@ -13,7 +13,7 @@ from fmtcli.text import flag
 WEIGHT_EXTENSIONS = (
     *(".safetensors", ".npz", ".h5", ".hdf5", ".keras", ".bin", ".pt", ".pth", ".ckpt", ".ot", ".om", ".om2"),
     *(".onnx", ".onnx_data", ".onnx.data", ".gguf", ".msgpack", ".pb", ".tflite", ".mindir", ".nemo", ".caffemodel"),
-    *(".pdparams", ".pdiparams", ".pt2", ".distcp"),
+    *(".pdparams", ".pdopt", ".pdiparams", ".pt2", ".distcp"),
 )
 _SAVE = "safetensors.numpy.save_file"
 
@@ -59,12 +59,7 @@ FOREIGN = (
     Foreign(
         "a MindSpore MindIR model", "export the network as ONNX, or save its weights as safetensors", names=r"\.mindir"
     ),
-    Foreign(
-        "a Paddle weight file",
-        f"if you trust it, convert it with {_SAVE}(paddle.load(FILE, return_numpy=True), 'new.safetensors')",
-        names=r"\.pdparams",
-    ),
-    Foreign("a Paddle inference model", f"{_TO_ONNX}, with paddle2onnx", names=r"\.(pdiparams|pdmodel)"),
+    Foreign("the graph of a Paddle model", "give the .pdiparams file beside it", names=r"\.pdmodel"),
     Foreign(
         "a TensorFlow graph, or another protobuf file that is no whole ONNX model or tensor",
         f"{_TO_ONNX}, with tf2onnx",

@@ -10,7 +10,8 @@ from threading import Lock
 
 from fmtcli import interrupts
 from fmtcli.dtypes import DTYPES, opaque
-from fmtcli.engine.pieces import joined
+from fmtcli.files.encodings.pieces import region_across
+from fmtcli.files.encodings.part import Part
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
@@ -166,7 +167,7 @@ def read(file: File) -> Source:
         with checking:  # the checksum is of the whole file, so it waits until some data is wanted
             if has_crc and not is_intact():
                 raise FmtError(f"{file.name} is damaged: it fails its CRC check; copy the file again")
-        return region_of(*joined(file, [each.data for each in by_name[tensor.name]]), tensor)
+        return region_across([Part(file, each.data.start, each.data.size) for each in by_name[tensor.name]], tensor)
 
     extras = [f"strings ({some_of(list(texts))})"] if texts else []
     return MindSporeSource(file.name, tensors, region, extras=extras, texts=texts, has_crc=has_crc)
@@ -204,19 +205,19 @@ def _slices(tensor: Tensor) -> Iterator[tuple[bytes, int]]:
 def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Written:
     heads, places, end = [], [], 0
     for tensor in tensors:
-        spans = []
+        parts = []
         for head, size in _slices(tensor):
             heads.append((head, end))
-            spans.append(Span(end + len(head), end + len(head) + size))
-            end = spans[-1].end
-        places.append((tensor, spans))
+            parts.append(Part(file, end + len(head), size))
+            end += len(head) + size
+        places.append((tensor, region_across(parts, tensor)))
     tail = b"".join(original.texts.values()) if isinstance(original, MindSporeSource) else b""
     if recorded := [tensor for tensor in tensors if tensor.needs_entry]:
         tail += bytes_field(_RECORDS, records.document(recorded).encode())
     file.reserve(end + len(tail))
     for data, offset in (*heads, (tail, end)):
         file.write(data, offset)
-    fill((tensor, region_of(*joined(file, spans), tensor)) for tensor, spans in places)
+    fill(places)
     if isinstance(original, MindSporeSource) and original.has_crc:
         file.write(_trailer(file, file.size), file.size)
     return Written()
