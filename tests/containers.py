@@ -1,17 +1,20 @@
 """One tensor in each container, saved and loaded by the format's own library."""
 
 import io
+import pickle
+import warnings
 from pathlib import Path
 
 import h5py
 import numpy as np
 import oracle
+from models import mindspore_entry
 from safetensors.numpy import load_file, save_file
 from support import A
 
 PACKED = oracle.pack(A, "NCHW", "NC1HWC0")
 TO_5HD = "convert --from NCHW --to NC1HWC0"
-EXTENSIONS = ("npy", "bin", "npz", "h5", "safetensors")
+EXTENSIONS = ("npy", "bin", "npz", "h5", "safetensors", "pdparams", "ckpt")
 
 
 def saved(extension):
@@ -25,6 +28,8 @@ def saved(extension):
             "bin": lambda: A.tofile(path),
             "npz": lambda: np.savez(path, x=A),
             "safetensors": lambda: save_file({"x": A}, path),
+            "pdparams": lambda: Path(path).write_bytes(pickle.dumps({"x": A}, 4)),
+            "ckpt": lambda: Path(path).write_bytes(mindspore_entry("x", A.shape, "Float32", A.tobytes())),
         }[extension]()
     return path, ["--dtype", "fp32", "--shape", "2,3,4,5"] if extension == "bin" else []
 
@@ -36,5 +41,14 @@ def loaded(path):
             return next(iter(file.values()))[...]
     if path.endswith(".bin"):
         return np.fromfile(path, "<f4").reshape(PACKED.shape)
+    if path.endswith(".pdparams"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of the name that NumPy 1 needs for its module
+            return pickle.loads(Path(path).read_bytes())["x"]
+    if path.endswith(".ckpt"):  # MindSpore is too large to ask, so all but the data must be as it would write it
+        content, entry = Path(path).read_bytes(), mindspore_entry("x", PACKED.shape, "Float32", PACKED.tobytes())
+        start = len(entry) - PACKED.nbytes
+        assert content[:start] == entry[:start]
+        return np.frombuffer(content, "<f4", PACKED.size, start).reshape(PACKED.shape)
     found = load_file(path) if path.endswith(".safetensors") else np.load(io.BytesIO(Path(path).read_bytes()))
     return found if path.endswith(".npy") else next(iter(found.values()))

@@ -1,4 +1,4 @@
-"""Builds PyTorch, ONNX and offline-model files by hand, for what their own libraries will not write."""
+"""Builds the files of frameworks by hand, for what their own libraries will not write."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from support import DATA
 
 from fmtcli.files.opening import Access, open_source
 
-MODELS = DATA / "models"
+MODELS, FRAMEWORKS = DATA / "models", DATA / "frameworks"
 
 
 def expected_of(path):
@@ -117,3 +117,18 @@ def om_with(model, weights=b""):
 
 def save_om(path, *ops, weights=b""):
     Path(path).write_bytes(om_with(proto((7, proto((1, "main"), *ops))), weights))
+
+
+def assert_reads_as_expected(cli, path):
+    """For a file in FRAMEWORKS. Its expected arrays have bfloat16 as uint16, and int4 as its holders."""
+    dtypes = json.loads(Path(f"{path}.expected.json").read_text())["dtypes"]
+    expected = {}
+    with np.load(f"{path}.expected.npz") as arrays:
+        for name, array in arrays.items():
+            shape = (*array.shape[:-1], 2 * array.shape[-1]) if dtypes[name] == "int4" else array.shape
+            expected[path.stem if name == "data" else name] = dtypes[name], shape, array.tobytes()
+    assert contents(cli, path) == expected
+
+
+def mindspore_entry(name, dims, kind, data):
+    return proto((1, proto((1, name), (2, proto(*((1, size) for size in dims), (2, kind), (3, data))))))

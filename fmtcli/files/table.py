@@ -9,7 +9,20 @@ from fmtcli.dtypes import E2M1
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.files.container import Container
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS
-from fmtcli.files.formats import checkpoint, hdf5, keras, mindspore, npy, npz, onnx, paddle, paddle_inference, pytorch, raw, safetensors
+from fmtcli.files.formats import (
+    checkpoint,
+    hdf5,
+    keras,
+    mindspore,
+    npy,
+    npz,
+    onnx,
+    paddle,
+    paddle_inference,
+    pytorch,
+    raw,
+    safetensors,
+)
 from fmtcli.files.formats.ascend import atb, dump, om
 from fmtcli.files.paths import is_safetensors_index, is_stdout, is_stream, snapshot_of, split_extension
 from fmtcli.text import flag
@@ -36,7 +49,9 @@ CONTAINERS = (
     SAFETENSORS,
     MINDSPORE,
     Container("paddle", paddle.EXTENSIONS, paddle, paddle),
-    Container("paddle-inference", (".pdiparams", ".pdtensor"), paddle_inference, converts_to=SAFETENSORS, has_signature=False),
+    Container(
+        "paddle-inference", (".pdiparams", ".pdtensor"), paddle_inference, converts_to=SAFETENSORS, has_signature=False
+    ),
     Container("onnx", (".onnx", ".pb"), onnx, converts_to=SAFETENSORS, has_signature=False),
     Container("hdf5", (".h5", ".hdf5"), hdf5, hdf5, copies_unread_data=True, trial_read=hdf5.trial_read),
     Container("dump", (), dump, converts_to=NPZ),

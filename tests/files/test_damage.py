@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import MODELS, expected_of, save_pytorch
+from models import FRAMEWORKS, MODELS, expected_of, save_pytorch
 from support import DATA, DUMPS, FILES, A, assert_same, counting, dump_named, process, raw_safetensors
 
 RECORDED = DATA / "records-v1"
 FIRST = counting((1, 2, 3, 2), "u2")  # what the recorded files were converted from
+CHECKED = (FRAMEWORKS / "ms_append_crc.ckpt").read_bytes()
 JSON_VALUES = st.recursive(
     st.sampled_from(
         [None, True, -1, 0, 1, 2, 3, 8, 2**64, 0.5, "", "ND", "NCHW", "FRACTAL_NZ", "NYUV_A", "float16", "../x"]
@@ -169,6 +170,34 @@ def test_model_headers(cli, name, data):
     assert cli.attempt("inspect", name).status in (0, 2)
     if succeeds(cli, f"convert {name} {'' if 'onnx' in name else '--to origin'} -o out.npz"):
         assert cli.attempt(f"diff {name} out.npz").status in (0, 2)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("ms_types.ckpt", "ms_int4.ckpt", "pd_types.pdparams", "pd_nested.pdparams", "pd_net_p2.pdparams"),
+        *("pd_infer.pdiparams", "pd_infer.json", "pd_old.pdmodel"),
+    ],
+)
+@settings(max_examples=40)
+@given(data=st.data())
+def test_the_files_of_mindspore_and_paddle(cli, name, data):
+    """They have no checksums, so a changed file may describe other tensors. Two readings must still agree."""
+    for path in FRAMEWORKS.glob(Path(name).stem + ".*"):
+        shutil.copyfile(path, path.name)
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(data.draw(damaged(content, range(len(content)))))
+    name = re.sub("json|pdmodel", "pdiparams", name)
+    if succeeds(cli, f"convert {name} -o out.npz"):
+        assert cli.attempt(f"diff {name} out.npz").status in (0, 2)
+
+
+@settings(max_examples=60)
+@given(content=damaged(CHECKED, range(len(CHECKED) - len(b"crc_num") - 10)))
+def test_a_mindspore_file_with_a_crc(cli, content):
+    Path("in.ckpt").write_bytes(content)
+    if succeeds(cli, "convert in.ckpt -o out.ckpt"):
+        assert content == CHECKED or len(content) < len(CHECKED)  # one that ends between two tensors shows no damage
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

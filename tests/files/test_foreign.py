@@ -14,7 +14,6 @@ TENSORFLOW = proto((1, proto((1, "input"), (2, "Placeholder"), (5, proto((1, "dt
 @pytest.mark.parametrize(
     ("name", "content", "saying"),
     [
-        ("net.pdparams", pickle.dumps({"w": np.ones(2)}, 4), "Paddle"),
         ("graph", TENSORFLOW, "TensorFlow"),
         ("saved_model.PB", proto((1, 1), (2, b"")), "TensorFlow"),
         ("model.weights.json", b'{"weight_map": {}}', "Keras"),
@@ -22,7 +21,7 @@ TENSORFLOW = proto((1, proto((1, "input"), (2, "Placeholder"), (5, proto((1, "dt
         ("net", b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         ("net", b"GGUF\2\0\0\0", "GGUF"),
         ("model.onnx_data", bytes(8), "give the .onnx"),
-        *(("weights.pkl", pickle.dumps({"w": np.ones(2)}, protocol), "Python pickle") for protocol in range(2, 6)),
+        *(("weights.pkl", pickle.dumps({"w": [1.0]}, protocol), "Python pickle") for protocol in range(2, 6)),
     ],
 )
 def test_they_are_named(cli, name, content, saying):

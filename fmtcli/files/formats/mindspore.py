@@ -10,12 +10,12 @@ from threading import Lock
 
 from fmtcli import interrupts
 from fmtcli.dtypes import DTYPES, opaque
-from fmtcli.files.encodings.pieces import region_across
-from fmtcli.files.encodings.part import Part
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Fill, Source, Unfit, Written, check_count, region_of
+from fmtcli.files.container import Fill, Source, Unfit, Written, check_count
+from fmtcli.files.encodings.part import Part
+from fmtcli.files.encodings.pieces import region_across
 from fmtcli.files.encodings.protobuf import BYTES, Message, Span, Wire, bytes_field, field_start, number_field
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, check_extent, show, stored_shape

@@ -15,7 +15,7 @@ from fmtcli.files.container import Fill, Source, Unfit, Written, check_size, dis
 from fmtcli.files.encodings import pickling
 from fmtcli.files.encodings.part import Part
 from fmtcli.files.encodings.pickle import DICT, Object, Reader
-from fmtcli.files.encodings.pickling import call, plain, tuple_of
+from fmtcli.files.encodings.pickling import call, plain
 from fmtcli.files.encodings.pieces import region_across
 from fmtcli.files.formats.pickle_tree import contents_of
 from fmtcli.files.formats.pickled_numpy import PickledArray, array_of
@@ -30,7 +30,19 @@ _NAME_TABLE, _SPLIT_TABLE = "StructuredToParameterName@@", "UnpackBigParamInfor@
 _DICTS = (DICT, "collections.OrderedDict")
 _RECORDS_MARK = b"fmtcli "
 _BFLOAT16, _UINT16 = DTYPES["bfloat16"], DTYPES["uint16"]  # Paddle saves the first as the second, and has no uint16
-_LOADED = ("bool", "int8", "uint8", "int16", "int32", "int64", "float16", "float32", "float64", "complex64", "complex128")
+_LOADED = (
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+)
 _CODES = {_BFLOAT16: "u2", **{DTYPES[name]: str(DTYPES[name].numpy_code) for name in _LOADED}}
 
 
@@ -44,7 +56,9 @@ def recognises(file: File) -> bool:
     if not start or _has_paddles_name(file):
         return start is not None
     head = file.read(start.end(), 2**16)
-    is_dict_or_tensor = re.match(rb"\}|(c|\x8c.)(collections|builtins|__builtin__)\W+(OrderedDict|tuple)", head, re.DOTALL)
+    is_dict_or_tensor = re.match(
+        rb"\}|(c|\x8c.)(collections|builtins|__builtin__)\W+(OrderedDict|tuple)", head, re.DOTALL
+    )
     return bool(is_dict_or_tensor and re.search(rb"numpy\._?core\.(multiarray|numeric)", head))
 
 
@@ -141,7 +155,7 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
 def _before_data(tensor: Tensor) -> bytes:
     """A name, and an array as NumPy pickles it: an empty one, and then a state whose last item is the data."""
     order = "<" if tensor.dtype.itemsize > 1 else "|"
-    dtype = call("numpy.dtype", *map(plain, (_CODES[tensor.dtype], False, True)))
+    dtype = call("numpy.dtype", plain(_CODES[tensor.dtype]), plain(False), plain(True))
     dtype += plain((3, order, None, None, None, -1, -1, 0)) + b"b"
     empty = call("numpy.core.multiarray._reconstruct", pickling.name("numpy.ndarray"), plain((0,)), b"C\1b")
     state = b"(" + plain(1) + plain(tensor.shape) + dtype + plain(False)
