@@ -12,6 +12,8 @@ from models import mindspore_entry
 from safetensors.numpy import load_file, save_file
 from support import A
 
+from fmtcli.files.encodings.protobuf import Message
+
 PACKED = oracle.pack(A, "NCHW", "NC1HWC0")
 TO_5HD = "convert --from NCHW --to NC1HWC0"
 EXTENSIONS = ("npy", "bin", "npz", "h5", "safetensors", "pdparams", "ckpt")
@@ -44,11 +46,9 @@ def loaded(path):
     if path.endswith(".pdparams"):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # of the name that NumPy 1 needs for its module
-            return pickle.loads(Path(path).read_bytes())["x"]
-    if path.endswith(".ckpt"):  # MindSpore is too large to ask, so all but the data must be as it would write it
-        content, entry = Path(path).read_bytes(), mindspore_entry("x", PACKED.shape, "Float32", PACKED.tobytes())
-        start = len(entry) - PACKED.nbytes
-        assert content[:start] == entry[:start]
-        return np.frombuffer(content, "<f4", PACKED.size, start).reshape(PACKED.shape)
+            return pickle.loads(Path(path).read_bytes()).popitem()[1]
+    if path.endswith(".ckpt"):  # MindSpore is too large to ask. test_mindspore.py compares the bytes with its own
+        tensor = Message.of(Path(path).read_bytes()).message(1).message(2)
+        return np.frombuffer(tensor.blob(3), tensor.text(2).lower().replace("int4", "int8")).reshape(tensor.numbers(1))
     found = load_file(path) if path.endswith(".safetensors") else np.load(io.BytesIO(Path(path).read_bytes()))
     return found if path.endswith(".npy") else next(iter(found.values()))

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from models import mindspore_entry
 from support import capped, process, sparse
 
 from fmtcli import limits
@@ -40,6 +41,15 @@ def tensor_count():
     safetensors_with(dict.fromkeys(map(str, range(limits.MAX_TENSORS + 1)), empty))
 
 
+def mindspore_tensors():
+    Path("in").write_bytes(mindspore_entry("w", [], "Bool", b"\1") + b"\x0a\0" * limits.MAX_TENSORS)
+
+
+def paddle_names():
+    start = b"\x80\x04}cnumpy.core.multiarray\n_reconstruct\n\x8b" + (2**30).to_bytes(4, "little")
+    sparse("in", start, 2**31)
+
+
 def small_matrix():
     with open("in", "wb") as file:
         np.save(file, np.zeros((2, 2)))
@@ -63,6 +73,8 @@ def unwritten_petabytes():
         (dump_header, "", "past the limit of 4,194,304"),
         (rank, "", "past the limit of 32"),
         (tensor_count, "", "limit of 500,000 tensors"),
+        (mindspore_tensors, "", "limit of 500,000 tensors"),
+        (paddle_names, "", "past the limit of 100,000,000"),
         (small_matrix, "--c0 1000000000", "past the limit of 1024"),
         (long_rules, "--rules rules.toml", "past the limit of 16 MiB"),
         (unwritten_petabytes, "", "no space for out.npy"),

@@ -146,10 +146,10 @@ def read(file: File) -> Source:
     top = Message(wire, [Span(0, end)])
     if _ENTRY not in top or top.field_numbers - {_ENTRY, _RECORDS}:
         raise FmtError("the file is damaged, or is no MindSpore checkpoint: it is not a list of tensors")
+    check_count(top.count(_ENTRY))
     by_name: dict[str, list[_Entry]] = {}
     for name, neighbours in groupby((_entry(wire, span) for span in top.spans(_ENTRY, BYTES)), lambda each: each.name):
         by_name[name] = list(neighbours)  # as in MindSpore, a name that comes again replaces the earlier tensor
-        check_count(len(by_name))
     tensors, texts = [], {}
     for name, slices in by_name.items():
         with about(f"tensor '{name}'"):
