@@ -15,13 +15,13 @@ WEIGHT_EXTENSIONS = (
     *(".onnx", ".onnx_data", ".onnx.data", ".gguf", ".msgpack", ".pb", ".tflite", ".mindir", ".nemo", ".caffemodel"),
     *(".pdparams", ".pdopt", ".pdiparams", ".pt2", ".distcp"),
 )
-_SAVE = "safetensors.numpy.save_file"
+_SAVE = "numpy.savez"  # safetensors' own save_file would scramble a transposed array
 
 
 @immutable()
 class Foreign:
     what: str
-    advice: str  # FILE stands for the file's name
+    advice: str | None  # only what has been tried. FILE stands for the file's name
     magic: bytes | None = None  # a pattern for the start of the file
     names: str | None = None  # a pattern for the end of its name, where the content does not tell
     shows: Callable[[File], bool] | None = None
@@ -51,18 +51,22 @@ def _is_pickle(file: File) -> bool:
     return re.match(start, file.read(0, 128), re.DOTALL) is not None and file.read(file.size - 1, 1) == b"."
 
 
-_TO_ONNX = "convert it to ONNX, which fmtcli reads"
+_TO_ONNX = "convert it to ONNX with python -m tf2onnx.convert --output new.onnx"
 FOREIGN = (
-    Foreign("a MATLAB v5 file", "in MATLAB, save it again with the option -v7.3", magic=rb"MATLAB 5\.0"),
-    Foreign("a GGUF file", "use the model's safetensors release instead", magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
-    Foreign("a TensorFlow Lite model", f"{_TO_ONNX}, with tf2onnx", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),
     Foreign(
-        "a MindSpore MindIR model", "export the network as ONNX, or save its weights as safetensors", names=r"\.mindir"
+        "a MATLAB v5 file", f"read it with scipy.io.loadmat, and save the arrays with {_SAVE}", magic=rb"MATLAB 5\.0"
+    ),
+    Foreign("a GGUF file", None, magic=rb"GGUF([\1-\3]\0\0\0|\0\0\0[\1-\3])"),
+    Foreign("a TensorFlow Lite model", f"{_TO_ONNX} --tflite FILE", magic=rb".{2}\0\0TFL3", names=r"\.tflite"),
+    Foreign(
+        "a MindSpore MindIR model",
+        "save its weights with mindspore.save_checkpoint(mindspore.nn.GraphCell(mindspore.load(FILE)), 'new.ckpt')",
+        names=r"\.mindir",
     ),
     Foreign("the graph of a Paddle model", "give the .pdiparams file beside it", names=r"\.pdmodel"),
     Foreign(
-        "a TensorFlow graph, or another protobuf file that is no whole ONNX model or tensor",
-        f"{_TO_ONNX}, with tf2onnx",
+        "a TensorFlow graph, or another protobuf file that is not a whole ONNX model or tensor",
+        f"{_TO_ONNX} and its option --saved-model or --graphdef",
         names=r"\.pb",
         shows=_is_tensorflow_graph,
     ),
@@ -73,7 +77,7 @@ FOREIGN = (
     ),
     Foreign(
         "a Flax weight file",
-        f"read it with flax.serialization.msgpack_restore, and save the arrays with {_SAVE}",
+        f"read it with flax.serialization.msgpack_restore, flatten it, and save the arrays with {_SAVE}",
         names=r"\.msgpack",
     ),
     Foreign(
@@ -81,8 +85,8 @@ FOREIGN = (
         "give the .weights.h5 files beside it, one at a time",
         names=r"\.weights\.json",
     ),
-    Foreign("a Caffe model", _TO_ONNX, names=r"\.caffemodel"),
-    Foreign("a NeMo archive", "unpack it with tar, and give its model_weights.ckpt", names=r"\.nemo"),
+    Foreign("a Caffe model", None, names=r"\.caffemodel"),
+    Foreign("a NeMo archive", None, names=r"\.nemo"),
     Foreign("the external data of an ONNX model", "give the .onnx file", names=r"\.onnx[._]data"),
     Foreign(
         "a Python pickle",
@@ -107,8 +111,8 @@ def refuse_foreign(file: File, may_be_raw: bool = True) -> None:
     """For a file that no container recognises."""
     for kind in FOREIGN:
         if _is(kind, file):
-            advice = kind.advice.replace("FILE", repr(file.name))
+            advice = "; " + kind.advice.replace("FILE", repr(file.name)) if kind.advice else ""
             otherwise = (
                 f"; if it is raw data, give {flag('input_container', 'raw')}" if may_be_raw and not kind.magic else ""
             )
-            raise FmtError(f"this is {kind.what}, which fmtcli does not read; {advice}{otherwise}")
+            raise FmtError(f"this is {kind.what}, which fmtcli does not read{advice}{otherwise}")

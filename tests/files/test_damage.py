@@ -139,12 +139,22 @@ def test_the_text_of_records(cli, name, data):
 @settings(max_examples=200)
 @given(data=st.data(), name=st.sampled_from(["views.pt", "training.ckpt"]))
 def test_pytorch_archives(cli, data, name):
-    """The pickle has a checksum, and the data has none that is read. So a result has the right names and shapes."""
+    """The pickle and the data have checksums."""
     content = (MODELS / name).read_bytes()
     Path("in.pt").write_bytes(data.draw(damaged(content, range(len(content)))))
     if succeeds(cli, "convert in.pt -o out.safetensors"):
         shapes = {key: shape for key, (_, shape, _) in raw_safetensors("out.safetensors").items()}
         assert shapes == {key: shape for key, (_, shape, _) in expected_of(MODELS / name).items()}
+
+
+@pytest.mark.parametrize("name", ["pt_old_types.pth", "pt_old_nested.pth.tar", "pt_tar_handmade.pth", "pt_script.pt"])
+@settings(max_examples=40)
+@given(data=st.data())
+def test_pytorchs_other_formats(cli, name, data):
+    content = (MODELS / name).read_bytes()
+    Path(name).write_bytes(data.draw(damaged(content, [at for at in range(len(content)) if content[at]])))
+    if succeeds(cli, f"convert {name} -o out.npz"):
+        assert cli.attempt(f"diff {name} out.npz").status in (0, 2)
 
 
 @settings(max_examples=200)

@@ -45,7 +45,9 @@ def test_windows_across_slices(cli, monkeypatch, slice_bytes):
         cli("convert t.ckpt --from ND --to NZ -o out.npy")
     data = matrix.T.tobytes()
     slices = [data[start : start + slice_bytes] for start in range(0, len(data), slice_bytes)]
-    assert Path("t.ckpt").read_bytes().startswith(b"".join(mindspore_entry("w", (50, 70), "Float16", s) for s in slices))
+    assert (
+        Path("t.ckpt").read_bytes().startswith(b"".join(mindspore_entry("w", (50, 70), "Float16", s) for s in slices))
+    )
     assert_same(np.load("out.npy"), oracle.pack(matrix.T, "ND", "FRACTAL_NZ"))
 
 
@@ -65,7 +67,11 @@ def test_old_scalars_packed_sizes_and_a_name_that_returns(cli):
     entries = [mindspore_entry(name, [0], "Int8", bytes([number])) for number, name in enumerate("aba")]
     Path("in").write_bytes(packed + b"".join(entries))
     cli("convert in -o out.safetensors")
-    assert {name: each.tolist() for name, each in load_file("out.safetensors").items()} == {"p": [[5, 6]], "a": 2, "b": 1}
+    assert {name: each.tolist() for name, each in load_file("out.safetensors").items()} == {
+        "p": [[5, 6]],
+        "a": 2,
+        "b": 1,
+    }
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,18 @@ def test_mindspore_loads_records_strings_and_int4(cli):
         assert mindspore.load_checkpoint(f"q.{kind}", format=kind)["q.weight"].dtype == mindspore.qint4x2
 
 
+def test_the_advice_for_a_mindir_model_works(cli):
+    mindspore = pytest.importorskip("mindspore")
+    layer = mindspore.nn.Dense(8, 4)
+    mindspore.export(layer, mindspore.Tensor(IMAGES[0, 0]), file_name="net", file_format="MINDIR")
+    exec(
+        cli("inspect net.mindir", status=2).err.partition("weights with ")[2].partition(";")[0],
+        {"mindspore": mindspore},
+    )
+    cli("convert new.ckpt --tensor weight -o weight.npy")
+    assert_same(np.load("weight.npy"), layer.weight.asnumpy())
+
+
 def test_paddle_loads_every_type_that_is_written(cli):
     paddle = pytest.importorskip("paddle")
     cli("convert -o out.pdparams", FRAMEWORKS / "pd_types.pdparams")

@@ -17,7 +17,7 @@ from fmtcli.files.encodings.part import Part
 from fmtcli.files.encodings.pickle import DICT, Object, Reader
 from fmtcli.files.encodings.pickling import call, plain
 from fmtcli.files.encodings.pieces import region_across
-from fmtcli.files.formats.pickle_tree import contents_of
+from fmtcli.files.formats.pickle_tree import NAMELESS, contents_of
 from fmtcli.files.formats.pickled_numpy import PickledArray, array_of
 from fmtcli.files.paths import stem
 from fmtcli.index.sizes import stored_shape
@@ -120,7 +120,10 @@ def read(file: File) -> Source:
         raise FmtError("it holds no tensors" + (f", only {some_of(contents.others)}" if contents.others else ""))
     paths = [path or stem(file.name) for path, _ in contents.tensors]
     names = distinct_names(paths)
-    arrays = {name: [array] for name, (_, array) in zip(names, contents.tensors)}
+    arrays = {
+        name: [replace(array, unreadable=NAMELESS) if path in contents.nameless else array]
+        for name, (path, array) in zip(names, contents.tensors)
+    }
     split, joined = tables.get(_SPLIT_TABLE), {}
     for name, place in split.pairs if isinstance(split, Object) else ():
         if not isinstance(name, str):
