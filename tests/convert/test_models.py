@@ -1,6 +1,7 @@
 """Public checkpoints, against plain NumPy. They are downloaded, so run these with `pytest -m models`."""
 
 import runpy
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -60,12 +61,16 @@ def test_smollm2s_projections_to_nz_and_back(cli):
     assert raw_safetensors("back.safetensors") == before
 
 
-def test_smollm2_fused_cut_for_one_rank_and_packed(cli):
+def test_smollm2_fused_cut_for_three_ranks_and_packed(cli):
     path = downloaded("HuggingFaceTB/SmolLM2-135M-Instruct")
-    cli("convert -o rank.safetensors --strict --verify", path, "--rules", ROOT / "examples/rules/smollm2_rank.toml")
+    rules = (ROOT / "examples/rules/llama_to_ranks.toml").read_text().replace("heads = 12", "heads = 9")
+    Path("r.toml").write_text(rules.replace("heads = 2", "heads = 3"))
+    cli("convert -o 'rank{rank}.safetensors' --ranks 3 --rules r.toml --from ND --to NZ --strict --verify", path)
     expected = {
         name: np.frombuffer(data, "u2").reshape(shape) for name, (_, shape, data) in raw_safetensors(path).items()
     }
+    tiled = lambda matrix: matrix.reshape(len(matrix) // 16, 16, -1, 16).transpose(2, 0, 1, 3)  # noqa: E731
+    expected["model.embed_tokens.weight"] = tiled(np.split(expected["model.embed_tokens.weight"], 3)[1])
     for layer in range(30):
         for module, parts, joined, axis in [
             ("self_attn", "q k v", "qkv", 0),
@@ -74,9 +79,9 @@ def test_smollm2_fused_cut_for_one_rank_and_packed(cli):
             ("mlp", "down", "down", 1),
         ]:
             name = f"model.layers.{layer}.{module}.{{}}_proj.weight"
-            matrix = np.vstack([np.split(expected.pop(name.format(part)), 3, axis)[0] for part in parts.split()])
-            expected[name.format(joined)] = matrix.reshape(len(matrix) // 16, 16, -1, 16).transpose(2, 0, 1, 3)
-    assert raw_safetensors("rank.safetensors") == {
+            matrix = np.vstack([np.split(expected.pop(name.format(part)), 3, axis)[1] for part in parts.split()])
+            expected[name.format(joined)] = tiled(matrix)
+    assert raw_safetensors("rank1.safetensors") == {
         name: ("BF16", each.shape, each.tobytes()) for name, each in expected.items()
     }
 

@@ -241,3 +241,9 @@ def test_no_end_of_a_capture_is_tried_twice(monkeypatch):
     name = "a." * 300 + "x/y"
     assert CapturingPattern("{a*}{b*}.{c*}.{d*}{e*}.{f*}.{g}").captures(name) is None
     assert len(calls) < 16 * len(name)
+
+
+def test_a_tensor_that_was_only_renamed_is_read_by_a_later_stage():
+    swap = [{"match": "a", "rename": "b"}, {"match": "b", "rename": "a"}]
+    found = converted({"a": floats(2, 3), "b": floats(2, 3, seed=1)}, [swap, [{"match": "b", "perm": "1,0"}]])
+    assert_holds(found, {"b": floats(2, 3).T, "a": floats(2, 3, seed=1)})
