@@ -28,3 +28,6 @@ MAX_STEPS = 32  # given with --step, or in one rule
 MAX_STEP_CHARACTERS = 2**21  # a list of 250,000 positions
 MAX_CAPTURES = 8  # in one pattern of a rule
 MAX_RECORDED_STEPS = 200  # transpositions, reshapes and reorderings that --to origin can undo
+MAX_STAGES = 32  # of rules
+MAX_RANKS = 1024  # tensor-parallel ranks, of an input or an output
+MAX_PATTERN_CHARACTERS = 4096  # of a rule's pattern or new name
