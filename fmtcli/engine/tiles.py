@@ -15,7 +15,8 @@ WIDEST_ELEMENT = 64 * 1024  # a longer run is cut, so that threads can share it
 PLANE_BYTES = 2048  # enough to repay a turn of the outer loops, and little enough to be fetched ahead
 PLANE_SOURCE_RUN = 256  # bytes
 PLANE_TARGET_RUN = 64
-TILE_RUN = 512  # around the plane; from this length, memory streams at full speed
+TILE_TARGET_RUN = 512  # around the plane; from these lengths, memory streams at full speed
+TILE_SOURCE_RUN = 4096
 SMALL_TILE_BYTES = 4096  # stays in the L1 cache, in whatever order it is visited
 
 
@@ -118,8 +119,8 @@ def nest(axes: Sequence[Axis], itemsize: int) -> tuple[list[Loop], int]:
         loops = _natural_plane(tile, free[0], across, element)
     else:
         loops = _longest_plane(tile, element)
-    around = loops[2:] + tile.lengthen(tile.target_order, TILE_RUN) + tile.lengthen(tile.source_order, TILE_RUN)
-    around += tile.complete()
+    around = loops[2:] + tile.lengthen(tile.target_order, TILE_TARGET_RUN)
+    around += tile.lengthen(tile.source_order, TILE_SOURCE_RUN) + tile.complete()
     return [*(loop for loop in reversed(around) if loop.last), loops[1], loops[0]], element
 
 

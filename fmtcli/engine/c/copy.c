@@ -7,6 +7,8 @@
 #define AHEAD_BYTES 2048  /* this much is moved in the time that memory takes to answer */
 #define FETCHED_BYTES 512 /* of a wide element; the processor fetches the rest by itself */
 #define BUFFER_BYTES 8192
+#define CACHE_BYTES 32768 /* of the L1 cache */
+#define WAY_BYTES 4096    /* addresses this far apart share a set of it */
 #define FEW_TURNS 8 /* too few for an inner loop */
 
 typedef uint8_t Vector __attribute__((vector_size(VECTOR_BYTES)));
@@ -172,6 +174,17 @@ INLINE bool transpose(Plane plane, const char *source, const char *source_end, c
             char *last = target + (columns - 1) * plane.columns.target;
             move_elements(edge, source + (columns - 1) * size, last, size, size);
         }
+        /* Rows that crowd into a few sets of the cache would push each other out before their next square is read. */
+        const ptrdiff_t row = plane.columns.count * size;
+        _Alignas(CACHE_LINE) char copy[CACHE_BYTES];
+        const bool crowds = plane.rows.count << __builtin_ctzll(plane.rows.source | WAY_BYTES) > CACHE_BYTES;
+        if (crowds && row > CACHE_LINE && row * plane.rows.count <= CACHE_BYTES) {
+            const Plane in = {{1, 0, 0}, {plane.rows.count, plane.rows.source, row}, plane.source_ahead, 0};
+            move_without_transposing(&in, source, copy, row);
+            source = copy;
+            plane.rows.source = row;
+            plane.source_ahead = 0;
+        }
         move_squares(plane, source, target, size, side, side);
     } else if (rows >= side && source_end - highest_row >= VECTOR_BYTES) {
         /* Short rows, such as a 3x3 kernel's 9 bytes: what is read past their ends is dropped. */
@@ -252,6 +265,42 @@ static void move_plane(const Plane *plane, const char *source, const char *sourc
     move_without_transposing(plane, source, target, size);
 }
 
+/* One-byte 3x3 kernels, to and from FRACTAL_Z. Their plane is so small that its sizes must be known to the compiler. */
+#define TAPS 9
+#define KERNELS 32
+
+INLINE void fetch_kernels(const char *kernels, ptrdiff_t ahead, const char *taps, ptrdiff_t stride, ptrdiff_t beyond) {
+    UNROLLED for (int at = 0; at < KERNELS * TAPS; at += CACHE_LINE) fetch(kernels + at, ahead);
+    fetch(kernels + KERNELS * TAPS - 1, ahead);
+    UNROLLED for (int tap = 0; tap < TAPS; tap++) fetch(taps + tap * stride, beyond);
+}
+
+/* It reads up to a vector past the last kernel. */
+static void pack_kernels(const Plane *plane, const char *source, char *target) {
+    const ptrdiff_t stride = plane->columns.target;
+    fetch_kernels(source, plane->source_ahead, target, stride, plane->target_ahead);
+    for (int first = 0; first < KERNELS; first += VECTOR_BYTES) {
+        Vector square[VECTOR_BYTES];
+        UNROLLED for (int i = 0; i < VECTOR_BYTES; i++) square[i] = load(source + (first + i) * TAPS);
+        transpose_square(square, 1);
+        UNROLLED for (int tap = 0; tap < TAPS; tap++) memcpy(target + tap * stride + first, &square[tap], VECTOR_BYTES);
+    }
+}
+
+/* Each kernel overwrites what the one before it spilled. */
+static void unpack_kernels(const Plane *plane, const char *source, char *target) {
+    const ptrdiff_t stride = plane->rows.source;
+    fetch_kernels(target, plane->target_ahead, source, stride, plane->source_ahead);
+    for (int first = 0; first < KERNELS; first += VECTOR_BYTES) {
+        Vector square[VECTOR_BYTES];
+        UNROLLED for (int i = 0; i < VECTOR_BYTES; i++) square[i] = load(source + least(i, TAPS - 1) * stride + first);
+        transpose_square(square, 1);
+        UNROLLED for (int i = 0; i < VECTOR_BYTES; i++) {
+            memcpy(target + (first + i) * TAPS, &square[i], i < VECTOR_BYTES - 1 ? VECTOR_BYTES : TAPS);
+        }
+    }
+}
+
 /* Where one plane lies. */
 typedef struct {
     ptrdiff_t indices[MAX_LOOPS];
@@ -287,13 +336,23 @@ void copy_planes(const Nest *nest, const char *source, const char *source_end, c
                  ptrdiff_t stop) {
     const Loop columns = nest->loops[nest->depth - 2], rows = nest->loops[nest->depth - 1];
     Plane plane = {{columns.last + 1, columns.source, columns.target}, {rows.last + 1, rows.source, rows.target}, 0, 0};
+    const bool of_bytes = nest->itemsize == 1 && rows.target == 1 && columns.source == 1;
+    const bool packs = of_bytes && plane.rows.count == KERNELS && plane.columns.count == TAPS && rows.source == TAPS;
+    const bool unpacks = of_bytes && plane.columns.count == KERNELS && plane.rows.count == TAPS && columns.target == TAPS;
     Cursor here, ahead;
     seek(&here, nest, first);
     seek(&ahead, nest, first + 1 + (AHEAD_BYTES - 1) / plane.columns.count / plane.rows.count / nest->itemsize);
     for (ptrdiff_t number = first; number < stop; number++) {
         plane.source_ahead = ahead.source - here.source;
         plane.target_ahead = ahead.target - here.target;
-        move_plane(&plane, source + here.source, source_end, target + here.target, nest->itemsize);
+        const char *from = source + here.source;
+        if (unpacks) {
+            unpack_kernels(&plane, from, target + here.target);
+        } else if (packs && source_end - from >= KERNELS * TAPS + VECTOR_BYTES) {
+            pack_kernels(&plane, from, target + here.target);
+        } else {
+            move_plane(&plane, from, source_end, target + here.target, nest->itemsize);
+        }
         advance(&here, nest);
         advance(&ahead, nest);
     }
