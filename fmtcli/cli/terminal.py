@@ -5,29 +5,21 @@ A terminal gets the summary from rich. A log or a pipe gets the same words, plai
 
 import os
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fmtcli import interrupts
+from fmtcli.columns import columns as columns
+from fmtcli.columns import printable as printable
+from fmtcli.columns import share as share
+from fmtcli.columns import width_of
+from fmtcli.columns import without_empty_columns as without_empty_columns
 from fmtcli.errors import counted, system_errors
 from fmtcli.text import spelt, spelt_messages
 
 DIFFERENT = 1  # the exit status of a comparison or check that found a difference
 _JSON_KEYS = {"src": "from", "dst": "to"}
-_WIDEST_ALIGNED = 60  # one very long name should not push every line out
-
-
-def printable(text: str) -> str:
-    r"""With escape, control and direction characters made visible.
-
-    >>> printable("w[0]\x1b[31m\n")
-    'w[0]\\x1b[31m\\n'
-    """
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
 
 
 @contextmanager
@@ -56,8 +48,10 @@ def result(*lines: str) -> None:
 
 
 def result_path(path: str) -> None:
-    """A script will open this, so bytes that are not UTF-8 go out as they came."""
+    """A script will open this, so bytes that are not UTF-8 go out as they came. A terminal might obey them."""
     shown = "".join(each if "\udc80" <= each <= "\udcff" else printable(each) for each in path)
+    if sys.stdout.isatty():
+        shown = printable(path)
     with writing(sys.stdout):
         sys.stdout.buffer.write(os.fsencode(shown) + b"\n")
         sys.stdout.flush()
@@ -84,33 +78,14 @@ def remarks(notes: Iterable[str], warnings: Iterable[str] = (), *, quiet: bool) 
     write(sys.stderr, (printable(spelt(line)) for line in dict.fromkeys(lines)))
 
 
-def _width(text: str) -> int:
-    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
-
-
-def without_empty_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    """The first row is the heading."""
-    kept = [column for column in range(len(rows[0])) if any(row[column] for row in rows[1:])] or [0]
-    return [[row[column] for column in kept] for row in rows]
-
-
-def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as aligned lines. Nothing is cut or wrapped, so that each can be found with grep."""
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [min(_WIDEST_ALIGNED, max(map(_width, column))) for column in zip(*cells)]
-    return [
-        "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths)).rstrip() for row in cells
-    ]
-
-
 def too_wide(rows: Sequence[Sequence[str]], width: int) -> bool:
-    return max(map(_width, columns(rows))) > width
+    return max(map(width_of, columns(rows))) > width
 
 
 def stacked(rows: Sequence[Sequence[str]], width: int) -> list[str]:
     """For a table that is too wide: a name that leaves no room for its row has a line to itself, and is never cut."""
-    room = width - max(map(_width, columns([("", *row[1:]) for row in rows])))
-    fits = [_width(printable(row[0])) <= room and any(row[1:]) for row in rows]
+    room = width - max(map(width_of, columns([("", *row[1:]) for row in rows])))
+    fits = [width_of(printable(row[0])) <= room and any(row[1:]) for row in rows]
     details = columns([(row[0] if fit else "", *row[1:]) for row, fit in zip(rows, fits)])
     lines: list[str] = []
     for row, fit, detail in zip(rows, fits, details):
@@ -133,13 +108,6 @@ def size(count: int) -> str:
     """
     power = min(max(count.bit_length() - 1, 0) // 10, 6)
     return f"{count / 1024**power:.1f} {' KMGTPE'[power]}iB" if power else f"{count} B"
-
-
-def share(part: float, whole: float) -> str:
-    """A percentage that is 0% or 100% only when it is exactly so."""
-    if part in (0, whole):
-        return "100%" if part else "0%"
-    return "<0.1%" if part < whole / 1000 else f"{min(99.9, 100 * part / whole):.1f}%"
 
 
 if TYPE_CHECKING:

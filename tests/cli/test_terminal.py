@@ -126,3 +126,10 @@ def test_help_lists_each_option_once_and_the_common_ones_first(cli, name):
     options = [each for each in import_module(f"fmtcli.cli.{name}").command.params if isinstance(each, click.Option)]
     expected = [next(flag for flag in each.opts if flag.startswith("--")) for each in options]
     assert sorted(listed) == sorted([*expected, "--help"])
+
+
+def test_a_byte_of_a_file_name_is_escaped_in_a_terminal_but_not_for_a_script():
+    np.save("x.npy", counting((2, 3)))
+    line = ("convert", "x.npy", "--perm", "1,0", "-q", "-f", "-o", os.fsdecode(b"a\x9b31m.npy"))
+    assert in_terminal(*line) == "a\\udc9b31m.npy\n"
+    assert process(*line).stdout == b"a\x9b31m.npy\n"
