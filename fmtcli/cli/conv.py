@@ -13,7 +13,7 @@ from fmtcli.text import either
 _OPTIONS = [
     Row("dst", help="The result's layout. Default: the input's."),
     Row("output", required=True, help="The file for the result."),
-    Row("mode", default="layer"),
+    Row("mode", default=["layer"]),
     f"stride padding dilation sparsity {TENSOR} force cast container",
     Row("origin", help="The plain layout in which --input-shape and --weight-shape are written."),
     f"input_layout input_shape weight_layout weight_shape ignore_record input_tensor weight_tensor {REPORTING}",

@@ -2,17 +2,15 @@
 
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fmtcli import log
 from fmtcli.errors import FmtError
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.option_table import COMMON, HEADINGS, PRINTING, TABLE
-from fmtcli.text import Dialect, StandIn
+from fmtcli.text import Dialect, StandIn, flag
 
 if TYPE_CHECKING:
     from fmtcli.files.opening import Access
@@ -41,7 +39,19 @@ class Row(click.Option):
             settings["shell_complete"] = completing()
         else:
             settings["type"] = click.Path(readable=False) if row.metavar == "PATH" else row.number
+        if row.metavar and not row.may_repeat:  # click would keep the last value in silence
+            settings |= {"multiple": True, "callback": _only_value}
         super().__init__([*(flags or row.flags).split(), keyword], **settings | changes)
+
+
+def _only_value(ctx: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """One value may be given again, also in another spelling."""
+    for other in () if ctx.resilient_parsing else values[1:]:
+        parse = TABLE[option.name or ""].parse
+        if other != values[0] and not (parse and parse(other) == parse(values[0])):
+            first, second = str(values[0]).strip(), str(other).strip()
+            raise FmtError(f"{option.opts[0]} is given as '{first}' and as '{second}'; give only one of them")
+    return values[0] if values else None
 
 
 class Flags(Dialect):
@@ -72,16 +82,29 @@ class Command(click.Command):
                     formatter.write_dl(lines)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, met = self.make_parser(ctx).parse_args(list(args))
-        rest = super().parse_args(ctx, args)
-        # click keeps an option's last value in silence, where `--perm A --perm B` looks like two steps.
-        for option, count in Counter(() if ctx.resilient_parsing else met).items():
-            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
-                warning = f"{option.opts[0]} is given {count} times, and only the last value is used"
-                if ctx.params.get("strict"):
-                    raise FmtError(f"--strict stops at a warning: {warning}")
-                log.warn_now(warning)
+        with self.dialect.spoken():
+            try:
+                _, _, met = self.make_parser(ctx).parse_args(list(args))
+            except click.NoSuchOption as error:
+                self._refuse_other_name(error.option_name)
+                raise
+            rest = super().parse_args(ctx, args)
+            order = [each.name for each in met if each.name in ("perm", "steps")]
+            if "perm" in order and "steps" in order[order.index("perm") :] and not ctx.resilient_parsing:
+                raise FmtError(
+                    f"{flag('perm')} runs after every {flag('steps')}, but is typed before one; "
+                    "type it last, or write it as a step"
+                )
         return rest
+
+    def _refuse_other_name(self, typed: str) -> None:
+        """Python's keyword for an option, or the flag that another command has for it."""
+        for row in TABLE.values():
+            is_meant = typed in row.flags.split() or typed[2:].replace("-", "_") == row.keyword
+            if is_meant and row.keyword in (*self.dialect.keywords, *self.dialect.stand_ins):
+                own = self.dialect.spell(flag(row.keyword))
+                if own.startswith("--"):  # a stand-in may be other advice
+                    raise FmtError(f"{self.name} has no option {typed}; give {own}")
 
     def invoke(self, ctx: click.Context) -> Any:
         with self.dialect.spoken():
