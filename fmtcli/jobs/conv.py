@@ -28,13 +28,14 @@ from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.run import convert_source
 from fmtcli.layouts.names import Spec, find_layout
 from fmtcli.layouts.packing import Packing, bind, unpacked
-from fmtcli.layouts.parameters import Parameters
+from fmtcli.layouts.parameters import TILE_PARAMETERS, Parameters
 from fmtcli.layouts.table import ND, plain_layout
 from fmtcli.limits import MAX_CONV_ELEMENTS, MAX_CONV_PRODUCTS
 from fmtcli.log import Log
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.identify import Claim
 from fmtcli.tensors.options import Options
+from fmtcli.tensors.steps import Cast
 from fmtcli.tensors.tensor import Tensor, can_hold
 from fmtcli.text import flag
 from fmtcli.values.describing import Described, describe_file
@@ -167,7 +168,7 @@ def read_operand(source: Source, request: OperandRequest, given: Options, is_lay
             raise FmtError(f"a layer's {role} has the axes N, C, (D,) H and W, not those of {packing.letters}")
     described.tell(log)
     if given.dtype not in (None, dtype):
-        log.note(f"{flag('dtype')} is ignored for the {role}, whose file says {dtype.name}")
+        log.note(f"{flag('dtype')} is not for the {role}, whose file says {dtype.name}")
     operand = Operand(described, is_labelled=bool(record or request.layout))
     names_order = packing.letters and (record or (request.layout and packing.layout.is_plain) or given.origin)
     if is_layer and not (operand.is_labelled and names_order):
@@ -306,21 +307,46 @@ def _result_options(request: ConvRequest, operands: list[Operand]) -> Options:
     """The result has the input's layout and C0, unless the user gives others."""
     data, given = operands[0], request.options
     values = {name: value for name, value in given.values.items() if name in ("cast", "dst", "c0", "m0", "soc")}
-    takes_c0 = False
-    if "dst" in values or data.is_labelled:
+    layout, takes_c0 = ND, False
+    if given.restore:  # the result is in the input's plain order already
+        del values["dst"]
+    elif given.dst or data.is_labelled:
         values["src"] = Spec(plain_layout(data.letters) if request.mode == "layer" else data.packing.origin)
         dst = values.setdefault("dst", Spec(data.packing.layout))
-        if not given.restore and "c0" in dst.layout.parameters:
-            takes_c0 = not (dst.layout.fixed_c0 or dst.parameters.c0)
+        layout = dst.layout
+        takes_c0 = "c0" in layout.parameters and not (layout.fixed_c0 or dst.parameters.c0)
     if takes_c0 and not given.soc and data.packing.parameters.c0:
         values.setdefault("c0", data.packing.parameters.c0)
-    options = Options(values)
-    if not takes_c0 and any(each.described.reading.c0_source and not each.described.listed.record for each in operands):
-        return options.without("c0").without("soc")  # they describe an operand
-    return options
+    options, described = Options(values), _describing(given, operands)
+    _refuse_idle(given, {"dst", "cast", *described, *layout.parameters})
+    if not takes_c0 and ("c0" in described or "c0" not in layout.parameters):
+        options = options.without("c0").without("soc")
+    return options if "m0" in layout.parameters else options.without("m0")
 
 
-def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> ConvertResult:
+def _describing(given: Options, operands: list[Operand]) -> set[str]:
+    """The options that say something true of an operand. Beside a record, tile sizes are the result's."""
+    names = {"groups"}
+    for operand in operands:
+        reading = operand.described.reading
+        names |= reading.used - {"origin", *(TILE_PARAMETERS if reading.is_recorded else ())}
+        stated = {"dtype": reading.dtype, "origin": reading.packing.origin}
+        names |= {name for name, value in stated.items() if given.values.get(name) == value}
+    return names
+
+
+def _refuse_idle(given: Options, used: set[str]) -> None:
+    if given.dtype and "dtype" not in used:
+        raise FmtError(
+            f"{flag('dtype')} acts on no operand, as their files name their types; "
+            f"leave it out, and give the result's type with {flag('cast')}"
+        )
+    after_colon = given.dst.parameters.given() if given.dst else {}  # those are for `convert` to judge
+    if idle := given.idle({*used, *after_colon}):
+        raise FmtError(idle[0])
+
+
+def _written(request: ConvRequest, result: Array, operands: list[Operand], options: Options) -> ConvertResult:
     """Hand the result to `convert`, which casts, packs and publishes it."""
     tensor = Tensor("output", DTYPES[result.dtype.name], result.shape)
     spool = File.spool(tensor.nbytes)
@@ -328,7 +354,6 @@ def _written(request: ConvRequest, result: Array, operands: list[Operand]) -> Co
     stamps = {path: stamp for operand in operands for path, stamp in operand.described.stored.source.stamps.items()}
     source = Source("the result", [tensor], lambda tensor: region_of(spool, 0, tensor), stamps=stamps)
     source.container = NPY
-    options = _result_options(request, operands)
     container = request.container or table.output_container(request.output, "result.npy", NPY).name
     written = convert_source(Request("-", request.output, options, container=container, force=request.force), source)
     if options.parameters.c0 and not request.options.parameters.c0:
@@ -354,11 +379,15 @@ def convolve(request: ConvRequest) -> ConvertResult:
             )
             for source, each, lacks in zip(sources, wanted, nameless)
         ]
+        for_result = _result_options(request, operands)
         if is_layer:
             result = _layer(request, data, weights[0])
         else:
             result = _volume(request, data, weights[0] if number is None else number)
-        written = _written(request, result, operands)
+        if (cast := options.transform(Cast)) and cast.dtype.is_integer and result.dtype.kind == "f":
+            result = np.rint(result)  # a cast takes only whole numbers
+            log.note(f"the sums are rounded to the nearest {cast.dtype.name}, and a tie to the even one")
+        written = _written(request, result, operands, for_result)
     if weights and "groups" in weights[0].packing.layout.parameters and np.isnan(result).any():
         log.warn("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups")
     notes, warnings = log.notes(with_names=False) + written.notes, log.warnings(with_names=False) + written.warnings

@@ -90,8 +90,25 @@ def test_the_packed_weight_is_used_as_stored_zeros_included(cli, operands):
 def test_tile_options_reach_the_result(cli, operands):
     cli("conv x.npy w.npy --groups 2 -o y.npy --to NZ --m0 8 --c0 4")
     assert np.load("y.npy").shape == (1, 4, 1, 1, 8, 4)
-    notes = cli("conv x.npy w.npy --groups 2 -o z.npy --c0 4 --to NHWC --dtype uint8").err
-    assert "--c0 is ignored" in notes and "--dtype is ignored" in notes
+
+
+@pytest.mark.parametrize("idle", ["--c0 4", "--m0 8 --to 5HD", "--dtype uint8", "--origin NHWC", "--hidden-size 4"])
+def test_an_option_that_acts_on_nothing_is_refused(cli, operands, idle):
+    cli.refuses(
+        f"conv x.npy w.npy --groups 2 -o y.npy {idle}", saying=[f"{idle.split()[0]} acts on no", "leave it out"]
+    )
+
+
+@pytest.mark.parametrize("true", ["--dtype int8", "--origin NCHW", "--soc Ascend910B", "--to origin", "--cast int64"])
+def test_an_option_may_state_what_is_so(cli, operands, true):
+    cli(f"conv x.npy w.npy --groups 2 -o y.npy {true}")
+    assert_same(np.load("y.npy"), operands[2])
+
+
+def test_float_sums_are_rounded_for_an_integer_cast(cli):
+    np.save("a.npy", np.arange(8).reshape(2, 2, 2))
+    assert "rounded" in cli("conv a.npy 0.5 --mode valid --cast int8 -o r.npy").err
+    assert_same(np.load("r.npy").ravel(), np.int8([0, 0, 1, 2, 2, 2, 3, 4]))
 
 
 def test_a_number_as_the_kernel(cli):
