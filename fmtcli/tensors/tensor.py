@@ -155,7 +155,7 @@ class Tensor:
         if self.holder is None:
             return self
         shape = held_shape(self.shape, self.dtype, self.holder)
-        return replace(self, dtype=self.holder, shape=shape, holder=None, holds=None if self.is_bare else self)
+        return replace(self, dtype=self.holder, shape=shape, holder=None, holds=self)
 
     @property
     def own_record(self) -> Record | None:
@@ -163,14 +163,18 @@ class Tensor:
         return self.record if isinstance(self.record, Record) else None
 
     @property
+    def _names_elements(self) -> bool:
+        return self.holds is not None and not self.is_bare
+
+    @property
     def needs_entry(self) -> bool:
         """Whether there is more to store about it than a header can say."""
-        return self.record is not None or self.first_name is not None or self.holds is not None
+        return self.record is not None or self.first_name is not None or self._names_elements
 
     @property
     def needs_dtype_name(self) -> bool:
         """Whether NumPy's containers, and HDF5, would keep only the width of its type."""
-        return bool(self.holds) or (not self.dtype.numpy_code and self.dtype.kind != "opaque")
+        return self._names_elements or (not self.dtype.numpy_code and self.dtype.kind != "opaque")
 
     @property
     def has_unicode_name(self) -> bool:
