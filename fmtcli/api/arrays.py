@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python, warn
+from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import arithmetic
 from fmtcli.engine.arrays import rearrange
@@ -23,9 +23,13 @@ from fmtcli.errors import FmtError
 from fmtcli.files.formats.npy import dtype_of
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
+from fmtcli.layouts.mappings import connect
+from fmtcli.layouts.packing import Packing
 from fmtcli.tensors.conversion import Conversion, plan_data
+from fmtcli.tensors.identify import Reading
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.tensor import Tensor, held_shape
+from fmtcli.values.padding import refuse_clean_rival
 
 
 def as_array(given: Any) -> NDArray[Any]:
@@ -47,8 +51,7 @@ def as_array(given: Any) -> NDArray[Any]:
 
 
 @lru_cache(maxsize=1024, typed=True)  # parsing and planning take longer than moving a small weight
-def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[Conversion, tuple[str, ...]]:
-    """The conversion, and its warnings."""
+def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> Conversion:
     options = Options.parse(**given)
     if not options.changes_tensors:
         raise FmtError("name the destination layout with dst, or give steps or perm")
@@ -56,9 +59,25 @@ def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> tuple[
         raise FmtError("the array holds Python objects; give one of numbers")
     dtype = find_dtype(numpy_type.name) or dtype_of(numpy_type)  # by name first, for the types of ml_dtypes
     conversion = plan_data(Tensor("", dtype, shape), options)
-    relabelling = conversion.source.warnings if options.dtype else ()  # which is what `dtype` is for
-    remarks = (remark for remark in conversion.warnings if remark not in relabelling)
-    return conversion, (*options.ignored(conversion.used), *remarks)
+    if idle := options.idle(conversion.used):
+        raise FmtError(idle[0])
+    return conversion
+
+
+def _check_padding(array: NDArray[Any], source: Reading) -> None:
+    """An array gets no notes, so its padding is read only if other groups or another C0 would fit too."""
+    if not (source.assumed and source.packing.padding and source.assumed.rivals):
+        return
+    if source.holder:
+        array = widen(array, source.packing.shape, source.dtype.bits)
+    elements = np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(array.size, -1)
+
+    def is_clean(packing: Packing) -> bool:
+        mask = occupied([connect(packing, (), packing)], Box.whole(packing.fine_shape))
+        return mask is None or not elements[~mask].any()
+
+    if not is_clean(source.packing):
+        refuse_clean_rival(source.assumed, is_clean)
 
 
 def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray[Any]:
@@ -71,15 +90,15 @@ def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray
     return rearrange(array, conversion.mapping, conversion.target.shape, threads)
 
 
-def _cast(array: NDArray[Any], conversion: Conversion) -> tuple[NDArray[Any], list[str]]:
-    """A C-order array with its values cast, and the warnings."""
+def _cast(array: NDArray[Any], conversion: Conversion) -> NDArray[Any]:
+    """A C-order array with its values cast."""
     casting, mapping = arithmetic.Casting(conversion.source.dtype, conversion.out_dtype), conversion.mapping
     memory = array.astype(array.dtype.newbyteorder("<"), copy=False).reshape(-1).view(np.uint8)
     mask = None if casting.keeps_zero_bits else occupied([mapping], Box.whole(mapping.target_shape))
     result = casting.apply([memory], new_bytes) if mask is None else casting.apply_where(mask, [memory])
     numpy_type = np.uint8 if casting.dtype.is_narrow else arithmetic.numpy_type(casting.dtype)
-    warnings = [arithmetic.rounding_warning(sum(casting.rounded), "the array")] if any(casting.rounded) else []
-    return result.view(numpy_type).reshape(array.shape), warnings
+    casting.finish()
+    return result.view(numpy_type).reshape(array.shape)
 
 
 def _in_holders(packed: Bytes, conversion: Conversion) -> NDArray[Any]:
@@ -89,24 +108,23 @@ def _in_holders(packed: Bytes, conversion: Conversion) -> NDArray[Any]:
     return packed.view(arithmetic.numpy_type(holder)).reshape(shape)
 
 
-def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> tuple[NDArray[Any], list[str]]:
-    """The result, and the warnings."""
+def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray[Any]:
     source, dtype, holder = conversion.source, conversion.out_dtype, conversion.holder
     casts = dtype != source.dtype
     has_whole_words = holder and math.prod(conversion.target.shape[-1:]) * dtype.bits % holder.bits == 0
     if source.holder and has_whole_words and not (casts or conversion.gathered):
         packed = rearrange_whole_bytes(array, conversion.mapping, dtype.bits, threads)
         if packed is not None:
-            return _in_holders(packed, conversion), []
+            return _in_holders(packed, conversion)
     result = _moved(array, conversion, threads)
-    result, warnings = _cast(result, conversion) if casts else (result, [])
+    result = _cast(result, conversion) if casts else result
     # An array of ml_dtypes, which has a byte for each element, stays one unless more is asked.
     if holder and (casts or source.holder or conversion.asked_holder):
         result = _in_holders(narrow(result.view(np.uint8), dtype.bits, holder.itemsize), conversion)
-    return result, warnings
+    return result
 
 
-@speaks_python()
+@speaks_python({"ignore_record": lambda _: "a view of the array as integers"})
 def convert(
     array: ArrayLike,
     src: LayoutLike,
@@ -148,8 +166,6 @@ def convert(
         given["steps"] = tuple(steps)
     data = as_array(array)
     is_lasting = soc is None and all(isinstance(value, Hashable) for value in given.values())  # a file may change
-    conversion, remarks = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
-    result, rounding = _converted(data, conversion, thread_count(threads))
-    if remarks or rounding:
-        warn((*remarks, *rounding))
-    return result
+    conversion = (_planned if is_lasting else _planned.__wrapped__)(data.dtype, data.shape, **given)
+    _check_padding(data, conversion.source)
+    return _converted(data, conversion, thread_count(threads))

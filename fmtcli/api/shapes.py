@@ -5,11 +5,11 @@ from fmtcli.layouts.descriptions import LayoutInfo, describe
 from fmtcli.layouts.table import LAYOUTS
 from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.shapes import Location, find, infer
+from fmtcli.tensors.shapes import WHEN_INFERRING, Location, find, infer
 from fmtcli.text import whole_number
 
 
-@speaks_python()
+@speaks_python(WHEN_INFERRING)
 def infer_shape(
     shape: ShapeLike,
     origin: LayoutLike,
@@ -37,11 +37,11 @@ def infer_shape(
     """
     options = Options.among(locals() | {"shape": None})  # the option of that name is for raw bytes
     conversion = infer(parse_shape(shape, unknown_allowed=True), options)
-    warn((*options.ignored(conversion.used), *conversion.warnings))
+    warn(filter(None, (*options.ignored(conversion.used), conversion.objection)))
     return conversion.target.shape
 
 
-@speaks_python()
+@speaks_python(WHEN_INFERRING)
 def locate(
     shape: ShapeLike,
     origin: LayoutLike,
@@ -72,7 +72,7 @@ def locate(
     """
     options = Options.among(locals() | {"shape": None})  # the option of that name is for raw bytes
     conversion = infer(parse_shape(shape), options)
-    warn((*options.ignored(conversion.used), *conversion.warnings))
+    warn(filter(None, (*options.ignored(conversion.used), conversion.objection)))
     return find(
         conversion,
         None if index is None else parse_numbers(index, "index"),

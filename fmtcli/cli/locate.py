@@ -9,10 +9,10 @@ from fmtcli.cli.options import INFERRING, REPORTING, NegativeNumbers
 from fmtcli.index.sizes import show
 from fmtcli.tensors.dims import parse_numbers, parse_shape
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.shapes import find, infer
+from fmtcli.tensors.shapes import WHEN_INFERRING, find, infer
 
 
-@click.command("locate", cls=NegativeNumbers, options=[*INFERRING, "index offset", REPORTING])
+@click.command("locate", cls=NegativeNumbers, options=[*INFERRING, "index offset", REPORTING], stand_ins=WHEN_INFERRING)
 @click.argument("dims")
 def command(dims: str, index: str | None, offset: int | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Find where an element is stored, or which element is at an offset.
@@ -44,4 +44,4 @@ def command(dims: str, index: str | None, offset: int | None, as_json: bool, qui
     context += f", C0 = {packing.parameters.c0}" if packing.parameters.c0 else ""
     context += f"; packed index {place[0][1]}" if index is None else ""
     notes = [] if as_json else [f"in {context}"]
-    terminal.remarks((*notes, *parsed.ignored(conversion.used), *conversion.notes), conversion.warnings, quiet=quiet)
+    terminal.remarks((*notes, *parsed.ignored(conversion.used), *conversion.notes), quiet=quiet)

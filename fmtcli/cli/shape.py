@@ -13,7 +13,7 @@ from fmtcli.index.sizes import Shape, show
 from fmtcli.tensors.conversion import Conversion
 from fmtcli.tensors.dims import parse_shape
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.shapes import ShapeReport, infer, report, with_named_axes
+from fmtcli.tensors.shapes import WHEN_INFERRING, ShapeReport, infer, report, with_named_axes
 from fmtcli.text import read_typed
 
 
@@ -66,7 +66,7 @@ def lines(conversion: Conversion, report: ShapeReport) -> list[str]:
 
 
 # JSON has these keys only where they have a value.
-_OPTIONAL = ("ge_shape", "holder", "held_shape", "formula", "warnings")
+_OPTIONAL = ("ge_shape", "holder", "held_shape", "formula")
 
 
 def _typed_shapes() -> list[Shape]:
@@ -95,7 +95,7 @@ def _shapes(dims: tuple[str, ...]) -> list[Shape]:
     ]
 
 
-@click.command("shape", cls=NegativeNumbers, options=[*INFERRING, "explain", REPORTING])
+@click.command("shape", cls=NegativeNumbers, options=[*INFERRING, "explain", REPORTING], stand_ins=WHEN_INFERRING)
 @click.argument("dims", nargs=-1, required=True)
 def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **given: Any) -> None:
     """Print the shape that a tensor has in another layout.
@@ -114,7 +114,6 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
     conversions = [infer(shape, parsed) for shape in _shapes(dims)]
     if quiet and not (as_json or explain):
         terminal.result(*(show(each.target.shape) for each in conversions))
-        terminal.remarks((), (warning for each in conversions for warning in each.warnings), quiet=True)
         return
     reports = [report(conversion, parsed) for conversion in conversions]
     for conversion, each in zip(conversions, reports):
@@ -126,4 +125,4 @@ def command(dims: tuple[str, ...], explain: bool, as_json: bool, quiet: bool, **
         assumes_dtype = parsed.dtype is None
         terminal.facts(facts(conversions[0], reports[0], assumes_dtype, common_only=len(reports) > 1))
     notes = () if as_json else (note for each in reports for note in each.notes)
-    terminal.remarks(notes, (warning for each in reports for warning in each.warnings), quiet=quiet)
+    terminal.remarks(notes, quiet=quiet)

@@ -54,8 +54,8 @@ def refuse_misnamed(tag: str) -> None:
 
 # What a framework prints before a layout's name.
 _PREFIX = re.compile(
-    r"^(?:(?:\w+(?:\.|::))*(?:\w*Format|format_tag|layout)(?:\.|::)"
-    r"|ACL_FORMAT_|ACL_|FORMAT_|RKNN_TENSOR_|CUBLASLT_ORDER_|MNN_DATA_FORMAT_|dnnl_)",
+    r"^(?:(?:\w+(?:\.|::))*(?:\w*Format|format_tag|layout)(?:\.|::)|ge::)?"
+    r"(?:ACL_FORMAT_|ACL_|FORMAT_|RKNN_TENSOR_|CUBLASLT_ORDER_|MNN_DATA_FORMAT_|dnnl_)?",
     re.IGNORECASE,
 )
 _BY_EXACT_SPELLING = {spelling: layout for layout in FRACTAL_ORDERS for spelling in (layout.name, *layout.aliases)}

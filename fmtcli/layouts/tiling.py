@@ -23,6 +23,12 @@ _ASCEND950_C0 = {
 }
 _CHIPS = {r"310|310[BP].*|910A|910(B|PRO|PREMIUM|_93).*": _COMMON_C0, r"950.*": _ASCEND950_C0}
 _KNOWN = "Ascend310, 310B*, 310P*, 910A, 910B*, 910Pro*, 910Premium*, 910_93* and 950*"
+_PRODUCTS = {  # people know the card or the server, and not the chip in it
+    "(200I|500).*A2": "Ascend310B",
+    "A2": "Ascend910B",
+    "A3": "Ascend910_93",
+    "300[IV]": "Ascend310P",
+}
 DEFAULT_M0 = 16
 
 
@@ -58,6 +64,9 @@ def find_chip(value: object) -> Chip:
                 entries = ((dtype, Parameters(c0=c0, m0=DEFAULT_M0)) for dtype, c0 in c0_by_dtype.items())
                 return Chip(name, tuple(entries), bool(re.search("910(B|_93)", name.upper())))
         if not os.path.exists(name):
+            for product, chip in _PRODUCTS.items():
+                if re.search(f"(?<![0-9]){product}(?![0-9])", name[:80].upper()):
+                    raise FmtError(f"'{name}' is an Atlas product; name its chip, as in {flag('soc', chip)}")
             raise FmtError(f"unknown chip '{name}'; give one of {_KNOWN}, or the path of a CANN platform .ini file")
     with system_errors(f"read {name}"), open(name, "rb") as stream, about(name):
         # The vendor's comments come in several encodings, and only ASCII matters here.
@@ -90,7 +99,7 @@ class Tiling:
     parameters: Parameters
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    objection: str | None = None  # to a C0 from the chip's table. A shape may have that C0, but data must not
     is_default: bool = False  # nothing but the dtype gave C0
 
 
@@ -129,31 +138,31 @@ def choose_tiles(
     if given.c0:
         return Tiling(chosen, "as given")
     if chip and by_chip.c0:
-        return _from_chip(chosen, dtype, chip)
-    return Tiling(chosen, f"the default for {dtype.name}", is_default=True)
+        return _from_chip(layout, chosen, dtype, chip)
+    newer = "; newer chips use 8" if dtype.name == "float32" and chosen.c0 != 8 else ""
+    return Tiling(chosen, f"the default for {dtype.name}{newer}", is_default=True)
 
 
-def _from_chip(chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:
+def _from_chip(layout: Layout, chosen: Parameters, dtype: DType, chip: Chip) -> Tiling:
     """A chip's table is applied exactly, also where kernels are known to differ from it."""
     source, usual = f"for {dtype.name} on {chip.name}", default_c0(dtype)
     said = f"C0 is {chosen.c0} {source}"
     if chosen.c0 != usual and not chip.lists(dtype) and dtype.bits <= 8:
-        warning = (
-            f"{said}, as the chip's table does not list that type; "
-            f"kernels use {usual}, so you may need {flag('c0', usual)}"
+        objection = (
+            f"{said}, as the chip's table does not list that type, but kernels use {usual}; give {flag('c0', usual)}"
         )
-        return Tiling(chosen, source, warnings=(warning,))
+        return Tiling(chosen, source, (objection,), objection)
     if chosen.c0 != usual:
         return Tiling(chosen, source, (f"{said}, where the default is {usual}",))
     if chip.convolves_float32_in_8 and dtype.name == "float32":
-        return Tiling(
-            chosen, source, (f"{said}, but its Conv and MatMul operands have 8; for those, give {flag('c0', '8')}",)
-        )
+        note = f"{said}, but its Conv and MatMul operands have 8; for those, give {flag('c0', '8')}"
+        is_weight = layout.name.startswith("FRACTAL")  # a feature map may be for other operators
+        return Tiling(chosen, source, (note,), f"{note}, and for others {flag('c0', chosen.c0)}" if is_weight else None)
     return Tiling(chosen, source)
 
 
 def refuse_unused_groups(given: Parameters, *layouts: Layout) -> None:
-    """Other options that do nothing get a warning. Ignoring groups would misplace weights."""
+    """Also for a mere shape, where other options that do nothing get a note."""
     if (given.groups or 1) > 1 and not any("groups" in layout.parameters for layout in layouts):
         names = " or ".join(dict.fromkeys(layout.name for layout in layouts))
         grouped = " and ".join(layout.name for layout in PACKED if "groups" in layout.parameters)

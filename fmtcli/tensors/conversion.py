@@ -3,7 +3,6 @@
 `shape`, `locate`, arrays and files all get their answers here: `read`, then `stepped`, then `packed`.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -24,7 +23,8 @@ from fmtcli.layouts.tiling import Tiling, choose_tiles, refuse_unused_groups, us
 from fmtcli.limits import MAX_RECORDED_STEPS
 from fmtcli.tensors.identify import Claim, Reading, Unsuited, check_plain_rank, identify
 from fmtcli.tensors.options import Options
-from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical, Permutation, Rearrangement
+from fmtcli.tensors.slips import checked_repeat, refuse_idle_perm, refuse_unnamed_axes, with_fitting_groups
+from fmtcli.tensors.steps import TRANSFORMS, Depthwise, Logical
 from fmtcli.tensors.tensor import Record, Tensor
 from fmtcli.text import flag
 
@@ -39,6 +39,7 @@ class Conversion:
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    objection: str | None = None  # to packing data with this C0
     used: frozenset[str] = frozenset()  # the options that had a part in it
     asked_holder: DType | None = None  # by the user or the layout, for 4-bit and 2-bit elements
 
@@ -163,13 +164,17 @@ def packed(source: Reading, logical: Logical, options: Options) -> Conversion:
     """The conversion that packs the result of the steps. Data must have a known place on both sides."""
     source.packing.require_placement()
     if logical.is_part:  # the other steps, and the packing, are for the whole
-        notes, warnings = source.notes + logical.notes, source.warnings + logical.warnings
-        return Conversion(source, logical, logical.steps, unpacked(ND, logical.shape), None, None, notes, warnings)
+        notes = source.notes + logical.notes
+        return Conversion(source, logical, logical.steps, unpacked(ND, logical.shape), None, None, notes)
     conversion = _packed(source, logical, options)
     target = conversion.target
     target.require_placement()
     if options.dst and target.layout.is_plain and logical.origin == ND:
         check_plain_rank(target.layout, target.shape, target.parameters.reshape_type, source.packing.layout)
+    if options.dst:
+        refuse_unnamed_axes(source, logical, target.layout)
+    if conversion.objection:
+        raise FmtError(conversion.objection)
     return conversion
 
 
@@ -179,14 +184,19 @@ def _packed(source: Reading, logical: Logical, options: Options) -> Conversion:
         conversion = _restored(source, logical)
     elif options.dst or options.moves:
         refuse_unused_groups(dst.parameters.over(options.parameters), source.packing.layout, dst.layout)
+        refuse_idle_perm(logical, options)
+        logical = with_fitting_groups(source, logical, options)
         conversion = _repacked(source, logical, options)
     else:
         conversion = _in_place(source, logical, options)
     conversion = _with_holder(conversion, options)
     return replace(
         conversion,
-        notes=source.notes + logical.notes + dst.layout.spelling_notes + conversion.notes,
-        warnings=(*source.warnings, *logical.warnings, *_step_warnings(conversion, options), *conversion.warnings),
+        notes=source.notes
+        + logical.notes
+        + dst.layout.spelling_notes
+        + conversion.notes
+        + checked_repeat(source, logical, conversion.target.layout),
         used=source.used | conversion.used | {each.option for each in TRANSFORMS if each.option in options.values},
     )
 
@@ -204,25 +214,6 @@ def _with_holder(conversion: Conversion, options: Options) -> Conversion:
     if not dtype.is_narrow:
         return conversion
     return replace(conversion, asked_holder=options.holder or layout.holder, used=conversion.used | {"holder"})
-
-
-def _step_warnings(conversion: Conversion, options: Options) -> Iterator[str]:
-    record, steps = conversion.source.record, conversion.logical.steps
-    steps = simplified(steps, record.origin_shape)
-    if steps and record.history.steps[-len(steps) :] == steps:
-        yield "its record ends with the same steps, so they are now applied twice; was it converted already?"
-    origin, layout = conversion.logical.origin, conversion.target.layout
-    is_undone_by_names = origin.names_axes and layout.names_axes and layout != origin
-    if is_undone_by_names and options.transform(Permutation) and not options.transform(Depthwise):
-        yield (
-            f"{flag('perm')} does not change the result, because the names move with the axes and {layout.name} takes "
-            "the axes "
-            "by name; to give the axes other names, write another layout for the input"
-        )
-    groups = conversion.target.parameters.groups or 1
-    is_carried = not (options.dst and options.dst.parameters.groups) and not options.parameters.groups
-    if groups > 1 and is_carried and (options.first or options.transform(Rearrangement)):
-        yield f"it keeps its {groups} groups through the steps; if they change, give them as in FRACTAL_Z:groups=2"
 
 
 def _unpacked(source: Reading, given: Parameters) -> Logical:
@@ -287,7 +278,15 @@ def _repacked(source: Reading, logical: Logical, options: Options) -> Conversion
         used.add("soc")
     notes = final.notes[len(logical.notes) :] + tiling.notes + target.notes
     return Conversion(
-        source, logical, final.steps, target, record, tiling.c0_source, notes, tiling.warnings, frozenset(used)
+        source,
+        logical,
+        final.steps,
+        target,
+        record,
+        tiling.c0_source,
+        notes,
+        objection=tiling.objection,
+        used=frozenset(used),
     )
 
 

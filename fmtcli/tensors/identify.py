@@ -16,13 +16,13 @@ from fmtcli.layouts.mappings import same_offsets
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
-from fmtcli.layouts.table import ND, PLAIN
+from fmtcli.layouts.table import ND, PLAIN, plain_layout
 from fmtcli.layouts.tiling import Chip
 from fmtcli.tensors.stored_shapes import (
+    Assumed,
     Unpacking,
     fit_stored_shape,
     is_merged_from,
-    other_c0_warnings,
     whole_shape,
 )
 from fmtcli.tensors.tensor import History, Label, Record, Tensor, can_hold, full_shape, holder_by_size, stored_bytes
@@ -140,6 +140,8 @@ class Reading:
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    is_vendors: bool = False  # a dump's or a model's own header gave its layout
+    assumed: Assumed | None = field(default=None, compare=False)  # where only options describe a packed tensor
     assumes_ungrouped: bool = False  # nothing said whether it has groups, and its shape cannot
     used: frozenset[str] = frozenset()  # the options that settled it, or were checked against it
     holder: DType | None = None
@@ -155,8 +157,8 @@ class Reading:
             return tensor
         return replace(tensor, dtype=self.dtype, shape=shape, holder=self.holder, headerless=False)
 
-    def remarking(self, notes: Iterable[str] = (), warnings: Iterable[str] = ()) -> "Reading":
-        return replace(self, notes=(*notes, *self.notes), warnings=(*warnings, *self.warnings))
+    def remarking(self, notes: Iterable[str]) -> "Reading":
+        return replace(self, notes=(*notes, *self.notes))
 
 
 def in_order(shape: Shape, origin: Layout, wanted: Layout) -> Shape:
@@ -215,36 +217,43 @@ def read_packed(tensor: Tensor, layout: Layout, dtype: DType, given: Parameters,
     else:
         origin_shape = claim.origin_shape
     fit = fit_stored_shape(known, origin_shape, stored)
-    packing, tiling, shown = fit.packing, fit.tiling, fit.shown
+    packing, tiling = fit.packing, fit.tiling
     notes = tiling.notes + packing.notes
     if stored is not None and stored != packing.shape:
         if stored == origin_shape or not is_merged_from(stored, packing.shape):
             raise _misfit(stored, packing, dtype)
         notes += (f"its shape {show(stored)} is read as {show(packing.shape)}, which has the same elements in order",)
-    overruled = tuple(
-        f"its stored shape shows {name.upper()} = {size}, which is used in place of {getattr(given, name)}"
-        for name, size in shown.given().items()
-        if getattr(given, name) not in (None, size)
-    )
+    shares_c0 = claim.destination is not None and claim.destination.takes_tile_sizes
     return Reading(
         dtype,
         Record.of(packing, given),
         is_labelled=True,
         c0_source=tiling.c0_source,
         notes=notes,
-        warnings=tiling.warnings + overruled + other_c0_warnings(known, fit, stored) + _sign_warnings(layout, dtype),
+        assumed=Assumed(known, fit, stored, shares_c0),
         assumes_ungrouped="groups" in layout.parameters and given.groups is None,
         merged_shape=None if tensor.headerless or stored == packing.shape else stored,
     )
 
 
-def _sign_warnings(layout: Layout, dtype: DType) -> tuple[str, ...]:
-    if layout.holder is None or dtype.name != "int4":
-        return ()
-    return (
-        f"{layout.name} checkpoints hold codes from 0 to 15, and int4 reads those from 8 as negative; "
-        f"give {flag('dtype', 'uint4')} for the codes, or {flag('dtype', 'uint4b8')} for the codes minus 8",
+def _objections_to_tiles(assumed: Assumed) -> tuple[str, ...]:
+    given = assumed.known.given
+    contradictions = (
+        f"its stored shape shows {name.upper()} = {size}, not {getattr(given, name)}; check the layout, or leave "
+        f"{name.upper()} out"
+        for name, size in assumed.fit.shown.given().items()
+        if getattr(given, name) not in (None, size)
     )
+    return tuple(filter(None, (*contradictions, assumed.fit.tiling.objection, assumed.objection)))
+
+
+def _refuse_signed_codes(layout: Layout, dtype: DType) -> None:
+    if layout.holder and dtype.name == "int4":
+        raise FmtError(
+            f"{layout.name} checkpoints hold codes from 0 to 15, and int4 would read those from 8 as negative; "
+            f"give {flag('dtype', 'uint4')} for the codes, or {flag('dtype', 'uint4b8')} for the codes minus 8; "
+            f"if they are signed after all, give the layout as its formula: {flag('src', layout.formula)}"
+        )
 
 
 def _lacks_origin_shape(known: Unpacking, stored: Shape | None) -> FmtError:
@@ -297,7 +306,7 @@ def read_recorded(tensor: Tensor, stored: Record | Label, dtype: DType, given: P
     if packing.shape != tensor.shape:
         raise Misfit(f"its shape is {show(tensor.shape)}, which does not fit its header's {packing.described()}")
     record = Record.of(packing, known.over(stored.parameters), record.history)
-    return Reading(dtype, record, is_labelled=True, is_recorded=True, c0_source=c0_source, notes=notes)
+    return Reading(dtype, record, True, True, c0_source, notes, is_vendors=isinstance(stored, Label))
 
 
 def _agrees_with(stored: Record | Label, src: Spec, dtype: DType) -> bool:
@@ -361,9 +370,33 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
             f"or {flag('dtype', 'uint4b8')} if the weights were quantised symmetrically",
             f"the 4-bit elements of {claim.src.layout.name}; give {flag('dtype')}",
         )
+    try:
+        reading = _read_whole(tensor, dtype, claim)
+    except Misfit as misfit:
+        raise _with_usual_order(misfit, tensor, dtype, claim) from None
+    notes = spelling_notes(claim.src.layout if claim.src else None, claim.origin)
+    if reading.assumed:
+        _refuse_signed_codes(reading.packing.layout, dtype)
+        objections = _objections_to_tiles(reading.assumed)
+        if objections and not claim.is_compared:
+            raise FmtError(objections[0])
+        notes += () if reading.assumed.fit.tiling.objection else objections  # the tiling has its own note
+    return _remarking_on_dtype(reading.remarking(notes), listed.dtype)
+
+
+def _with_usual_order(misfit: Misfit, tensor: Tensor, dtype: DType, claim: Claim) -> Misfit:
+    """People write a shape in NCHW's order, whatever the destination is."""
+    order = {4: "NCHW", 5: "NCDHW"}.get(len(claim.origin_shape or ()))
+    if order and claim.src and not (claim.origin or claim.src.layout.is_plain):
+        with suppress(FmtError):
+            _read_whole(tensor, dtype, replace(claim, origin=plain_layout(order)))
+            return Misfit(f"{misfit}; it fits if that shape is in {order}'s order: give {flag('origin', order)}")
+    return misfit
+
+
+def _read_whole(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
+    """A reading that accounts for every byte."""
     reading, holder = _read(tensor, dtype, claim), tensor.holder
-    if notes := spelling_notes(claim.src.layout if claim.src else None, claim.origin):
-        reading = reading.remarking(notes)
     if tensor.headerless:
         holder = holder_by_size(tensor.nbytes, reading.packing.shape, dtype, reading.packing.layout.holder)
     needed = stored_bytes(reading.packing.shape, dtype, holder)
@@ -372,8 +405,7 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
             f"it has {tensor.nbytes:,} bytes, but {dtype.name} {reading.packing.described()} needs {needed:,}; "
             "check the dtype, the shape and the layout's parameters"
         )
-    reading = replace(reading, holder=holder, used=_used(tensor, claim, reading.packing))
-    return _remarking_on_dtype(reading, listed.dtype)
+    return replace(reading, holder=holder, used=_used(tensor, claim, reading.packing))
 
 
 def _read(tensor: Tensor, dtype: DType, claim: Claim) -> Reading:
@@ -423,6 +455,8 @@ def _used(tensor: Tensor, claim: Claim, packing: Packing) -> frozenset[str]:
     used.update(packing.parameters.given(), packing.layout.parameters)
     if claim.is_whole:
         used.add("origin_shape")
+    if claim.parameters.reshape_type == packing.origin.name:  # all axes are present
+        used.add("reshape_type")
     if claim.soc and packing.layout.takes_tile_sizes and not tensor.record:
         used.add("soc")
     is_checked = claim.origin_shape is not None or isinstance(tensor.record, Label) or not packing.layout.is_plain
@@ -454,6 +488,12 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
         )
     if isinstance(tensor.record, Record) and stored.kind != "opaque":
         raise FmtError(f"{flag('dtype', given.name)} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
+    if stored.kind in ("float", "complex") and not tensor.is_distrusted:
+        raise FmtError(
+            f"it holds {stored.name}, and {flag('dtype', given.name)} would rename its bits without converting them; "
+            f"to convert its values, give {flag('cast', given.name)}, "
+            f"or if its bits are {given.name} already, give {flag('ignore_record')}"
+        )
     return given
 
 
@@ -463,7 +503,4 @@ def _remarking_on_dtype(reading: Reading, stored: DType) -> Reading:
     if can_hold(stored, reading.dtype):
         count, name = stored.bits // reading.dtype.bits, reading.dtype.name
         return reading.remarking([f"each {stored.name} is read as a holder of {count} {name} values"])
-    if stored.is_integer:
-        return reading.remarking([f"its {stored.name} bytes are read as {reading.dtype.name}"])
-    warning = f"its {stored.name} bytes are relabelled as {reading.dtype.name}, and their values are not converted"
-    return reading.remarking(warnings=[warning])
+    return reading.remarking([f"its {stored.name} bytes are read as {reading.dtype.name}"])

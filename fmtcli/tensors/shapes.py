@@ -18,9 +18,10 @@ from fmtcli.tensors.identify import Reading, check_plain_rank
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Logical
 from fmtcli.tensors.tensor import Record, held_shape, stored_bytes
-from fmtcli.text import flag
+from fmtcli.text import StandIn, flag
 
 ASSUMED_DTYPE = DTYPES["float16"]
+WHEN_INFERRING: dict[str, StandIn] = {"src": lambda layout: flag("origin", layout)}
 
 
 def infer(shape: Shape, options: Options) -> Conversion:
@@ -36,6 +37,7 @@ def infer(shape: Shape, options: Options) -> Conversion:
         check_plain_rank(origin, shape, given.reshape_type, destination)
     packing = unpacked(origin, shape, given.reshape_type)
     used = frozenset(["origin", "dtype", *packing.parameters.given()])
+    used |= {"reshape_type"} if given.reshape_type == origin.name else set()
     record = Record.of(packing, given)
     return plan(Reading(options.dtype or ASSUMED_DTYPE, record, True, notes=origin.spelling_notes, used=used), options)
 
@@ -60,7 +62,6 @@ class ShapeReport:
     src_to_dst: tuple[Shape, ...]
     dst_to_src: tuple[Shape, ...]
     notes: tuple[str, ...]
-    warnings: tuple[str, ...]
     ge_shape: Shape | None
     holder: str | None  # of 4-bit and 2-bit elements
     held_shape: Shape | None  # of those words
@@ -130,7 +131,6 @@ def report(conversion: Conversion, options: Options) -> ShapeReport:
         src_to_dst=tuple(src_to_dst[place] for place in places),
         dst_to_src=tuple(tuple(axis if axis < 0 else given_axes[axis] for axis in held) for held in dst_to_src),
         notes=notes,
-        warnings=conversion.warnings,
         ge_shape=ge_shape,
         holder=holder.name if holder else None,
         held_shape=held_shape(conversion.target.shape, dtype, holder) if holder else None,

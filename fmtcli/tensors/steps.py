@@ -41,7 +41,6 @@ class Logical:
     history: History  # what `--to origin` will give back
     steps: Steps = ()  # how its elements have moved in this conversion
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     lost_axis_names: bool = False  # in a step, so that four axes must not be taken for NCHW
     is_part: bool = False  # of a concat, and waiting for the others
 
@@ -126,11 +125,11 @@ class Rearrangement(Transform):
                     tensor = tensor.moved(steps, tensor.origin)
                     continue
             if isinstance(part, Pattern) and part.contradicts(tensor.origin.logical_axes):
-                warning = (
+                raise FmtError(
                     f"step '{_shortened(part.text)}' names the axes in another order than {tensor.origin.name}, which "
-                    "the tensor has; a pattern takes axes by position, so check its left side"
+                    f"the tensor has; a pattern takes axes by position, so begin it with "
+                    f"`{' '.join(tensor.origin.logical_axes)}`, or use other letters"
                 )
-                tensor = replace(tensor, warnings=(*tensor.warnings, warning))
             origin = origin_for(destination, part.letters, rank) if isinstance(part, Pattern) else ND
             tensor = replace(tensor.moved(steps, origin).with_present_axes(None), lost_axis_names=origin == ND)
         return tensor
@@ -168,6 +167,9 @@ class Permutation(Transform):
                 raise FmtError(f"axis {axis % rank} is repeated in {flag('perm', show(given))}; give each axis once")
             axes.append(axis % rank)
         return cls(tuple(axes) or None)
+
+    def keeps_order(self, rank: int) -> bool:
+        return rank < 2 or self.axes == tuple(range(rank))
 
     def _moves_channels_of_one_image(self, rank: int, layout: Layout) -> bool:
         """NCHW to NHWC or back, which MindSpore also applies to a tensor that has no N."""

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from contextlib import suppress
+from functools import cached_property
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError
@@ -116,22 +117,74 @@ def _merged_fit(known: Unpacking, origin_shape: Shape, stored: Shape) -> Fit | N
     return by_last_axis
 
 
-def other_c0_warnings(known: Unpacking, fit: Fit, stored: Shape | None) -> tuple[str, ...]:
-    """Where only the default gave C0, and the other usual one would fit as well and read otherwise."""
-    packing = fit.packing
-    if not fit.tiling.is_default or known.dtype.bits != 32 or packing.parameters.c0 == _OTHER_C0_OF_4_BYTES:
-        return ()
-    other = known.fit_if_any(packing.origin_shape, Parameters(c0=_OTHER_C0_OF_4_BYTES))
-    if other is None or not is_merged_from(stored or (math.prod(packing.shape),), other.packing.shape):
-        return ()
-    if packing.layout.placed_for_c0 or same_offsets(packing, other.packing):
-        return ()
-    return (
-        f"it is read with the default C0 = {packing.parameters.c0}, but C0 = 8 fits its size too and reads "
-        f"differently; if it was packed with C0 = 8, give {flag('c0', '8')}, "
-        f"or give {known.layout.name}:c0=8 as the source "
-        "if the destination has tiles too",
-    )
+@immutable()
+class Assumed:
+    """A packing whose groups or C0 nobody gave. Other values of them may fit the same bytes."""
+
+    known: Unpacking
+    fit: Fit
+    stored: Shape | None  # None for raw bytes
+    shares_c0: bool  # whether the option for C0 would go to a destination
+
+    def _fitting(self, other: Parameters) -> Packing | None:
+        packing = self.fit.packing
+        with suppress(FmtError):
+            rival = bind(packing.layout, packing.origin, packing.origin_shape, other.over(self.fit.tiling.parameters))
+            rival.require_placement()
+            if rival != packing and is_merged_from(self.stored or (math.prod(packing.shape),), rival.shape):
+                return rival
+        return None
+
+    @cached_property
+    def rivals(self) -> tuple[Packing, ...]:
+        """The other packings that the stored tensor could have. Those with the assumed C0 come first."""
+        packing = self.fit.packing
+        lacks_groups = "groups" in packing.layout.parameters and self.known.given.groups is None
+        groups = _divisors(packing.sizes["n"]) if lacks_groups and packing.origin_shape else [None]
+        c0s = dict.fromkeys([packing.parameters.c0, *(_COMMON_TILES if self.fit.tiling.is_default else ())])
+        found = (self._fitting(Parameters(c0=c0, groups=count)) for c0 in c0s for count in groups)
+        return tuple(filter(None, found))
+
+    @property
+    def objection(self) -> str | None:
+        """Both usual C0s of a 4-byte type often give the same size, and need leave no padding to tell them apart."""
+        packing = self.fit.packing
+        if not self.fit.tiling.is_default or self.known.dtype.bits != 32 or packing.layout.placed_for_c0:
+            return None
+        other = self._fitting(Parameters(c0=_OTHER_C0_OF_4_BYTES))
+        if other is None or same_offsets(packing, other):
+            return None
+        c0, chip = packing.parameters.c0, "" if self.shares_c0 else f", or name the chip with {flag('soc')}"
+        return (
+            f"C0 = 8 and the default C0 = {c0} both fit its size, and they read differently; "
+            f"give {self._option('c0', _OTHER_C0_OF_4_BYTES)} or {self._option('c0', c0)}{chip}"
+        )
+
+    def _option(self, name: str, value: int | None) -> str:
+        if name == "c0" and self.shares_c0:
+            return flag("src", f"{self.known.layout.name}:c0={value}")
+        return flag(name, value)
+
+    def refusal(self, rival: Packing) -> FmtError:
+        """For a tensor that has data in its padding, and none in that of `rival`."""
+        own, theirs = self.fit.packing.parameters.given(), rival.parameters.given()
+        names = [name for name in own if own[name] != theirs[name]]
+
+        def said(values: dict[str, int]) -> str:
+            return " and ".join(f"{name.replace('c0', 'C0')} = {values[name]}" for name in names)
+
+        def advised(values: dict[str, int]) -> str:
+            return " ".join(self._option(name, values[name]) for name in names)
+
+        return FmtError(
+            f"read with {said(own)}, its padding is not zero, but it is with {said(theirs)}; "
+            f"give {advised(theirs)}, or {advised(own)} if the padding holds garbage"
+        )
+
+
+def _divisors(number: int) -> list[int | None]:
+    small = [each for each in range(1, math.isqrt(number) + 1) if number % each == 0]
+    return [*sorted({*small, *(number // each for each in small)})]
 
 
 def whole_shape(known: Unpacking, stored: Shape | None) -> Shape:

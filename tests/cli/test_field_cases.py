@@ -53,7 +53,7 @@ def test_groups_do_not_overwrite_each_other(converted):
 def test_groups_forgotten_on_the_way_back(cli, converted):
     converted(counting((16, 1, 3, 3)), "--from NCHW --to FRACTAL_Z --groups 16 --no-record")
     unpack = "convert out.npy --from FRACTAL_Z --to NCHW --origin-shape 16,1,3,3 -q --force"
-    assert "--groups" in cli(unpack).err
+    cli.refuses(unpack, saying="--groups 16")
     assert not cli(unpack + " --groups 16").err
 
 

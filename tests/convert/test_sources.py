@@ -58,12 +58,8 @@ def test_the_shape_of_raw_plain_bytes_is_never_read_in_a_guessed_order(cli):
     assert_same(np.load("out.npy"), kernel)
 
 
-def test_data_in_the_supposed_padding_gets_a_warning(cli):
-    packed = oracle.pack(counting((2, 9), "f4"), "ND", "FRACTAL_NZ", c0=8)
-    packed.tofile("p.bin")
-    line = "convert p.bin --from NZ --to ND --dtype fp32 --origin-shape 2,9 -q --force"
-    assert "padding is not zero" in cli(line).err and not cli(line, "--c0", "8").err
-    np.save("flat.npy", packed.ravel())
+def test_a_flat_tensor_takes_its_c0_from_the_layout(cli):
+    np.save("flat.npy", oracle.pack(counting((2, 9), "f4"), "ND", "FRACTAL_NZ", c0=8).ravel())
     assert "is read as 2,1,16,8" in cli("convert flat.npy --from NZ:c0=8 --to ND --origin-shape 2,9").err
 
 

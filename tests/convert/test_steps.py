@@ -263,13 +263,24 @@ def test_a_slice_starts_a_new_origin(cli):
     assert_same(np.load("back.npy"), counting((4, 6)).T[:3])
 
 
-@pytest.mark.parametrize("steps", ["--perm 1,0", "--step 'o i -> i o'", "--step [::-1]", "--step [[2,0,1,3]]"])
-def test_the_same_steps_twice_get_a_warning(cli, steps):
-    np.save("x.npy", counting((4, 4)))
-    assert "warning" not in cli(f"convert x.npy {steps} -o y.npy").err
-    assert "applied twice" in cli(f"convert y.npy {steps} -o z.npy").err
-    cli("convert z.npy --to origin -o back.npy")
-    assert_same(np.load("back.npy"), counting((4, 4)))
+@pytest.mark.parametrize("steps", ["--perm 1,0", "--step 'o i -> i o'", "--step [::-1]"])
+@pytest.mark.parametrize("shape", [(4, 4), (3, 5)])
+def test_the_same_steps_may_be_the_way_back(cli, steps, shape):
+    np.save("x.npy", counting(shape))
+    assert "same steps" not in cli(f"convert x.npy {steps} -o y.npy").err
+    assert "which these undo" in cli(f"convert y.npy {steps} -o z.npy --strict").err
+    assert_same(np.load("z.npy"), counting(shape))
+
+
+def test_a_conversion_is_not_run_on_its_own_result(cli):
+    np.save("x.npy", array := counting((4, 4)))
+    for line in ("--perm 1,0 --to NZ", "--step [[2,0,1,3]]"):
+        cli(f"convert x.npy {line} -f -o y.npy")
+        cli.refuses(f"convert y.npy {line} -o z.npy", saying=["converted already", "--to origin", "--ignore-record"])
+        cli("convert y.npy --to origin -f -o back.npy")
+        assert_same(np.load("back.npy"), array)
+    cli(f"convert y.npy {line} --ignore-record -o z.npy")
+    assert_same(np.load("z.npy"), array[[1, 2, 0, 3]])
 
 
 def test_a_pattern_chooses_the_tensors_of_its_rank(cli):
@@ -319,10 +330,12 @@ def test_a_long_permutation_of_4_bit_elements_is_undone(cli):
     assert_same(np.load("back.npy"), values)
 
 
-@pytest.mark.parametrize(("left", "warns"), [("n h w c", True), ("n c h w", False), ("n w x y", False)])
-def test_a_pattern_whose_names_contradict_the_layout_gets_a_warning(cli, left, warns):
-    outcome = cli("shape --origin NCHW 1,2,3,4 --step", f"{left} -> {left[::-1]}")
-    assert outcome.out == "4,3,2,1\n" and ("another order than NCHW" in outcome.err) == warns
+def test_a_pattern_whose_names_contradict_the_layout_is_refused(cli):
+    line = "shape --origin NCHW 1,2,3,4 --step"
+    cli.refuses(line, "n h w c -> c w h n", saying=["another order than NCHW", "`n c h w`", "other letters"])
+    for left in ("n c h w", "n w x y"):
+        assert cli(line, f"{left} -> {left[::-1]}").out == "4,3,2,1\n"
+    assert cli("shape --origin ND 1,2,3,4 --step", "n h w c -> c w h n").out == "4,3,2,1\n"
 
 
 def test_one_jump_in_a_list_does_not_make_every_window_small(monkeypatch):

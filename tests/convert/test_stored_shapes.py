@@ -81,15 +81,14 @@ def test_flat_tensors_of_a_file_are_chosen_where_none_has_the_layouts_rank(cli):
         assert out["bias"].shape == (30,)
 
 
-@pytest.mark.parametrize(("shape", "warns"), [((16, 16), True), ((1, 8), False), ((16, 20), False)])
-def test_bytes_of_4_byte_types_warn_where_c0_8_fits_too(cli, shape, warns):
+@pytest.mark.parametrize("shape", [(1, 8), (16, 20)])
+def test_bytes_of_4_byte_types_need_no_c0_where_8_does_not_fit(cli, shape):
     oracle.pack(counting(shape, "f4"), "ND", "FRACTAL_NZ").tofile("x.bin")
-    unpack = f"convert x.bin --dtype float32 --from NZ --to ND -f -o out.npy --origin-shape {shape[0]},{shape[1]}"
-    assert ("--c0 8" in cli(unpack).err) == warns
-    assert "warning" not in cli(unpack, "--c0", 16).err
+    cli(f"convert x.bin --dtype float32 --from NZ --to ND -o out.npy --origin-shape {shape[0]},{shape[1]}")
+    assert_same(np.load("out.npy"), counting(shape, "f4"))
 
 
-def test_no_warning_where_both_c0s_read_alike(cli):
+def test_no_refusal_where_both_c0s_read_alike(cli):
     counting((16,), "f4").tofile("x.bin")
     assert "warning" not in cli("convert x.bin --dtype f32 --from 5HD --to NCHW --origin-shape 1,16,1,1 -o o.npy").err
 

@@ -142,7 +142,7 @@ def test_nd_keeps_the_names_by_which_it_was_packed(cli):
 
 def test_a_word_that_a_step_makes_may_be_a_rows_name(cli):
     np.save("x.npy", array := noise((3, 5)))
-    cli("convert x.npy --from DN --perm 1,0 --to n/2,d,n%2 -o packed.npy")
+    cli("convert x.npy --from DN --step 'd n -> n d' --to n/2,d,n%2 -o packed.npy")
     cli("convert packed.npy --to DN -o back.npy")
     assert_same(np.load("back.npy"), array)
 

@@ -36,10 +36,8 @@ def answer(function, *arguments, **keywords):
         return None
 
 
-@pytest.mark.filterwarnings("ignore:.*is ignored")
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC", "HWCN", "ND", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ", None])
 @pytest.mark.parametrize("present", ["C", "NC", "CH", "HW", "CHW", "NCW", "NCHW"])
-@pytest.mark.filterwarnings("ignore:perm does not change")
 def test_they_agree_on_permutations_and_short_ranks(layout, present):
     shape = (2, 3, 4, 5)[: len(present)]
     numbered = np.arange(1, np.prod(shape) + 1, dtype="u2").reshape(shape)
@@ -48,7 +46,8 @@ def test_they_agree_on_permutations_and_short_ranks(layout, present):
         converted = answer(fmtcli.convert, numbered, "NCHW", layout, **options)
         inferred = answer(fmtcli.infer_shape, shape, "NCHW", layout, **options)
         assert inferred == (None if converted is None else converted.shape)
-        assert inferred or (layout, perm) == (None, None)
+        if layout in ("ND", "FRACTAL_NZ") or (layout and perm in (None, tuple(range(len(shape))))):
+            assert inferred
         for index in list(np.ndindex(shape))[::7] if inferred else ():
             place = fmtcli.locate(shape, "NCHW", layout, index=index, **options)
             assert converted.flat[place.offset] == numbered[index]

@@ -121,7 +121,7 @@ def test_perm_carries_the_label(cli):
         >= {"dst": "NHWC", "out_shape": [1, 8, 9, 3]}.items()
     )
     assert cli("shape --perm reverse 2,3,4").out == "4,3,2\n"
-    assert cli("shape --origin NCHW --perm 0,2,3,1 --dst NC1HWC0 1,3,8,9").out == "1,1,8,9,16\n"
+    assert cli("shape --origin NCHW --perm 0,2,3,1 --dst NZ 1,3,8,9").out == "1,8,1,1,16,16\n"
 
 
 @pytest.mark.parametrize(
