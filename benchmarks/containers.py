@@ -1,5 +1,7 @@
-"""One model from safetensors, PyTorch's zip and ONNX with external data. Needs torch and onnx."""
+"""Each container against safetensors. `run` reads files that PyTorch and onnx wrote, and needs both."""
 
+import os
+import pickle
 import shutil
 from functools import partial
 from pathlib import Path
@@ -41,12 +43,47 @@ def measure(suffix, count, rounds):
     _, peak = peak_of(*command)
     with safe_open(OUTPUT, "np") as file:
         check(file.get_tensor(f"layers.{count - 1}.weight"), nz(weight))
-    seconds = in_turn({suffix: partial(call, *command)}, rounds, clear_and_warm)[suffix]
+    copy = ("cp", "--reflink=never", max(FOLDER.iterdir(), key=os.path.getsize), OUTPUT)
+    seconds, copying = in_turn(
+        {"ours": partial(call, *command), "cp": partial(call, *copy)}, rounds, clear_and_warm
+    ).values()
     clear()
     shutil.rmtree(FOLDER)
-    return [f"{count / 10:g} GB `{suffix}`", f"{seconds:.1f}", f"{peak:.0f}"]
+    return [f"{count / 10:g} GB `{suffix}`", f"{seconds:.1f}", f"{seconds / copying:.2f}", f"{peak:.0f}"]
 
 
 def run(rounds, with_huge):
     rows = [measure(suffix, 50 if with_huge else 10, rounds) for suffix in SAVERS]
-    return markdown(["Input", "Seconds", "Peak MiB"], rows)
+    return markdown(["Input", "Seconds", "Times `cp`", "Peak MiB"], rows)
+
+
+def written_models():
+    """2 GiB with one tensor of 768 MiB, which MindSpore's format cuts in two. Gives each file with its title."""
+    weights = {"embedding": noise((32768, 12288)), **{f"layers.{n}": noise((4096, 16384), n) for n in range(10)}}
+    save_file(weights, "model.safetensors")
+    for suffix in (".pt", ".ckpt", ".pdparams"):
+        call(FMTCLI, "convert", "model.safetensors", "-o", f"model{suffix}", "--no-sync")
+        yield f"`{suffix}`", f"model{suffix}", weights
+    with open("old.pdparams", "wb") as file:
+        pickle.dump(weights, file, protocol=2)
+    yield "`.pdparams` of protocol 2", "old.pdparams", weights
+
+
+def run_written(rounds):
+    """From each written container to its own kind, packed to NZ."""
+
+    def command(path):
+        return FMTCLI, "convert", path, *TO_NZ, "-o", "out" + Path(path).suffix, "-q", "--no-sync"
+
+    rows = []
+    for title, path, weights in written_models():
+        _, peak = peak_of(*command(path))
+        call(FMTCLI, "convert", "out" + Path(path).suffix, "--tensor", "embedding", "-o", "out.npy", "--no-sync")
+        check(np.load("out.npy", "r"), nz(weights["embedding"]))
+        contenders = {name: partial(call, *command(name)) for name in (path, "model.safetensors")}
+        own, usual = in_turn(contenders, rounds, clear_and_warm).values()
+        rows.append([title, f"{own:.2f}", f"{own / usual:.2f}", f"{peak:.0f}"])
+        os.remove(path)
+    clear()
+    os.remove("model.safetensors")
+    return markdown(["2 GiB file", "Seconds", "Times safetensors", "Peak MiB"], rows)
