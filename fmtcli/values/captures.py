@@ -99,6 +99,7 @@ class CapturingPattern(Template):
             if isinstance(piece, _Capture) and piece.added is not None:
                 raise FmtError(f"'{text}' is a pattern, and only a new name can add to a number")
             self._tokens += map(_token, filter(None, _WILDCARD.split(piece))) if isinstance(piece, str) else [piece]
+        self._texts = [token for token in reversed(self._tokens) if isinstance(token, str)]
         names = [token.name if isinstance(token, _Capture) else "" for token in self._tokens]
         self._repeats = [bool(name) and name in names[:number] for number, name in enumerate(names)]
         # For each token, the earlier captures that a later one must equal.
@@ -107,6 +108,9 @@ class CapturingPattern(Template):
 
     def captures(self, name: str) -> Captures | None:
         """None if the pattern does not match."""
+        for text in self._texts:
+            if text not in name:  # as for most names
+                return None
         found: Captures = {}
         if not self._matches(name, 0, 0, found, {}):
             return None
