@@ -18,7 +18,7 @@ from fmtcli.engine.regions import File, check_room, sync
 from fmtcli.errors import FmtError, system_errors
 from fmtcli.files.paths import is_stdout, is_stream, link_chain
 from fmtcli.files.permissions import restrict, set_mode, statuses_of, with_folders_between
-from fmtcli.files.sidecar import SUFFIX
+from fmtcli.files.sidecar import SUFFIX, mark_as_pair
 from fmtcli.text import flag
 
 HIDDEN_PREFIX = ".fmtcli-"
@@ -186,6 +186,7 @@ class Staging:
 
     def write_sidecar(self, text: bytes) -> None:
         self.write(self._file_name + SUFFIX, text)
+        mark_as_pair(self._staged(self._file_name), self._staged(self._file_name + SUFFIX))
 
     def copy(self, path: str, member: str) -> None:
         staged = self.place(member)

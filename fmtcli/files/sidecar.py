@@ -1,9 +1,21 @@
-"""The file `NAME.fmtcli.json` that holds the records of a container with no room for them."""
+"""The file `NAME.fmtcli.json` that holds the records of a container with no room for them.
+
+A sidecar must not outlive its data, so it has the data's size, a digest of samples, and a CRC of every byte. To spare
+the CRC's pass over a large file, the sidecar is dated one nanosecond after its data, which no later write repeats.
+Files that have lost that mark, as by a copy or on a disk with coarser times, are read whole.
+"""
 
 import os
+import time
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from fmtcli.engine.checksums import Summing, joined_crc
 from fmtcli.engine.regions import File
+from fmtcli.engine.stream import stream_threads
+from fmtcli.engine.threads import run_tasks
 from fmtcli.errors import FmtError
 from fmtcli.files import records
 from fmtcli.limits import MAX_HEADER_BYTES
@@ -13,6 +25,7 @@ SUFFIX = ".fmtcli.json"
 # Part of the stored format: a change to these would make every existing sidecar stale.
 _SAMPLES = 256
 _SAMPLE_BYTES = 4096
+_PIECE_BYTES = 32 * 2**20  # of a CRC, for one thread
 
 
 def digest(file: File) -> str:
@@ -26,9 +39,47 @@ def digest(file: File) -> str:
     return hashlib.sha256(b"".join(file.read(offset, _SAMPLE_BYTES) for offset in offsets)).hexdigest()
 
 
-def text_for(file: File, container: str, tensors: list[Tensor]) -> bytes:
+def _crc(file: File, threads: int | None = None) -> str:
+    size, summing = file.size, file if isinstance(file, Summing) else Summing(file)
+    pieces = [(start, min(_PIECE_BYTES, size - start)) for start in range(0, size, _PIECE_BYTES)]
+    found: dict[int, int] = {}
+
+    def add(start: int, length: int) -> None:
+        found[start] = summing.crc(start, length)
+
+    run_tasks((partial(add, *piece) for piece in pieces), min(stream_threads(threads), len(pieces)))
+    crc = 0
+    for start, length in pieces:
+        crc = joined_crc(crc, found[start], length)
+    return f"{crc:08x}"
+
+
+def mark_as_pair(data_path: str, sidecar_path: str) -> None:
+    """Once both are written."""
+    now = time.time_ns()
+    with suppress(OSError):
+        os.utime(data_path, ns=(now, now - 1))
+        os.utime(sidecar_path, ns=(now, now))
+
+
+def _is_untouched(file: File, sidecar: File) -> bool:
+    """A program can set a file's time of change back, but that moves its `ctime`."""
+    data, own = os.fstat(file.descriptor), os.fstat(sidecar.descriptor)
+    return own.st_mtime_ns == data.st_mtime_ns + 1 and data.st_ctime_ns <= own.st_ctime_ns
+
+
+def _describes(fields: dict[str, Any], file: File, sidecar: File) -> bool:
+    if fields.get("size") != file.size or fields.get("digest") != digest(file):
+        return False
+    return "crc32" not in fields or _is_untouched(file, sidecar) or fields["crc32"] == _crc(file)
+
+
+def text_for(file: File, container: str, tensors: list[Tensor], threads: int | None = None) -> bytes:
     described = (tensor for tensor in tensors if tensor.needs_entry or tensor.needs_dtype_name)
-    return records.document(described, container=container, size=file.size, digest=digest(file)).encode() + b"\n"
+    fields = {"container": container, "size": file.size, "digest": digest(file)}
+    if file.size > _SAMPLES * _SAMPLE_BYTES:  # else the digest covers every byte
+        fields["crc32"] = _crc(file, threads)
+    return records.document(described, **fields).encode() + b"\n"
 
 
 class Sidecar:
@@ -44,7 +95,7 @@ class Sidecar:
                 raise FmtError(f"its layout record is past the limit of {MAX_HEADER_BYTES:,} bytes")
             self.text = sidecar.read(0, sidecar.size)
             fields = records.parse(self.text)
-            if fields.get("size") != file.size or fields.get("digest") != digest(file):
+            if not _describes(fields, file, sidecar):
                 raise FmtError("its layout record is stale: the file has changed since the record was written")
             self.container, self.entries = fields.get("container"), fields.get("tensors")
         except FmtError as error:
