@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source, check_size, numbered_dtypes, region_of
-from fmtcli.files.formats.ascend.headers import header_layout, plain_label, without_layout
+from fmtcli.files.container import Source, check_size, numbered_dtypes, placeholder, region_of
+from fmtcli.files.formats.ascend.headers import header_layout, plain_label
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.layouts.names import find_layout
 from fmtcli.layouts.packing import bind
@@ -20,9 +20,11 @@ from fmtcli.text import flag
 _START, _END = b"$Version=1.0\n", b"\n$End=1\n"
 _NZ = find_layout("FRACTAL_NZ")
 _M0 = 16
-_DTYPES = numbered_dtypes(  # by ACL's numbers
-    "float32 float16 int8 int32 uint8 - int16 uint16 uint32 int64 uint64 float64 bool" + " -" * 14 + " bfloat16"
-)
+# By ACL's numbers.
+_DTYPES = numbered_dtypes("""
+    float32 float16 int8 int32 uint8 - int16 uint16 uint32 int64 uint64 float64 bool - - - complex64 complex128
+    - - - - - - - - - bfloat16 - - - - - - hifloat8 float8_e5m2 float8_e4m3fn float8_e8m0
+""")
 
 
 def recognises(file: File) -> bool:
@@ -54,7 +56,7 @@ def _number(header: dict[str, str], key: str) -> int:
 
 def _labelled_nz(tensor: Tensor, size: int) -> Tensor | None:
     """ATB gives an NZ tensor's dims as [B, N/C0, M, C0], or else gives the logical ones."""
-    c0 = 32 if tensor.dtype.name == "int8" else 16
+    c0 = 32 if tensor.dtype.bits == 8 and (tensor.dtype.name == "int8" or not tensor.dtype.numpy_code) else 16
     logical: Shape
     match tensor.shape:
         case (batch, tiles, rows, lanes) if lanes == c0:
@@ -97,15 +99,15 @@ def read(file: File) -> Source:
     if tensor.nbytes != size:
         described = f"{stated.dtype.name} {show(stated.shape)} in format {layout_number}"
         raise FmtError(f"its data has {size:,} bytes, which does not fit {described}")
-    source = Source(file.name, [tensor], lambda tensor: region_of(file, start + offset, tensor))
     if not tensor.record:
         cause = f"fmtcli cannot read the shape {show(stated.shape)} as the format number {layout_number}"
-        source.log.warn(without_layout(cause))
-    elif tensor.record.layout == _NZ and len(stated.shape) == 4:
+        tensor = replace(tensor, record_fault=cause)
+    source = Source(file.name, [tensor], lambda tensor: region_of(file, start + offset, tensor))
+    if tensor.record and tensor.record.layout == _NZ and len(stated.shape) == 4:
         source.log.note(
             "ATB does not record sizes before padding; to remove the padding, "
             f"give {flag('ignore_record')} {flag('src')} FRACTAL_NZ {flag('origin_shape')} SHAPE"
         )
     if size < length:
-        source.lost.append(f"its other objects ({length - size:,} bytes)")
+        source.tensors.append(placeholder("other_objects", f"fmtcli does not read these {length - size:,} bytes"))
     return source

@@ -34,11 +34,6 @@ def plain_label(layout: Layout, shape: Shape) -> Label:
     return Label(named, Parameters(), named, shape)
 
 
-def without_layout(cause: str) -> str:
-    """The warning for a tensor whose header gives no label that fits."""
-    return f"{cause}, so the tensor is read as it is stored, with no layout"
-
-
 def check_rank(layout: Layout, shape: Shape) -> None:
     """A packed layout's tiles are read from its stored shape, which must therefore have them."""
     if not layout.fits_rank(len(shape)):

@@ -6,10 +6,10 @@ from functools import cache
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
-from fmtcli.errors import FmtError, about, some_of
-from fmtcli.files.container import Source, check_count, distinct_names, region_of
+from fmtcli.errors import FmtError, about
+from fmtcli.files.container import Source, check_count, distinct_names, placeholder, region_of
 from fmtcli.files.encodings.protobuf import Message, Span
-from fmtcli.files.formats.ascend.headers import SCHEMA_DTYPES, checked_label, header_layout, plain_label, without_layout
+from fmtcli.files.formats.ascend.headers import SCHEMA_DTYPES, checked_label, header_layout, plain_label
 from fmtcli.files.formats.ascend.om_graphs import (
     EXTERNAL_TYPE,
     OP_ATTRIBUTES,
@@ -29,7 +29,6 @@ from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
-from fmtcli.log import Log
 from fmtcli.tensors.tensor import Label, Tensor
 
 _DESCRIPTION, _DATA = 1, 2  # of a tensor
@@ -78,12 +77,12 @@ def _label(tensor: Tensor, description: Message, attributes: Attributes) -> Labe
     return checked_label(tensor, Label(layout, replace(parameters, reshape_type=reshape_type), origin, shape))
 
 
-def _as_bytes(size: int, cause: str) -> tuple[Tensor, str]:
-    return Tensor("", DTYPES["uint8"], (size,)), f"{cause}, so the tensor is read as raw bytes"
+def _as_bytes(size: int, cause: str) -> Tensor:
+    return Tensor("", DTYPES["uint8"], (size,), record_fault=f"{cause}, so fmtcli has only its raw bytes")
 
 
-def _tensor(description: Message, size: int, codes: list[Codes]) -> tuple[Tensor, str | None]:
-    """A constant of `size` bytes, still without its name, and a warning if its layout is not known."""
+def _tensor(description: Message, size: int, codes: list[Codes]) -> Tensor:
+    """A constant of `size` bytes, still without its name."""
     if description.number(_COMPRESSED_SIZE):
         return _as_bytes(size, "the compiler compressed it")
     number, dims = description.number(_DTYPE), description.message(_SHAPE).numbers(_DIMS)
@@ -99,9 +98,9 @@ def _tensor(description: Message, size: int, codes: list[Codes]) -> tuple[Tensor
         return _as_bytes(size, f"it has {size:,} bytes, but {tensor.dtype.name} {show(dims)} needs {tensor.nbytes:,}")
     attributes = Attributes(description, _ATTRIBUTES, codes)
     try:
-        return replace(tensor, record=_label(tensor, description, attributes)), None
+        return replace(tensor, record=_label(tensor, description, attributes))
     except FmtError as error:
-        return tensor, without_layout(str(error))
+        return replace(tensor, record_fault=f"its layout is not known: {error}")
 
 
 class _OfflineModel(Source):
@@ -113,9 +112,8 @@ class _OfflineModel(Source):
 @immutable()
 class _Constant:
     name: str
-    tensor: Tensor | None = None  # None if its data is in another file
+    tensor: Tensor
     offset: int = 0
-    warning: str | None = None
 
 
 def _place(value: Message, description: Message, weights: Span) -> Span:
@@ -131,17 +129,15 @@ def _place(value: Message, description: Message, weights: Span) -> Span:
 
 def _constant(name: str, op: Message, use: Use | None, graph: Graph) -> _Constant:
     if op.text(OP_TYPE) == EXTERNAL_TYPE:
-        return _Constant(name)
+        return _Constant(name, placeholder(name, "the model keeps it in another file, which fmtcli does not open"))
     value = Attributes(op, OP_ATTRIBUTES, graph.codes).tensor("value")
     if _DESCRIPTION not in value:
         raise FmtError("the constant has no value")
     description = value.message(_DESCRIPTION)
     place = _place(value, description, graph.weights)
     if use and use.op_type in _COMPRESSING_TYPES and use.position in (1, 2):
-        tensor, warning = _as_bytes(place.size, f"the compiler compressed it for {use.op_type}")
-        return _Constant(name, tensor, place.start, warning)
-    tensor, doubt = _tensor(description, place.size, graph.codes)
-    return _Constant(name, tensor, place.start, doubt)
+        return _Constant(name, _as_bytes(place.size, f"the compiler compressed it for {use.op_type}"), place.start)
+    return _Constant(name, _tensor(description, place.size, graph.codes), place.start)
 
 
 def _constants(graph: Graph) -> Iterator[tuple[_Constant, str]]:
@@ -167,30 +163,10 @@ def read(file: File) -> Source:
         check_count(len(found))
     names = distinct_names([constant.name for constant, _ in found])
     taken = set(names)
-    tensors, offsets, external = [], {}, []
-    doubts: dict[str, list[str]] = {}
+    tensors, offsets = [], {}
     for name, (constant, own_name) in zip(names, found):
-        if constant.tensor is None:
-            external.append(name)
-            continue
         tensors.append(replace(constant.tensor, name=name, aliases=() if own_name in taken else (own_name,)))
         offsets[name] = constant.offset
-        if constant.warning:
-            doubts.setdefault(constant.warning, []).append(name)
-    log = Log()
-    log.warn(*(f"{some_of(about_these, 3)}: {warning}" for warning, about_these in doubts.items()))
-    if external:
-        log.warn(f"weights that the model keeps in other files are left out ({some_of(external)})")
-    if external and not tensors:
-        raise FmtError(
-            f"the model keeps all its weights in other files, which fmtcli does not open ({some_of(external)})"
-        )
     if not tensors:
         raise FmtError("the model holds no constants")
-    return _OfflineModel(
-        file.name,
-        tensors,
-        lambda tensor: region_of(file, offsets[tensor.name], tensor),
-        log=log,
-        lost=["the model's graph and kernels"],
-    )
+    return _OfflineModel(file.name, tensors, lambda tensor: region_of(file, offsets[tensor.name], tensor))

@@ -24,10 +24,11 @@ def trial_read(file: File) -> None:
     child.read_in_child(file)
 
 
-def read(file: File) -> Source:
+def read(file: File, model_config: str = "") -> Source:
+    """`model_config` is the JSON of a Keras model, where that is kept outside the file."""
     from fmtcli.files.formats.hdf5 import datasets
 
-    return datasets.read(file)
+    return datasets.read(file, model_config)
 
 
 def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:

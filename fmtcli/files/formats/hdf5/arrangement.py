@@ -1,39 +1,18 @@
-"""Where each object of a rewritten file goes, and what it keeps faithfully but no longer means what it did."""
+"""Where each object of a rewritten file goes, and under which names."""
 
-import os
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from h5py import h5a, h5d, h5o, h5t
+from h5py import h5a, h5o, h5t
 
 from fmtcli.errors import some_of
-from fmtcli.files.formats.hdf5.datasets import Hdf5Source, has_named_values, has_own_attributes
-from fmtcli.files.formats.hdf5.library import Id, decode, encode
+from fmtcli.files.formats.hdf5.datasets import RENAMED_ATTRIBUTE, Hdf5Source
+from fmtcli.files.formats.hdf5.library import decode, encode, text_attribute
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names
 from fmtcli.immutable import immutable
 from fmtcli.tensors.tensor import Tensor
-
-# Attributes by which netCDF, MATLAB, xarray, NeXus, PyTables, hdf5storage and HDF5's images describe a dataset.
-_ABOUT_AXES = (
-    "_Netcdf4Coordinates",
-    "_Netcdf4Dimid",
-    "_ARRAY_DIMENSIONS",
-    "axes",
-    "INTERLACE_MODE",
-    "EXTDIM",
-    "Python.Shape",
-)
-_ABOUT_TYPE = (
-    "MATLAB_class",
-    "MATLAB_int_decode",
-    "_FillValue",
-    "missing_value",
-    "valid_range",
-    "_Unsigned",
-    "Python.numpy.UnderlyingType",
-)
 
 
 @immutable()
@@ -62,7 +41,7 @@ class Arrangement:
             for path, made in self._made_from.items()
             if len(made) == len(made[0].made_from) == 1
         }
-        entries = sorted(self._entries(), key=self._may_precede_its_group)
+        entries = sorted(self._with_soft_links_mended(list(self._entries())), key=self._may_precede_its_group)
         sources = {encode(name) for tensor in tensors for name in tensor.made_from}
         left = {group for path in sources for group in _groups_above(path)}
         removed = left - self._groups_in_use(entries, left)
@@ -70,21 +49,54 @@ class Arrangement:
         parents = {group for entry in self.entries for group in _groups_above(entry.link.path)}
         self.empty_groups = sorted(left - removed - parents)  # those that rules have emptied, and that stay
         self._others = {entry.link.path for entry in self.entries if not entry.tensor}
+        self.with_several_names = {entry.link.target for entry in self.entries if entry.link.kind == "hard"}
+
+    def _renamed_link(self, path: bytes, before: Tensor) -> bytes:
+        """Of the names of a dataset that stays one, that which the tensor's new name replaces."""
+        (after,) = self._made_from[path]
+        if not before.aliases or after.name == before.name:
+            return path
+        matched = after.aliases[0] if len(after.aliases) == 1 else before.name
+        if after.name == before.first_name:
+            matched = text_attribute(h5o.open(self.original.handle, path), RENAMED_ATTRIBUTE) or matched
+        return encode(matched) if matched in before.aliases else path
 
     def _entries(self) -> Iterator[Entry]:
-        datasets = {encode(tensor.name) for tensor in self.original.tensors}
+        tensors = {encode(tensor.name): tensor for tensor in self.original.tensors}
+        renamed = {path: self._renamed_link(path, tensors[path]) for path in self.new_paths}
+
+        def further_name(link: Link, first: bytes) -> Iterator[Entry]:
+            if first in renamed and link.path not in (renamed[first], self.new_paths[first]):
+                yield Entry(replace(link, kind="hard", target=self.new_paths[first]), first)
+
         for link in self.original.links:
-            if link.path in datasets:
+            if link.path in tensors and link.kind != "object":
+                for tensor in self._made_from.get(link.path, ()):
+                    yield Entry(replace(link, path=encode(tensor.name)), link.path)
+            elif link.path in tensors:
                 target = link.target if link.path in self.new_paths else None
                 for tensor in self._made_from.get(link.path, ()):
                     path = encode(tensor.name)
                     charset = link.charset if path == link.path else h5t.CSET_UTF8
                     yield Entry(Link(path, "object", target, charset), link.path, tensor)
-            elif link.kind == "hard" and link.target in datasets:
-                if self.new_paths.get(link.target) not in (None, link.path):
-                    yield Entry(replace(link, target=self.new_paths[link.target]), link.target)
-            elif link.kind != "custom":
+                yield from further_name(link, link.path)
+            elif link.kind == "hard" and link.target in tensors:
+                yield from further_name(link, link.target)
+            else:
                 yield Entry(link, link.target if link.kind == "hard" else link.path)
+
+    def _with_soft_links_mended(self, entries: list[Entry]) -> Iterator[Entry]:
+        """One that led to a tensor follows it to its new name, or goes with it."""
+        led_to = self.original.other_names()
+        leads_to = linked_names((entry.link for entry in entries), set(map(decode, self.new_paths.values())))
+        for entry in entries:
+            name = decode(entry.link.path)
+            if entry.link.kind != "soft" or name not in led_to:
+                yield entry
+            elif (new := self.new_paths.get(encode(led_to[name]))) not in (None, entry.link.path):
+                assert new
+                is_right = leads_to.get(name) == decode(new)
+                yield entry if is_right else replace(entry, link=replace(entry.link, target=ROOT + new))
 
     @staticmethod
     def _may_precede_its_group(entry: Entry) -> bool:
@@ -108,71 +120,6 @@ class Arrangement:
             if group in self._others and group not in self.original.groups:
                 return f"its name needs a group '{decode(group)}', but the file keeps a link or object of that name"
         return None
-
-
-def _of_tensor(dataset: Id, before: Tensor, after: Tensor, is_legacy_keras: bool) -> Iterator[str]:
-    def stale(attributes: tuple[str, ...], what: str) -> Iterator[str]:
-        for name in attributes:
-            if h5a.exists(dataset, encode(name)):
-                yield f"the attribute {name} still describes the old {what}, so other programs may misread the data"
-
-    if after.axes_before not in (None, tuple(range(len(before.shape)))):
-        yield from stale(_ABOUT_AXES, "axes")
-    if after.dtype != before.dtype:
-        yield from stale(_ABOUT_TYPE, "type")
-        if has_named_values(dataset.get_type()):
-            yield "the names of the enumeration's values are lost"
-        if dataset.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED:
-            yield "the fill value is lost, because it has the old type"
-        if is_legacy_keras and after.needs_dtype_name:
-            yield f"Keras cannot load {after.dtype.name} from a legacy .h5 file; cast a .weights.h5 file instead"
-    if dataset.get_create_plist().get_layout() == h5d.VIRTUAL:
-        yield "a virtual dataset reads as zeros unless HDF5 finds its unconverted source files from the output's folder"
-
-
-def _of_tensors(arrangement: Arrangement) -> Iterator[tuple[str, str]]:
-    original = arrangement.original
-    root, before = h5o.open(original.handle, ROOT), {tensor.name: tensor.held for tensor in original.tensors}
-    is_legacy_keras = any(h5a.exists(root, name) for name in (b"layer_names", b"model_config", b"keras_version"))
-    for entry in arrangement.entries:
-        old_path, tensor = entry.old_path, entry.tensor
-        if tensor is None:
-            continue
-        old = before[decode(old_path)]
-        if tensor.unreadable or tensor.axes_before is not None or tensor.dtype != old.dtype:
-            for caution in _of_tensor(h5o.open(root, old_path), old, tensor, is_legacy_keras):
-                yield tensor.name, caution
-        if is_legacy_keras and tensor.name != old.name:
-            yield tensor.name, "the attribute weight_names still lists the old name, so Keras cannot load the file"
-        if any(has_own_attributes(h5o.open(root, encode(name))) for name in tensor.made_from[1:]):
-            yield tensor.name, "a joined tensor keeps only the attributes of its first part"
-
-
-def _of_links(arrangement: Arrangement, output_name: str) -> Iterator[tuple[str, str]]:
-    original = arrangement.original
-    new_names = {decode(old): decode(new) for old, new in arrangement.new_paths.items()}
-    changed = {tensor.name for tensor in original.tensors if new_names.get(tensor.name) != tensor.name}
-    if changed:
-        kept = set(new_names.values())
-        leads_to = linked_names((entry.link for entry in arrangement.entries), kept)
-        for name, first in original.other_names().items():
-            if first not in changed or name == new_names.get(first):
-                continue
-            if first in new_names and leads_to.get(name) == new_names[first]:
-                yield name, "this is a second name of a renamed tensor, and it is not renamed"
-            else:
-                yield name, "this link no longer leads to its tensor, which was renamed, split, joined or left out"
-    if len({os.path.dirname(os.path.realpath(name)) for name in (original.name, output_name)}) > 1:
-        for link in original.links:
-            if link.kind == "external" and not os.path.isabs(link.target[0]):
-                yield decode(link.path), "HDF5 will now look in the output's folder for the file that this link names"
-
-
-def cautions(arrangement: Arrangement, output_name: str) -> list[str]:
-    names = defaultdict(list)
-    for name, caution in (*_of_tensors(arrangement), *_of_links(arrangement, output_name)):
-        names[caution].append(name)
-    return [f"{some_of(found, 3)}: {caution}" for caution, found in names.items()]
 
 
 def emptied_groups(arrangement: Arrangement) -> list[str]:

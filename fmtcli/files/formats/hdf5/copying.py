@@ -22,6 +22,7 @@ from fmtcli.files.formats.hdf5.library import (
     set_text,
     text_attribute,
 )
+from fmtcli.files.formats.hdf5.neighbours import Relocation
 from fmtcli.text import flag
 
 SCALE_ATTRIBUTES = (b"DIMENSION_LIST", b"REFERENCE_LIST")
@@ -39,6 +40,17 @@ def _copy_by_library(old: Id, new_file: Id, path: bytes, link_creation: Id) -> N
     h5o.copy(old, b".", new_file, path, how, link_creation)
 
 
+def has_fill_value(dataset: Id) -> bool:
+    return bool(dataset.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED)
+
+
+def copy_fill_value(old: Id, creation: Id) -> None:
+    if has_fill_value(old):
+        fill_value = np.zeros(1, old.dtype)
+        old.get_create_plist().get_fill_value(fill_value)
+        creation.set_fill_value(fill_value)
+
+
 def _copy_chunks(old: Id, new: Id) -> None:
     def copy(chunk: Id) -> None:
         interrupts.check()
@@ -48,9 +60,15 @@ def _copy_chunks(old: Id, new: Id) -> None:
     old.chunk_iter(copy)
 
 
-def copy_dataset(old: Id, new_file: Id, path: bytes, link_creation: Id = None) -> None:
+def copy_dataset(old: Id, new_file: Id, path: bytes, link_creation: Id, relocation: Relocation) -> None:
     """Elements that hold references are left for `References.rewrite`."""
     creation, stored = old.get_create_plist(), old.get_type().copy()
+    if mended := relocation.of_virtual(creation):
+        copy_fill_value(old, mended)
+        mended.set_obj_track_times(False)
+        make_room(old, mended)
+        h5d.create(new_file, path, stored, old.get_space(), mended, link_creation)
+        return
     if creation.get_layout() == h5d.VIRTUAL or creation.get_external_count() or chunks.missing_filter(creation):
         _copy_by_library(old, new_file, path, link_creation)
         return

@@ -1,9 +1,7 @@
 """The datasets of an HDF5 file as tensors: their element types, their roles in a Keras model, and their bytes."""
 
-import json
 import math
 import os
-import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +11,7 @@ from fmtcli.dtypes import DTYPES, DType, find_dtype, opaque
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
-from fmtcli.files.container import Source, region_of, stamp
+from fmtcli.files.container import Source, placeholder, region_of, stamp
 from fmtcli.files.formats import npy
 from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.library import (
@@ -28,23 +26,20 @@ from fmtcli.files.formats.hdf5.library import (
     text_attribute,
 )
 from fmtcli.files.formats.hdf5.links import ROOT, Link, linked_names, walk
+from fmtcli.files.formats.hdf5.neighbours import found_from
+from fmtcli.files.formats.hdf5.roles import with_roles
 from fmtcli.immutable import immutable
-from fmtcli.index.sizes import Shape, stored_shape
+from fmtcli.index.sizes import stored_shape
 from fmtcli.limits import MAX_CHUNK_BYTES, MAX_HEADER_BYTES
-from fmtcli.tensors.tensor import Role, Tensor
+from fmtcli.tensors.tensor import Tensor
 
 RECORD_ATTRIBUTE = records.KEY.encode()
 DTYPE_ATTRIBUTE = b"dtype"  # where Keras names the type of opaque data
+RENAMED_ATTRIBUTE = b"fmtcli_renamed"  # of a dataset with several names: the one that its record's first name is for
+OWN_ATTRIBUTES = (RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE, RENAMED_ATTRIBUTE)
 _BFLOAT16_FIELDS = (15, 7, 8, 0, 7)  # the places and widths of sign, exponent and mantissa
 _BOOL = h5t.py_create(np.dtype(bool), logical=True)
 _UNMOVABLE = "its elements are text or lists of variable length, references, or a type that NumPy lacks"
-
-_ROLES_BY_PATH = {
-    r"(^|/)optimizer(_weights)?/": Role.OPTIMIZER,
-    r"(^|/)(depthwise_kernel(:0)?|(depthwise|separable)_conv[12]d(_\d+)?/vars/0)$": Role.DEPTHWISE,
-    r"(^|/)conv[123]d_transpose(_\d+)?/(vars/0|kernel(:0)?)$": Role.TRANSPOSED,
-}
-_KERAS_KERNEL = re.compile(r"(?:.*/)?([^/]+)/kernel(?::0)?")
 
 
 @immutable()
@@ -113,47 +108,6 @@ def type_for(dtype: DType) -> Id:
     return h5t.py_create(np.lib.format.descr_to_dtype(npy.descr_of(dtype)), logical=True)
 
 
-def _roles_by_layer(model_config: str) -> dict[str, Role]:
-    roles = {}
-
-    def note(fields: dict[str, object]) -> dict[str, object]:
-        kind, config = str(fields.get("class_name")), fields.get("config")
-        if isinstance(config, dict) and re.fullmatch(r"DepthwiseConv\dD|Conv\dDTranspose", kind):
-            roles[str(config.get("name"))] = Role.DEPTHWISE if kind.startswith("Depthwise") else Role.TRANSPOSED
-        return fields
-
-    try:
-        json.loads(model_config, object_hook=note)
-    except (ValueError, RecursionError):
-        return {}
-    return roles
-
-
-def _with_keras_roles(tensors: list[Tensor], model_config: str) -> list[Tensor]:
-    """Marks the tensors whose axes are not those of an ordinary kernel of their rank."""
-    by_layer = _roles_by_layer(model_config)
-    shapes = {tensor.name: tensor.shape for tensor in tensors}
-
-    def role(tensor: Tensor) -> Role | None:
-        for pattern, found in _ROLES_BY_PATH.items():
-            if re.search(pattern, tensor.name):
-                return found
-        kernel = _KERAS_KERNEL.fullmatch(tensor.name)
-        if not kernel or len(tensor.shape) < 3:
-            return None
-        # A file of weights alone names no classes, but a bias has one value for each output channel.
-        bias = shapes.get("bias".join(tensor.name.rsplit("kernel", 1)))
-        *_, second_last, last = tensor.shape
-        by_bias: dict[Shape, Role | None] = {
-            (second_last * last,): Role.DEPTHWISE,
-            (second_last,): Role.TRANSPOSED if last > 1 else Role.DEPTHWISE,
-            (last,): None,
-        }
-        return by_layer.get(kernel[1]) or by_bias.get(bias or ())
-
-    return [replace(tensor, role=found) if (found := role(tensor)) else tensor for tensor in tensors]
-
-
 @dataclass
 class Hdf5Source(Source):
     handle: Id = None
@@ -162,14 +116,22 @@ class Hdf5Source(Source):
     groups: set[bytes] = field(default_factory=set)
     offsets: dict[str, int] = field(default_factory=dict)  # of the datasets that lie whole in one place
     big_endian: set[str] = field(default_factory=set)
+    keras_version: int | None = None  # of its scheme: 2 stands for any legacy file
 
     def other_names(self) -> dict[str, str]:
         return linked_names(self.links, {tensor.name for tensor in self.tensors})
 
+    def links_out(self) -> dict[str, str | None]:
+        def place(file: bytes, path: bytes) -> str:
+            return f"{os.path.realpath(found_from(self.name, os.fsdecode(file)))}:/{decode(path).lstrip('/')}"
+
+        links = (link for link in self.links if link.kind in ("external", "custom"))
+        return {decode(link.path): place(*link.target) if link.target else None for link in links}
+
 
 def has_own_attributes(found: Id) -> bool:
     """Beside those that only describe the tensor, which every output states in its own way."""
-    return bool(set(attribute_names(found)) - {RECORD_ATTRIBUTE, DTYPE_ATTRIBUTE})
+    return bool(set(attribute_names(found)) - set(OWN_ATTRIBUTES))
 
 
 def _why_unreadable(creation: Id, itemsize: int) -> str | None:
@@ -202,10 +164,20 @@ def _add_dataset(source: Hdf5Source, file: File, name: str, dataset: Id) -> None
     source.tensors.append(tensor)
 
 
-def _list(source: Hdf5Source, file: File) -> None:
+def _add_link(source: Hdf5Source, link: Link) -> None:
+    """One that leads out of the file may stand for a tensor, which no other container would then have."""
+    if link.kind == "custom":
+        source.tensors.append(placeholder(decode(link.path), "it is a user-defined link, which only its maker follows"))
+    elif link.kind == "external" and os.path.exists(found_from(source.name, os.fsdecode(link.target[0]))):
+        cause = "it is a link to another file, which fmtcli does not follow; convert that file"
+        source.tensors.append(placeholder(decode(link.path), cause))
+
+
+def _list(source: Hdf5Source, file: File, model_config: str) -> None:
     root = h5o.open(source.handle, ROOT)
     with_attributes = ["/"] if h5a.get_num_attrs(root) else []
     aliases: dict[str, list[str]] = {}
+    layer_names = {}
     links, shapeless, enumerations, tagged = [], [], [], []
     for link, found in walk(source.handle):
         name = decode(link.path)
@@ -214,8 +186,13 @@ def _list(source: Hdf5Source, file: File) -> None:
             aliases.setdefault(decode(link.target), []).append(name)
         if found is None:
             links.append(name)
+            _add_link(source, link)
             continue
-        if has_own_attributes(found):
+        layer, _, leaf = name.rpartition("/")
+        if leaf == "vars" and isinstance(found, h5g.GroupID):  # Keras' attribute here only repeats the layer's name
+            source.keras_version = 3
+            layer_names[layer] = text_attribute(found, b"name") or ""
+        elif has_own_attributes(found):
             with_attributes.append(name)
         if isinstance(found, h5g.GroupID):
             source.groups.add(link.path)
@@ -231,7 +208,9 @@ def _list(source: Hdf5Source, file: File) -> None:
     tensors = [
         replace(each, aliases=tuple(aliases[each.name])) if each.name in aliases else each for each in source.tensors
     ]
-    source.tensors = _with_keras_roles(tensors, text_attribute(root, b"model_config") or "")
+    source.tensors = with_roles(tensors, text_attribute(root, b"model_config") or model_config, layer_names)
+    if any(h5a.exists(root, name) for name in (b"layer_names", b"model_config", b"keras_version")):
+        source.keras_version = 2
     for what, names in (
         ("attributes", with_attributes),
         ("links", links),
@@ -241,8 +220,6 @@ def _list(source: Hdf5Source, file: File) -> None:
     ):
         if names:
             source.extras.append(f"{what} ({some_of(names, 3)})")
-    if custom := [decode(link.path) for link in source.links if link.kind == "custom"]:
-        source.lost.append(f"user-defined links ({some_of(custom, 3)})")
     if size := source.handle.get_create_plist().get_userblock():
         if size > MAX_HEADER_BYTES:
             raise FmtError(f"its user block of {size:,} bytes is past the limit of {MAX_HEADER_BYTES:,}")
@@ -266,7 +243,7 @@ def _peek(dataset: Id, offsets: list[int]) -> list[bytes]:
     return [element.tobytes() for element in elements]
 
 
-def read(file: File) -> Hdf5Source:
+def read(file: File, model_config: str = "") -> Hdf5Source:
     def peek(tensor: Tensor, offsets: list[int]) -> list[bytes] | None:
         return _peek(h5o.open(handle, encode(tensor.name)), offsets) if tensor.dtype.kind != "other" else None
 
@@ -285,7 +262,7 @@ def read(file: File) -> Hdf5Source:
         if file.path:  # opening it has flushed what the caller had written to it
             source.stamps[file.path] = stamp(os.fstat(file.descriptor))
         try:
-            _list(source, file)
+            _list(source, file, model_config)
         except BaseException:
             handle.close()
             raise

@@ -1,7 +1,5 @@
 """The HDF5 library at a low level: opening files, its failures as messages, and attributes with their own types.
 
-`attrs[key] = attrs[key]` would change byte orders and encodings.
-
 A copy keeps its own type. `attrs[key] = attrs[key]` would change byte orders and encodings.
 """
 

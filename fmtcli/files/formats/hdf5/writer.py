@@ -1,10 +1,10 @@
 """Writes an HDF5 file. From another HDF5 file, everything is rebuilt link by link, so that nothing else changes."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 from h5py import h5d, h5g, h5o, h5p, h5s, h5t
 
 from fmtcli import interrupts
@@ -13,9 +13,25 @@ from fmtcli.errors import FmtError, counted
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
-from fmtcli.files.formats.hdf5.arrangement import Arrangement, Entry, cautions, emptied_groups
-from fmtcli.files.formats.hdf5.copying import LABELS_ATTRIBUTE, SCALE_ATTRIBUTES, References, copy_dataset
-from fmtcli.files.formats.hdf5.datasets import DTYPE_ATTRIBUTE, RECORD_ATTRIBUTE, Hdf5Source, read, type_for
+from fmtcli.files.formats.hdf5.arrangement import Arrangement, Entry, emptied_groups
+from fmtcli.files.formats.hdf5.attributes import unfit_attributes
+from fmtcli.files.formats.hdf5.copying import (
+    LABELS_ATTRIBUTE,
+    SCALE_ATTRIBUTES,
+    References,
+    copy_dataset,
+    copy_fill_value,
+    has_fill_value,
+)
+from fmtcli.files.formats.hdf5.datasets import (
+    DTYPE_ATTRIBUTE,
+    RECORD_ATTRIBUTE,
+    RENAMED_ATTRIBUTE,
+    Hdf5Source,
+    has_named_values,
+    read,
+    type_for,
+)
 from fmtcli.files.formats.hdf5.library import (
     DAMAGED,
     Id,
@@ -30,6 +46,7 @@ from fmtcli.files.formats.hdf5.library import (
     set_text,
 )
 from fmtcli.files.formats.hdf5.links import ROOT, Link
+from fmtcli.files.formats.hdf5.neighbours import SAME_FILE, Relocation, virtual_sources
 from fmtcli.limits import MAX_HDF5_PATH_BYTES
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import Tensor
@@ -41,17 +58,56 @@ def cannot_hold(tensors: list[Tensor], original: Source) -> Iterable[Unfit]:
     names = {tensor.name for tensor in tensors}
     old = original if isinstance(original, Hdf5Source) else None
     arrangement = Arrangement(old, tensors) if old else None
+    if arrangement:
+        yield from _cannot_rebuild(tensors, arrangement)
     for tensor in tensors:
-        if old and tensor.unreadable:
-            if has_odd_references(h5o.open(old.handle, encode(tensor.made_from[0])).get_type()):
-                yield Unfit(tensor, _ODD_REFERENCES)
-        elif not (old and tensor.dtype.kind == "other") and not _has_type(tensor):
+        if not (old and (tensor.unreadable or tensor.dtype.kind == "other")) and not _has_type(tensor):
             yield Unfit(tensor, f"HDF5 has no {tensor.dtype.name}")
         if old and tensor.name in tensor.made_from:
             continue
         if cause := _name_fault(tensor, names) or (arrangement and arrangement.clash(tensor.name)):
             is_renamed = tensor.made_from and tensor.name not in tensor.made_from
             yield Unfit(tensor, cause, "give it another name in the rule" if is_renamed else None)
+
+
+def _cannot_rebuild(tensors: list[Tensor], arrangement: Arrangement) -> Iterator[Unfit]:
+    """What would make the copy of an HDF5 file wrong or incomplete."""
+    old = arrangement.original
+    before = {tensor.name: tensor.held for tensor in old.tensors}
+    links = {decode(link.path): link for link in old.links}
+    second_names = {first: name for name, first in old.other_names().items() if name in links}
+    changed = {*before, *old.other_names()} - {
+        name
+        for tensor in tensors
+        if tensor.made_from == (tensor.name,) and not _is_changed(before[tensor.name], tensor)
+        for name in (tensor.name, *tensor.aliases)
+    }
+    for tensor in tensors:
+        first = tensor.made_from[0]
+        if links[first].kind != "object":
+            if links[first].kind == "custom" or tensor.name != first:
+                yield Unfit(tensor, f"{tensor.unreadable}")
+        elif tensor.unreadable:
+            dataset = h5o.open(old.handle, encode(first))
+            sources = virtual_sources(dataset.get_create_plist())
+            if has_odd_references(dataset.get_type()):
+                yield Unfit(tensor, _ODD_REFERENCES)
+            elif parts := [name for file, name in sources if file == SAME_FILE and name.lstrip("/") in changed]:
+                yield Unfit(tensor, f"it is a virtual dataset over '{parts[0]}', which is changed or left out")
+        elif old.keras_version and tensor.dtype != before[first].dtype and not _keras_loads(tensor, old.keras_version):
+            kind = "a legacy .h5 file" if old.keras_version == 2 else "its weight files"
+            yield Unfit(tensor, f"Keras cannot load {(tensor.holds or tensor).dtype.name} from {kind}")
+        elif encode(first) not in arrangement.new_paths and (tied := second_names.keys() & tensor.made_from):
+            cause = f"'{min(tied)}' is split or joined, so its second name '{second_names[min(tied)]}' would be lost"
+            yield Unfit(tensor, cause, "first convert the file to .safetensors, which has a tensor for each name")
+
+
+def _keras_loads(tensor: Tensor, keras_version: int) -> bool:
+    return not tensor.needs_dtype_name or (keras_version == 3 and tensor.dtype.name == "bfloat16")
+
+
+def _is_changed(before: Tensor, after: Tensor) -> bool:
+    return after.axes_before is not None or after.dtype != before.dtype
 
 
 def _name_fault(tensor: Tensor, names: set[str]) -> str | None:
@@ -132,13 +188,16 @@ def _set_own_attributes(dataset: Id, tensor: Tensor) -> None:
 class _Rebuilder:
     """Copies a file's tree with some of its tensors replaced, renamed or left out."""
 
-    def __init__(self, writer: _Writer, original: Hdf5Source) -> None:
-        self.writer, self.original = writer, original
+    def __init__(self, writer: _Writer, arrangement: Arrangement) -> None:
+        original = arrangement.original
+        self.writer, self.original, self.arrangement = writer, original, arrangement
+        self.relocation = Relocation(original.name, writer.file.name)
         self.old, self.new = original.handle, writer.handle
         self.old_root, self.new_root = h5o.open(self.old, ROOT), h5o.open(self.new, ROOT)
         self.before = {encode(tensor.name): tensor.held for tensor in original.tensors}
 
-    def run(self, entries: list[Entry]) -> None:
+    def run(self) -> None:
+        entries = self.arrangement.entries
         for entry in entries:
             self._copy_link(entry)
         root = Entry(Link(ROOT, "object", h5o.get_info(self.old, ROOT).addr, h5t.CSET_ASCII), ROOT)
@@ -165,7 +224,8 @@ class _Rebuilder:
         elif link.kind == "soft":
             links.create_soft(link.path, link.target, creation)
         elif link.kind == "external":
-            links.create_external(link.path, *link.target, creation)
+            file, path = link.target
+            links.create_external(link.path, os.fsencode(self.relocation.path(os.fsdecode(file))), path, creation)
         elif isinstance(old := h5o.open(self.old, old_path), h5g.GroupID):
             h5g.create(self.new, link.path, creation, _like_group(old, h5p.create(h5p.GROUP_CREATE)))
         elif isinstance(old, h5t.TypeID):
@@ -173,11 +233,11 @@ class _Rebuilder:
         elif tensor and self._is_rewritten(self.before[old_path], tensor):
             self._rewrite(old, self.before[old_path], tensor, link.charset)
         else:
-            copy_dataset(old, self.new, link.path, creation)
+            copy_dataset(old, self.new, link.path, creation, self.relocation)
 
     def _is_rewritten(self, before: Tensor, after: Tensor) -> bool:
         """The library copies what is unchanged, except contiguous data, which the engine copies faster."""
-        return after.axes_before is not None or after.dtype != before.dtype or before.name in self.original.offsets
+        return _is_changed(before, after) or before.name in self.original.offsets
 
     def _rewrite(self, old: Id, before: Tensor, tensor: Tensor, charset: int) -> None:
         if tensor.axes_before is None:
@@ -185,16 +245,14 @@ class _Rebuilder:
         keeps_type = tensor.dtype == before.dtype
         creation = chunks.new_creation()
         make_room(old, creation)
-        if (
-            keeps_type
-            and tensor.dtype.numpy_code
-            and old.get_create_plist().fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-        ):
-            fill_value = np.zeros(1, old.dtype)
-            old.get_create_plist().get_fill_value(fill_value)
-            creation.set_fill_value(fill_value)
+        if keeps_type and tensor.dtype.numpy_code:
+            copy_fill_value(old, creation)
+        if not keeps_type and has_fill_value(old):
+            self.writer.log.warn("its fill value is left out, as it has the old type", about=tensor.name)
+        if not keeps_type and has_named_values(old.get_type()):
+            self.writer.log.warn("the names of the enumeration's values are lost", about=tensor.name)
         largest, lost = chunks.refit(old, creation, tensor)
-        self.writer.log.warn(*(f"tensor '{tensor.name}' loses {what}" for what in lost))
+        self.writer.log.note(*(f"it loses {what}" for what in lost), about=tensor.name)
         stored = old.get_type().copy() if keeps_type else type_for(tensor.dtype)
         big_endian = keeps_type and before.name in self.original.big_endian
         self.writer.create(tensor, stored, creation, h5s.create_simple(tensor.shape, largest), charset, big_endian)
@@ -205,7 +263,14 @@ class _Rebuilder:
         old, new = h5o.open(self.old, path), h5o.open(self.new, link.path)
         skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
         if tensor:
-            skipped.append(RECORD_ATTRIBUTE)
+            skipped += [RECORD_ATTRIBUTE, *self._unfit_attributes(tensor)]
+            if is_renamed := encode(tensor.name) != path:
+                skipped.append(RENAMED_ATTRIBUTE)
+            if is_renamed and tensor.first_name is not None and link.path in self.arrangement.with_several_names:
+                set_text(new, RENAMED_ATTRIBUTE, tensor.name)
+            if is_renamed and self.original.keras_version == 2:
+                warning = "the attribute weight_names still lists the old name, so Keras cannot load the file"
+                self.writer.log.warn(warning, about=tensor.name)
             if tensor.axes_before is not None:
                 skipped.append(LABELS_ATTRIBUTE)
             if self.before[path].needs_dtype_name and tensor.dtype != self.before[path].dtype:
@@ -217,6 +282,13 @@ class _Rebuilder:
             self.new_root.set_comment(link.path, comment)
         if tensor:
             _set_own_attributes(new, tensor)
+
+    def _unfit_attributes(self, tensor: Tensor) -> Iterator[bytes]:
+        paths = list(map(encode, tensor.made_from))
+        if _is_changed(before := self.before[paths[0]], tensor):
+            for name, cause in unfit_attributes([h5o.open(self.old, path) for path in paths], before, tensor):
+                self.writer.log.warn(f"the attribute {decode(name)} is left out, as {cause}", about=tensor.name)
+                yield name
 
     def _copy_pointers(self, entry: Entry, references: References) -> None:
         if tensor := entry.tensor:
@@ -252,8 +324,7 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
         try:
             if old:
                 arrangement = Arrangement(old, tensors)
-                _Rebuilder(writer, old).run(arrangement.entries)
-                writer.log.warn(*cautions(arrangement, file.name))
+                _Rebuilder(writer, arrangement).run()
                 writer.log.note(*emptied_groups(arrangement))
             else:
                 for tensor in tensors:
