@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -43,6 +44,7 @@ class Source:
     extras: list[str] = field(default_factory=list)
     folder_extras: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
+    structure: str | None = None  # what holds its tensors, such as nested dicts: no message, but --add-to would lose it
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of each file that it reads, by path
     # The files of a folder that hold weights, and that it does not read, by their paths in the folder.
     other_copies: list[str] = field(default_factory=list)  # of the same weights, or a trainer's state
@@ -115,7 +117,13 @@ def region_of(file: File, offset: int, tensor: Tensor, fortran: bool = False, bi
 
 
 def elements_in(held: Region, tensor: Tensor) -> Region:
-    return NarrowRegion.over(held, tensor.shape, tensor.dtype.bits) if tensor.dtype.is_narrow else held
+    if tensor.dtype.is_narrow:
+        return NarrowRegion.over(held, tensor.shape, tensor.dtype.bits)
+    if tensor.holder is None:
+        return held
+    if not held.is_c_order or held.swap > 1 or math.prod(held.shape) * held.itemsize != math.prod(tensor.shape):
+        raise FmtError("bytes are read from words only if those are full, little-endian and in C order")
+    return Region.dense(held.file, held.offset, tensor.shape, 1)
 
 
 # Writes each tensor's data to its region. Given many at once, it works on them in parallel.

@@ -195,9 +195,6 @@ class Staging:
         subfolders = [path.rsplit("/", depth)[0] for depth in range(1, member.count("/") + 1)]
         self._originals[member] = statuses_of([path, *subfolders])
 
-    def publish(self, *last_checks: Callable[[], None]) -> None:
-        publish_together([self], *last_checks)
-
     def _copy_to_stream(self) -> None:
         with open(self._staged(self._members[0]), "rb") as staged, ExitStack() as stack:
             stream = sys.stdout.buffer if is_stdout(self.path) else stack.enter_context(open(self.path, "wb"))

@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import replace
 
+from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
 from fmtcli.errors import FmtError
 from fmtcli.files.container import Source, check_size, numbered_dtypes, placeholder, region_of
@@ -20,11 +21,10 @@ from fmtcli.text import flag
 _START, _END = b"$Version=1.0\n", b"\n$End=1\n"
 _NZ = find_layout("FRACTAL_NZ")
 _M0 = 16
-# By ACL's numbers.
-_DTYPES = numbered_dtypes("""
-    float32 float16 int8 int32 uint8 - int16 uint16 uint32 int64 uint64 float64 bool - - - complex64 complex128
-    - - - - - - - - - bfloat16 - - - - - - hifloat8 float8_e5m2 float8_e4m3fn float8_e8m0
-""")
+_DTYPES = {  # by ACL's numbers
+    **numbered_dtypes("float32 float16 int8 int32 uint8 - int16 uint16 uint32 int64 uint64 float64 bool"),
+    **{16: DTYPES["complex64"], 27: DTYPES["bfloat16"], 36: DTYPES["float8_e4m3fn"]},
+}
 
 
 def recognises(file: File) -> bool:
@@ -56,7 +56,7 @@ def _number(header: dict[str, str], key: str) -> int:
 
 def _labelled_nz(tensor: Tensor, size: int) -> Tensor | None:
     """ATB gives an NZ tensor's dims as [B, N/C0, M, C0], or else gives the logical ones."""
-    c0 = 32 if tensor.dtype.bits == 8 and (tensor.dtype.name == "int8" or not tensor.dtype.numpy_code) else 16
+    c0 = 32 if tensor.dtype.name in ("int8", "float8_e4m3fn") else 16
     logical: Shape
     match tensor.shape:
         case (batch, tiles, rows, lanes) if lanes == c0:

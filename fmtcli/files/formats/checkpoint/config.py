@@ -1,7 +1,7 @@
 """Keeps a config.json true of the weights beside it. Loaders cast the weights to the type that it names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -19,10 +19,10 @@ def _named_type(key: str, value: object) -> str | None:
     return dtype.name if dtype and dtype.name in _MODEL_TYPES else None
 
 
-def _retyped(config: dict[str, Any], new: str, spared: set[str], is_nested: bool = False) -> dict[str, Any]:
+def retyped(config: dict[str, Any], new: str, spared: Container[str] = (), is_nested: bool = False) -> dict[str, Any]:
     def updated(key: str, value: Any) -> Any:
         if isinstance(value, dict) and key not in _QUANTISATION_KEYS:
-            return _retyped(value, new, spared, is_nested=True)
+            return retyped(value, new, spared, is_nested=True)
         named = _named_type(key, value)
         return new if named and not (is_nested and named in spared) else value
 
@@ -46,4 +46,4 @@ def fitted(
     if not cast_to or (commonest := max(sizes, key=lambda name: (sizes[name], name in cast_to))) not in cast_to:
         return config
     # A nested config may be that of a part which the cast has left alone.
-    return _retyped(config, commonest, spared=set(sizes) - cast_from)
+    return retyped(config, commonest, spared=set(sizes) - cast_from)

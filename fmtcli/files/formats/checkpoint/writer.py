@@ -81,8 +81,9 @@ def _with_configs(documents: Documents, parts: _Parts, indexes: dict[str, Index]
         main = indexes[subfolder].name if subfolder in indexes else os.path.basename(shards[0].name)
         tensors = [tensor for shard in shards for tensor in shard.tensors]
         with suppress(FmtError, RecursionError):  # what no loader can read is copied as it is
-            before = documents[name] if name in documents else original.document(name)
-            if before and (after := config.fitted(before, tensors, types_before, main)) != before:
+            # A plan that rewrites a config has settled its type.
+            before, types = (documents[name], {}) if name in documents else (original.document(name), types_before)
+            if before and (after := config.fitted(before, tensors, types, main)) != before:
                 changed[name] = after
     return changed
 

@@ -60,10 +60,12 @@ def _copy_chunks(old: Id, new: Id) -> None:
     old.chunk_iter(copy)
 
 
-def copy_dataset(old: Id, new_file: Id, path: bytes, link_creation: Id, relocation: Relocation) -> None:
+def copy_dataset(
+    old: Id, new_file: Id, path: bytes, link_creation: Id = None, relocation: Relocation | None = None
+) -> None:
     """Elements that hold references are left for `References.rewrite`."""
     creation, stored = old.get_create_plist(), old.get_type().copy()
-    if mended := relocation.of_virtual(creation):
+    if relocation and (mended := relocation.of_virtual(creation)):
         copy_fill_value(old, mended)
         mended.set_obj_track_times(False)
         make_room(old, mended)
