@@ -1,65 +1,35 @@
-"""Reads a stored tensor with one axis in the order of a long list, such as a permutation of its rows."""
+"""Reads a region with one axis in the order of a long list, such as a permutation of its rows."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.kernel import Bytes, View, element_type, thread_buffer
+from fmtcli.engine.intermediate import Intermediate, is_stored
+from fmtcli.engine.kernel import Bytes, View, element_type, separate_buffers, thread_buffer
+from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import Region, view_of_box
-from fmtcli.engine.windows import READ_CALL_BYTES, Feed, feed
+from fmtcli.engine.stream import Flow
+from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, feed, most_read
 from fmtcli.immutable import immutable
+from fmtcli.index.blocks import Block, Loop
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import c_strides, dot
 from fmtcli.index.steps import Take, replacing
-
-_SPAN_BYTES = 4 * 1024 * 1024  # read at once, beside the window
 
 
 def positions_of(take: Take) -> Array:
     return np.fromiter(itertools.chain.from_iterable(take.runs), np.intp)
 
 
-@immutable(eq=False, kw_only=True)
-class _Gathered(Region):
-    """It has the shape and strides that it would have if it were stored."""
-
-    stored: Region
-    axis: int
-    positions: Array
-
-    @property
-    def working_bytes(self) -> int:
-        return self.stored.working_bytes
-
-    def read(self, box: Box, memory: Bytes) -> View:
-        axis = self.axis
-        element = element_type(self.itemsize)
-        wanted = self.positions[box.slices[axis]]
-        result = memory.view(element).reshape(box.shape)
-        for places in self._neighbours(wanted, box.size // len(wanted) * self.itemsize):
-            low, high = int(wanted[places].min()), int(wanted[places].max())
-            span = Box(replacing(box.start, axis, low), replacing(box.shape, axis, high - low + 1))
-            view = self.stored.read(span, thread_buffer("gathered", span.size * self.itemsize))
-            found = np.ndarray(
-                span.shape, element, view.memory, view.offset + dot(span.start, view.strides), view.strides
-            )
-            if len(places) == len(wanted):
-                np.take(found, wanted - low, axis, out=result, mode="clip")  # the default mode would copy `out`
-            else:
-                result.swapaxes(0, axis)[places] = found.swapaxes(0, axis)[wanted[places] - low]
-        return view_of_box(memory, box, self.itemsize)
-
-    def _neighbours(self, wanted: Array, slice_bytes: int) -> list[Array]:
-        """Places in `wanted`, in groups that one read serves."""
-        places = np.argsort(wanted)
-        in_order = wanted[places]
-        is_far = (np.diff(in_order) - 1) * self.stored.strides[self.axis] > READ_CALL_BYTES
-        span = max(1, max(_SPAN_BYTES, slice_bytes * len(wanted)) // slice_bytes)
-        return np.split(places, np.flatnonzero(is_far | (np.diff((in_order - in_order[0]) // span) > 0)) + 1)
+def gathered(region: Region, take: Take) -> Region:
+    shape = take.shape_after(region.shape)
+    strides, positions = c_strides(shape, region.itemsize), positions_of(take)
+    return _Gathered(region.file, 0, shape, region.itemsize, strides, whole=region, axis=take.axis, positions=positions)
 
 
 def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
@@ -68,9 +38,159 @@ def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
         return feed(region, mapping)
     shape = mapping.source_shape
     length = math.prod(region.shape) * shape[take.axis] // math.prod(shape)  # of that axis, as it is stored
-    stored = region.refined(replacing(shape, take.axis, length))
-    strides, positions = c_strides(shape, stored.itemsize), positions_of(take)
-    gathered = _Gathered(
-        stored.file, 0, shape, stored.itemsize, strides, stored=stored, axis=take.axis, positions=positions
-    )
-    return Feed(gathered, mapping)
+    return Feed(gathered(region.refined(replacing(shape, take.axis, length)), take), mapping)
+
+
+@immutable(eq=False, kw_only=True)
+class _Gathered(Region):
+    """It reads the wanted positions each by itself, or else the spans that they lie in, whichever costs less."""
+
+    whole: Region
+    axis: int
+    positions: Array
+
+    @property
+    def working_bytes(self) -> int:
+        return self.whole.working_bytes
+
+    @property
+    def depth(self) -> int:
+        return self.whole.depth + 1
+
+    def _route(self, box: Box) -> tuple[float, Region, list[Box], Array]:
+        """The cost, what to read, its boxes, and for each position of `box`, the position there."""
+        axis, wanted = self.axis, self.positions[box.slices[self.axis]]
+        distinct = _distinct(wanted)
+        low, count = int(distinct[0]), len(distinct)
+        span = box.along(axis, low, int(distinct[-1]) - low + 1)
+        cost = self.whole.read_cost(span)
+        route = cost, self.whole, [span], wanted
+        if count == span.shape[axis]:
+            return route
+        gaps = np.flatnonzero(np.diff(distinct) * (cost / span.shape[axis]) > 2 * PYTHON_BYTES)
+        if len(gaps):
+            starts = distinct[np.append(0, gaps + 1)]
+            sizes = distinct[np.append(gaps, -1)] - starts + 1
+            cost = len(sizes) * (self.whole.read_cost(box.along(axis, low, int(sizes.mean()))) + PYTHON_BYTES)
+            if cost < route[0]:
+                route = (
+                    cost,
+                    self.whole,
+                    [box.along(axis, *each) for each in zip(starts.tolist(), sizes.tolist())],
+                    wanted,
+                )
+        listed, every = _listed(self.whole, axis, distinct), box.along(axis, 0, count)
+        if listed and (cost := listed.read_cost(every)) < route[0]:
+            route = cost, listed, [every], np.searchsorted(distinct, wanted)
+        return route
+
+    def read_cost(self, box: Box) -> float:
+        return PYTHON_BYTES + box.size * self.itemsize + self._route(box)[0]
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        axis, element = self.axis, element_type(self.itemsize)
+        result = memory.view(element).reshape(box.shape)
+        _, region, spans, wanted = self._route(box)
+        places = np.argsort(wanted)
+        in_order = wanted[places]
+        with separate_buffers("gathered"):
+            for cell in (cell for span in spans for cell in cells_to_read(region, span, most_read(memory.size))):
+                low = cell.start[axis]
+                first, stop = np.searchsorted(in_order, (low, low + cell.shape[axis]))
+                if first == stop:
+                    continue
+                view = region.read(cell, thread_buffer("span", cell.size * self.itemsize))
+                found = np.ndarray(
+                    cell.shape, element, view.memory, view.offset + dot(cell.start, view.strides), view.strides
+                )
+                out = result[replacing(cell.inside(box).slices, axis, slice(None))]
+                if stop - first == len(wanted) and out.flags.c_contiguous:
+                    np.take(found, wanted - low, axis, out=out, mode="clip")  # the default mode would copy `out`
+                else:
+                    _pick(found, in_order[first:stop] - low, axis, out, places[first:stop])
+        return view_of_box(memory, box, self.itemsize)
+
+
+def _pick(found: Array, taken: Array, axis: int, out: Array, places: Array) -> None:
+    """A few at a time, as NumPy makes a copy of them on the way."""
+    count = max(1, PYTHON_BYTES * out.shape[axis] // out.nbytes)
+    source, target = found.swapaxes(0, axis), out.swapaxes(0, axis)
+    for start in range(0, len(taken), count):
+        target[places[start : start + count]] = source[taken[start : start + count]]
+
+
+def _distinct(positions: Array) -> Array:
+    in_order = np.sort(positions)
+    return in_order.compress(np.append(True, in_order[1:] != in_order[:-1]))
+
+
+def _listed(region: Region, axis: int, positions: Array) -> Region | None:
+    """Some rising positions of an axis, as a region that reads them all in one go, if there is such a way."""
+    shape = replacing(region.shape, axis, len(positions))
+    strides = c_strides(shape, region.itemsize)
+    if isinstance(region, NarrowRegion):
+        words = _listed(region.lines, axis, positions) if axis < len(region.lines.shape) - 1 else None
+        return words and replace(region, shape=shape, strides=strides, words=words)
+    if isinstance(region, Intermediate) and region.flow.is_copy:
+        feeds = [_listed_feed(each, axis, positions) for each in region.flow.feeds if _reaches(each, axis, positions)]
+        found = [each for each in feeds if each]
+        return Intermediate.of(Flow(found), region.itemsize) if found and len(found) == len(feeds) else None
+    if is_stored(region) and region.is_c_order:
+        return _Rows(
+            region.file, 0, shape, region.itemsize, strides, region.swap, whole=region, axis=axis, positions=positions
+        )
+    return None
+
+
+def _reaches(feed: Feed, axis: int, positions: Array) -> bool:
+    if not feed.mapping.blocks:
+        return False
+    span = feed.mapping.target_box.slices[axis]
+    first, stop = np.searchsorted(positions, (span.start, span.stop))
+    return bool(first < stop)
+
+
+def _listed_feed(feed: Feed, axis: int, positions: Array) -> Feed | None:
+    """It can be listed if that axis of its target is a stretch of one axis of its source, as after a concat."""
+    region, mapping = feed
+    rank, box = len(mapping.source_shape), mapping.target_box
+    moves = (loop.step for loop in mapping.blocks[0].loops if loop.step[rank + axis] == 1)
+    along = next((step for step in moves if sum(map(abs, step)) == 2 and 1 in step[:rank]), None)
+    if along is None:
+        return None
+    own, start, count = along.index(1), box.start[axis], box.shape[axis]
+    first, stop = map(int, np.searchsorted(positions, (start, start + count)))
+    blocks = []
+    for origin, loops in mapping.blocks:
+        others = [loop for loop in loops if loop != Loop(count, along)]
+        is_alone = len(others) < len(loops) and not any(step[own] or step[rank + axis] for _, step in others)
+        if not is_alone or origin[own] != mapping.source_box.start[own]:
+            return None
+        others += [Loop(stop - first, along)] * (stop - first > 1)
+        blocks.append(Block(replacing(replacing(origin, own, 0), rank + axis, first), tuple(others)))
+    listed = _listed(region, own, positions[first:stop] + (mapping.source_box.start[own] - start))
+    if listed is None:
+        return None
+    return Feed(listed, IndexMap(listed.shape, replacing(mapping.target_shape, axis, len(positions)), blocks))
+
+
+@immutable(eq=False, kw_only=True)
+class _Rows(Region):
+    """Some positions of one axis of a stored region in C order. Each takes at least one system call."""
+
+    whole: Region
+    axis: int
+    positions: Array
+
+    def run_count(self, box: Box) -> int:
+        return math.prod(box.shape[: self.axis + 1]) * self.whole.run_count(self._slice(box))
+
+    def _slice(self, box: Box) -> Box:
+        """The first that the box has of the axes after the listed one, at position 0."""
+        return Box(replacing(box.start, self.axis, 0), (1,) * (self.axis + 1) + box.shape[self.axis + 1 :])
+
+    def runs(self, box: Box) -> tuple[list[int], int]:
+        inner, length = self.whole.runs(self._slice(box))
+        turns = [*map(np.arange, box.shape[: self.axis]), self.positions[box.slices[self.axis]]]
+        outer = sum(turn * stride for turn, stride in zip(np.ix_(*turns), self.whole.strides))
+        return np.add.outer(outer, inner).reshape(-1).tolist(), length

@@ -27,6 +27,10 @@ from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, refined_strides
 
+# What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
+READ_CALL_BYTES = 16 * 1024
+WRITE_CALL_BYTES = 64 * 1024
+_MOST_GRAIN = 1024
 _SYNC_PAUSE_SECONDS = 0.05
 _UNSUPPORTED = (errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL)  # how a disk says that it has no such call
 
@@ -194,6 +198,10 @@ class Region:
             return replace(self, shape=fine_shape, strides=fine_shape)
         return replace(self, shape=fine_shape, strides=refined_strides(self.shape, self.strides, fine_shape))
 
+    def splits_freely(self, fine_shape: Shape) -> bool:
+        """Whether each axis of that shape could still be cut. One whose rows share words cannot."""
+        return math.prod(self.refined(fine_shape).grain) <= _MOST_GRAIN
+
     def flattened(self) -> Region | None:
         """As one axis, which can be split in any way, unless it is in Fortran order."""
         return replace(self, shape=(math.prod(self.shape),), strides=(self.itemsize,)) if self.is_c_order else None
@@ -213,6 +221,11 @@ class Region:
         return self.itemsize
 
     @property
+    def depth(self) -> int:
+        """How many more buffers of a box's size a read holds, if it makes its elements of others."""
+        return 0
+
+    @property
     def grain(self) -> Shape:
         """The smallest box that can be written by itself. Along each axis it is a power of two, or the whole axis."""
         return (1,) * len(self.shape)
@@ -229,7 +242,12 @@ class Region:
     def run_count(self, box: Box) -> int:
         return math.prod(box.shape[axis] for axis in self._runs(box)[1])
 
-    def _offsets(self, box: Box) -> tuple[list[int], int]:
+    def read_cost(self, box: Box) -> float:
+        """As the bytes that could be moved in that time."""
+        return box.size * self.itemsize + self.run_count(box) * READ_CALL_BYTES
+
+    def runs(self, box: Box) -> tuple[list[int], int]:
+        """Where each contiguous run of a box starts in the file, and the bytes in one."""
         if box.shape == self.shape:  # as for each of a file's many small tensors
             return [self.offset], box.size * self.itemsize
         length, repeating = self._runs(box)
@@ -253,7 +271,7 @@ class Region:
 
     def read(self, box: Box, memory: Bytes) -> View:
         """Read a box, little-endian, in the file's order. The view takes indices of the whole region."""
-        self.file.read_runs(memory, *self._offsets(box))
+        self.file.read_runs(memory, *self.runs(box))
         self._swap(memory)
         if box.shape == self.shape:
             return View(memory, 0, self.strides)
@@ -272,7 +290,7 @@ class Region:
     def write(self, box: Box, memory: Bytes) -> None:
         """Write a box of a C-order region from little-endian memory, which may be changed."""
         self._swap(memory)
-        self.file.write_runs(memory.data, *self._offsets(box))
+        self.file.write_runs(memory.data, *self.runs(box))
 
     def _swap(self, memory: np.ndarray[Any, Any]) -> None:
         if self.swap > 1:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from fmtcli.engine import windows
 from fmtcli.engine.arrays import copies
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.threads import Task, run_tasks, thread_count
-from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed
+from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed, most_read
 from fmtcli.immutable import immutable
-from fmtcli.index.mapping import Box, IndexMap, identity
+from fmtcli.index.mapping import Box, IndexMap, identity, unmerged_target
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.layouts.mappings import connect
 from fmtcli.layouts.packing import Packing
@@ -32,9 +34,9 @@ def stream_threads(wanted: int | None) -> int:
     return min(thread_count(wanted), MOST_THREADS)
 
 
-def window_budget(count: int) -> int:
+def window_budget(count: float) -> int:
     """The most bytes for each of `count` windows that are in memory at once."""
-    return min(WINDOW_BYTES, ALL_WINDOWS_BYTES // count)
+    return min(WINDOW_BYTES, int(ALL_WINDOWS_BYTES / count))
 
 
 def _spare_buffer(size: int) -> Bytes:
@@ -42,18 +44,24 @@ def _spare_buffer(size: int) -> Bytes:
     return thread_buffer("source", size)
 
 
-def _copied(box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
-    """The elements that some feeds together put in a box of the target, in C order, with zeros for padding."""
-    memory = thread_buffer(name, box.size * parts[0].region.itemsize)
+def copy_parts(parts: Sequence[Part], box: Box, memory: Bytes) -> None:
+    """Fill a box of the target, in C order, with the elements that some feeds put there, and zeros for padding."""
+    itemsize, parts = parts[0].region.itemsize, [part for part in parts if part.box]
     if sum(part.mapping.moved for part in parts) < box.size:
         memory.fill(0)
-    for region, mapping, read in parts:
-        if read == box and region.is_c_order and mapping.keeps_indices and mapping.moved == box.size:
-            region.read(box, memory)
-        elif read is not None:
-            source = region.read(read, _spare_buffer(read.size * region.itemsize))
-            for copy in copies(mapping, region.itemsize, source, view_of_box(memory, box, region.itemsize)):
-                copy()
+    for part in parts:
+        region = part.region
+        for mapping, read in part.pieces(most_read(memory.size)):
+            if region.is_c_order and (start := mapping.run_start(read, box)) is not None:
+                region.read(read, memory[start * itemsize : (start + read.size) * itemsize])
+            else:
+                source = region.read(read, _spare_buffer(read.size * itemsize))
+                for copy in copies(mapping, itemsize, source, view_of_box(memory, box, itemsize)):
+                    copy()
+
+
+def _copied(box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
+    copy_parts(parts, box, memory := thread_buffer(name, box.size * parts[0].region.itemsize))
     return memory
 
 
@@ -89,6 +97,34 @@ class Flow:
     def shape(self) -> Shape:
         return self.feeds[0].mapping.target_shape
 
+    def unmerged(self, sink: Region) -> Flow:
+        """With a finer shape for the same places, if the steps merged axes. Windows are then boxes on both sides."""
+        if math.prod(self.shape) <= windows.CACHED_BYTES // 4:
+            return self
+        mappings = unmerged_target([mapping for _, mapping in self.feeds])
+        if not sink.splits_freely(mappings[0].target_shape):
+            return self
+        return replace(self, feeds=[Feed(region, mapping) for (region, _), mapping in zip(self.feeds, mappings)])
+
+
+def overlaid(flows: Sequence[Flow], itemsize: int) -> Flow:
+    """One flow of several, each of which has zero bits where the others have their elements."""
+    if all(flow.is_copy for flow in flows):
+        return Flow([each for flow in flows for each in flow.feeds])
+
+    def make(box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
+        window = thread_buffer(name, box.size * itemsize)
+        window.fill(0)
+        places = window.reshape(*box.shape, itemsize)
+        for flow, own in zip(flows, shares(flows, parts)):
+            if boxes := [part.mapping.target_box for part in own if part.box]:
+                inner = Box.around(boxes)
+                made = flow.make(inner, own, f"{name} part", partial(thread_buffer, f"{name} result"))
+                places[inner.inside(box).slices] |= made.reshape(*inner.shape, itemsize)
+        return window
+
+    return Flow.of(flows, make, itemsize, in_turn=True)
+
 
 def shares(flows: Sequence[Flow], parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
     """Each flow's own parts of a window."""
@@ -98,11 +134,11 @@ def shares(flows: Sequence[Flow], parts: Sequence[Part]) -> Iterator[Sequence[Pa
 
 def windows_of(flows: Sequence[Flow], box: Box, parts: Sequence[Part], name: str, last: bool = False) -> list[Bytes]:
     """What each flow has in a box. `last` says that no other window is read while these are in use."""
-    windows = []
+    made = []
     for number, (flow, own) in enumerate(zip(flows, shares(flows, parts)), 1):
         allocate = _spare_buffer if last and number == len(flows) else partial(thread_buffer, f"{name}.{number} result")
-        windows.append(flow.make(box, own, f"{name}.{number}", allocate))
-    return windows
+        made.append(flow.make(box, own, f"{name}.{number}", allocate))
+    return made
 
 
 def pass_on(flows: Sequence[Flow], window: Window, consume: Consumer) -> None:
@@ -118,7 +154,8 @@ def window_tasks(
     """
     feeds = [each for flow in flows for each in flow.feeds]
     needs = (working_bytes, *(flow.working_bytes for flow in flows), *(region.working_bytes for region, _ in feeds))
-    budget = window_budget(threads * sum(flow.buffers for flow in flows))
+    depth = max(region.depth for region, _ in feeds)  # each is one buffer more, where a flow's own come in pairs
+    budget = window_budget(threads * (2 * sum(flow.buffers for flow in flows) + depth) / 2)
     for window in Cutter(feeds, sink, max(needs), budget).windows():
         yield partial(pass_on, flows, window, consume)
 

@@ -1,20 +1,25 @@
-"""Cuts a job into windows: boxes of the target that fit in memory together with their boxes of the source."""
+"""Cuts a job into windows, which are boxes of the target that fit in memory, and their sources into pieces that do."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
-from fmtcli.engine.regions import Region
+import numpy as np
+
+from fmtcli import interrupts
+from fmtcli.engine.arrays import Array
+from fmtcli.engine.regions import READ_CALL_BYTES as READ_CALL_BYTES
+from fmtcli.engine.regions import WRITE_CALL_BYTES, Region
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape
 
-# What one system call costs, as the bytes that could be moved in that time. Writes also queue for the file's lock.
-READ_CALL_BYTES = 16 * 1024
-WRITE_CALL_BYTES = 64 * 1024
 # A window this small stays in the cache between its read and its write, which is worth a few more calls.
 CACHED_BYTES = 4 * 1024 * 1024
 CACHED_WORTH = 1.1
+PYTHON_BYTES = 256 * 1024  # what Python spends on a read of its own, as the bytes that could be moved in that time
+_FEW_FEEDS = 4  # more are first sorted out by their boxes
 
 
 class Feed(NamedTuple):
@@ -33,12 +38,99 @@ class Part(NamedTuple):
 
     region: Region
     mapping: IndexMap
-    box: Box | None  # what to read; None where the window is all padding
+    box: Box | None  # holds all its elements in the source, and may be of any size; None if it has no elements
+
+    @property
+    def cost(self) -> float:
+        if self.box is None:
+            return 0
+        cost = self.region.read_cost(self.box)
+        if len(self.mapping.blocks) > 1 and self.box.size > 4 * self.mapping.moved:  # pieces will skip the gaps
+            shapes = self.mapping.source_shape, self.mapping.target_shape
+            boxes = (IndexMap(*shapes, [block]).source_box for block in self.mapping.blocks)
+            cost = min(cost, sum(self.region.read_cost(_widened(self.region, box)) + PYTHON_BYTES for box in boxes))
+        return cost
+
+    def pieces(self, most_bytes: int) -> Iterator[tuple[IndexMap, Box]]:
+        """Boxes to read, each with the elements that come from it."""
+        region, mapping, box = self
+        if box is None:
+            return
+        if box.size * region.itemsize <= most_bytes:
+            yield mapping, box
+            return
+        for cell in cells_to_read(region, box, most_bytes):
+            if (inside := mapping.out_of(cell)).blocks:
+                widened = _widened(region, inside.source_box)
+                yield inside, widened if widened.size <= cell.size else cell
+
+
+def _widened(region: Region, box: Box) -> Box:
+    return region.widened(box, min(READ_CALL_BYTES, 2 * CACHED_BYTES) // 8)
+
+
+def most_read(window_bytes: int) -> int:
+    """The bytes of source that are read at once for a window. Ragged edges make a source a little the larger."""
+    return max(window_bytes * 9 // 8, CACHED_BYTES)
+
+
+def cells_to_read(region: Region, box: Box, most_bytes: int) -> Iterator[Box]:
+    """A box in cells that fit in memory, and are cheap to read."""
+    cell, grain = box, (1,) * len(box.shape)
+    while cell.size > 1 and cell.size * region.itemsize > most_bytes:
+        cell = min(_halves(cell, grain), key=lambda half: region.read_cost(half) / half.size)
+    for each in grid(box, cell.shape):
+        interrupts.check()
+        yield each
+
+
+class Feeds:
+    """Feeds with one target. Finds the parts of a window, without clipping the many feeds that lie elsewhere."""
+
+    def __init__(self, feeds: Sequence[Feed]) -> None:
+        self.feeds = feeds
+
+    @cached_property
+    def _absent(self) -> list[Part]:
+        return [Part(region, IndexMap(each.source_shape, each.target_shape, ()), None) for region, each in self.feeds]
+
+    @cached_property
+    def corners(self) -> tuple[Array, Array]:
+        """Where each feed's box of the target starts, and where it stops."""
+        nowhere = Box.whole((0,) * len(self.feeds[0].mapping.target_shape))
+        boxes = np.array([each.target_box if each.blocks else nowhere for _, each in self.feeds], np.int64)
+        return boxes[:, 0], boxes[:, 0] + boxes[:, 1]
+
+    def near(self, box: Box) -> Sequence[int]:
+        if len(self.feeds) <= _FEW_FEEDS:
+            return range(len(self.feeds))
+        starts, stops = self.corners
+        meets = (starts < np.add(box.start, box.shape)) & (stops > box.start)
+        return [int(number) for number in np.flatnonzero(meets.all(axis=1))]
+
+    def part(self, number: int, box: Box) -> Part:
+        region, mapping = self.feeds[number]
+        inside = mapping.within(box)
+        return Part(region, inside, _widened(region, inside.source_box) if inside.blocks else None)
+
+    def parts(self, box: Box) -> list[Part]:
+        """One for each feed."""
+        if len(self.feeds) == 1:
+            return [self.part(0, box)]
+        parts = self._absent.copy()
+        for number in self.near(box):
+            parts[number] = self.part(number, box)
+        return parts
+
+    def cost(self, box: Box) -> float:
+        """Of reading all that goes to a box of the target."""
+        parts = [part for number in self.near(box) if (part := self.part(number, box)).box]
+        return sum(part.cost for part in parts) + PYTHON_BYTES * max(len(parts) - 1, 0)
 
 
 class Window(NamedTuple):
     box: Box
-    parts: tuple[Part, ...]
+    parts: Sequence[Part]
 
 
 def grid(box: Box, cell: Shape) -> Iterator[Box]:
@@ -59,86 +151,73 @@ class Cutter:
 
     def __init__(self, feeds: Sequence[Feed], sink: Region | None, itemsize: int, budget: int) -> None:
         """`itemsize` is the most bytes that the job holds for an element, and `budget` the most for a box."""
-        self.feeds, self.sink, self.itemsize, self.budget = feeds, sink, itemsize, budget
-        self.grain = sink.grain if sink else (1,) * len(feeds[0].mapping.target_shape)
+        self.feeds, self.sink, self.itemsize, self.budget = Feeds(feeds), sink, itemsize, budget
+        self.shape = feeds[0].mapping.target_shape
+        self.grain = sink.grain if sink else (1,) * len(self.shape)
 
     def windows(self, within: Box | None = None) -> Iterator[Window]:
-        whole = within or Box.whole(self.feeds[0].mapping.target_shape)
-        if whole.size == 0:
-            return
-        window = self._fitted(self._window(whole), whole)
-        if window.box.size * self.itemsize > CACHED_BYTES:
-            affordable = CACHED_WORTH * self._cost(window, whole)
-            while window.box.size * self.itemsize > CACHED_BYTES and self._can_cut(window.box):
-                half = self._halved(window, whole)
-                if self._cost(half, whole) > affordable:
+        whole = within or Box.whole(self.shape)
+        for section in self._sections(whole) if whole.size else ():
+            first = self._first(section)
+            cells = [section] if first == section else list(grid(section, first.shape))
+            if self.sink and len(cells) > 1 and self.sink.run_count(first) > 1:
+                # A header shifts each run past the end of its pages, and Linux would give that overhang a small page.
+                # If the next run is there first, it has large ones, and the writes take a fifth less time.
+                cells.reverse()
+            for cell in cells:
+                yield Window(cell, self.feeds.parts(cell))
+
+    def _sections(self, box: Box) -> Iterator[Box]:
+        """A box cut where feeds start, if it is still written in long runs. Each section then has few feeds."""
+        if len(self.feeds.feeds) > 1 and box.size * self.itemsize > CACHED_BYTES:
+            starts = self.feeds.corners[0][list(self.feeds.near(box))]
+            for axis, (start, size) in enumerate(zip(box.start, box.shape)):
+                least = size * CACHED_BYTES // (4 * box.size * self.itemsize) + 1
+                cuts = [start]
+                for at in sorted(set(starts[:, axis].tolist())):
+                    if cuts[-1] + least <= at <= start + size - least and at % self.grain[axis] == 0:
+                        cuts.append(at)
+                sections = [box.along(axis, at, end - at) for at, end in itertools.pairwise([*cuts, start + size])]
+                if len(sections) > 1 and all(map(self._stands_alone, sections)):
+                    for section in sections:
+                        yield from self._sections(section)
+                    return
+        yield box
+
+    def _stands_alone(self, box: Box) -> bool:
+        """Whether it is written in long runs, and shares no feed's reads with other sections."""
+        if self.sink and self.sink.run_count(box) * (CACHED_BYTES // 16) > box.size * self.itemsize:
+            return False
+        starts, stops = self.feeds.corners
+        near = np.array(self.feeds.near(box), np.intp)
+        reach_out = ((starts[near] < box.start) | (stops[near] > np.add(box.start, box.shape))).any(axis=1)
+        return sum(self.feeds.part(number, box).cost for number in near[reach_out]) <= 2 * box.size * self.itemsize
+
+    def _first(self, whole: Box) -> Box:
+        """The first window, which settles the shape of all."""
+        box = whole
+        while box.size * self.itemsize > self.budget and self._can_cut(box):
+            box = min(_halves(box, self.grain), key=self._cost)
+        if box.size * self.itemsize > CACHED_BYTES:
+            affordable = CACHED_WORTH * self._cost(box)
+            while box.size * self.itemsize > CACHED_BYTES and self._can_cut(box):
+                cost, half = min(((self._cost(half), half) for half in _halves(box, self.grain)), key=itemgetter(0))
+                if cost > affordable:
                     break
-                window = half
-        yield from self._covering(whole, window)
-
-    def _covering(self, box: Box, first: Window) -> Iterator[Window]:
-        """The first cell settles the shape of all. One that still does not fit, say across two groups, is cut again."""
-        if first.box == box:
-            yield first
-            return
-        if self._needed_bytes(first) < self.budget // 64:
-            # It is so small only because it lies across a jump in the source, which the rest of the box need not have.
-            first = self._halved(self._window(box), box)
-        cells = list(grid(box, first.box.shape))
-        if self.sink and self.sink.run_count(first.box) > 1:
-            # A header shifts each run past the end of its pages, and Linux would give that overhang a small page. If
-            # the next run is there first, it has large ones, and the writes take a fifth less time.
-            cells.reverse()
-        for cell in cells:
-            yield from self._covering(cell, self._fitted(self._window(cell), cell))
-
-    def _fitted(self, window: Window, whole: Box) -> Window:
-        while not self._fits(window):
-            halves = [self._window(box) for box in _halves(window.box, self.grain)]
-            if window.box.size * self.itemsize <= self.budget:
-                # Only the read is too large. If rows come from all over the source, fewer rows would not help.
-                halves = [half for half in halves if self._read_bytes(half) < 0.9 * self._read_bytes(window)] or halves
-            window = min(halves, key=lambda half: self._cost(half, whole))
-        return window
-
-    def _read_bytes(self, window: Window) -> int:
-        return max((box.size * region.working_bytes for region, box in self._reads(window)), default=0)
-
-    def _needed_bytes(self, window: Window) -> int:
-        return max(window.box.size * self.itemsize, self._read_bytes(window))
+                box = half
+        return box
 
     def _can_cut(self, box: Box) -> bool:
         return any(size > least for size, least in zip(box.shape, self.grain))
 
-    def _halved(self, window: Window, whole: Box) -> Window:
-        return min(map(self._window, _halves(window.box, self.grain)), key=lambda half: self._cost(half, whole))
-
-    def _window(self, box: Box) -> Window:
-        gap = min(READ_CALL_BYTES, self.budget) // 8
-        parts = []
-        for region, mapping in self.feeds:
-            inside = mapping.within(box)
-            parts.append(Part(region, inside, region.widened(inside.source_box, gap) if inside.blocks else None))
-        return Window(box, tuple(parts))
-
-    def _reads(self, window: Window) -> list[tuple[Region, Box]]:
-        return [(part.region, part.box) for part in window.parts if part.box]
-
-    def _fits(self, window: Window) -> bool:
-        return self._needed_bytes(window) <= self.budget or not self._can_cut(window.box)
-
-    def _cost(self, window: Window, whole: Box) -> float:
-        """Of covering `whole` with windows like this one."""
-        cost = sum(
-            box.size * region.itemsize + region.run_count(box) * READ_CALL_BYTES for region, box in self._reads(window)
-        )
-        if self.sink:
-            cost += self.sink.run_count(window.box) * WRITE_CALL_BYTES
-        return cost * math.prod(size / part for size, part in zip(whole.shape, window.box.shape))
+    def _cost(self, box: Box) -> float:
+        """For each element, in windows like this one."""
+        interrupts.check()
+        return (self.feeds.cost(box) + (self.sink.run_count(box) * WRITE_CALL_BYTES if self.sink else 0)) / box.size
 
 
 def _halves(box: Box, grain: Shape) -> Iterator[Box]:
     """The box cut short on each axis in turn, at a power of two, which is where tiles end."""
     for axis, size in enumerate(box.shape):
         if size > grain[axis]:
-            yield Box(box.start, (*box.shape[:axis], 1 << (size - 1).bit_length() - 1, *box.shape[axis + 1 :]))
+            yield box.along(axis, box.start[axis], 1 << (size - 1).bit_length() - 1)

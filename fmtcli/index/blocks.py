@@ -76,6 +76,10 @@ class LeftOut(Exception):
     """A formula has no result for an index, or for any in a block."""
 
 
+class TooIrregular(FmtError):
+    """A formula takes more blocks than were allowed."""
+
+
 class Affine:
     """A coordinate across one block: its first value, and how far a turn of each loop moves it."""
 
@@ -142,7 +146,7 @@ Coordinate = int | Affine
 Index = Sequence[Coordinate]
 
 
-def trace(shape: Shape, formula: Callable[[Index], Index]) -> tuple[Block, ...]:
+def trace(shape: Shape, formula: Callable[[Index], Index], most: int = MAX_BLOCKS) -> tuple[Block, ...]:
     """Blocks that together visit `formula(index)` once for each index within `shape` that has one."""
     axes = range(len(shape))
     loops = (Loop(shape[axis], tuple(int(other == axis) for other in axes)) for axis in axes if shape[axis] > 1)
@@ -162,8 +166,8 @@ def trace(shape: Shape, formula: Callable[[Index], Index]) -> tuple[Block, ...]:
         steps = zip(*(coordinate.moves for coordinate in coordinates))
         origin = tuple(coordinate.first for coordinate in coordinates)
         blocks.append(Block(origin, tuple(Loop(loop.count, step) for loop, step in zip(block.loops, steps))))
-        if len(blocks) > MAX_BLOCKS:
-            raise FmtError(f"this takes over {MAX_BLOCKS:,} irregular pieces; convert to a plain layout first")
+        if len(blocks) > most:
+            raise TooIrregular(f"this takes over {most:,} irregular pieces; convert to a plain layout first")
     return tuple(blocks)
 
 
@@ -179,3 +183,20 @@ def clip(blocks: Iterable[Block], axis: int, start: int, stop: int) -> list[Bloc
         elif start <= last and first < stop:
             waiting += coordinate.cut_at(start if first < start else stop)
     return inside
+
+
+def split(blocks: Iterable[Block], axis: int, inner: int) -> list[Block] | None:
+    """The blocks with one coordinate as its quotient and remainder by `inner`, unless that would cut any of them."""
+    result = []
+    for block in blocks:
+        coordinate = block.coordinate(axis)
+        try:
+            high, low = coordinate // inner, coordinate % inner
+        except _Straddles:
+            return None
+        loops = (
+            Loop(count, (*step[:axis], *moves, *step[axis + 1 :]))
+            for (count, step), *moves in zip(block.loops, high.moves, low.moves)
+        )
+        result.append(Block((*block.origin[:axis], high.first, low.first, *block.origin[axis + 1 :]), tuple(loops)))
+    return result

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from fmtcli.immutable import immutable
-from fmtcli.index.blocks import Block, Index, clip, trace
-from fmtcli.index.sizes import Shape
+from fmtcli.index.blocks import Block, Index, clip, split, trace
+from fmtcli.index.sizes import Shape, c_strides, dot
+from fmtcli.limits import MAX_BLOCKS
 
 
 class Box(NamedTuple):
@@ -22,6 +24,16 @@ class Box(NamedTuple):
     def whole(cls, shape: Shape) -> Box:
         return cls((0,) * len(shape), shape)
 
+    @classmethod
+    def around(cls, boxes: Sequence[Box]) -> Box:
+        start = tuple(map(min, zip(*(box.start for box in boxes))))
+        stop = map(max, zip(*(map(int.__add__, box.start, box.shape) for box in boxes)))
+        return cls(start, tuple(map(int.__sub__, stop, start)))
+
+    def inside(self, outer: Box) -> Box:
+        """Counted from the start of another."""
+        return Box(tuple(map(int.__sub__, self.start, outer.start)), self.shape)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -29,6 +41,11 @@ class Box(NamedTuple):
     @property
     def slices(self) -> tuple[slice, ...]:
         return tuple(slice(start, start + size) for start, size in zip(self.start, self.shape))
+
+    def along(self, axis: int, start: int, size: int) -> Box:
+        """With another extent on one axis."""
+        before, after = slice(axis), slice(axis + 1, None)
+        return Box((*self.start[before], start, *self.start[after]), (*self.shape[before], size, *self.shape[after]))
 
 
 @immutable(eq=False)
@@ -41,7 +58,12 @@ class IndexMap:
 
     @classmethod
     def of(
-        cls, shape: Shape, source_shape: Shape, target_shape: Shape, formula: Callable[[Index], tuple[Index, Index]]
+        cls,
+        shape: Shape,
+        source_shape: Shape,
+        target_shape: Shape,
+        formula: Callable[[Index], tuple[Index, Index]],
+        most: int = MAX_BLOCKS,
     ) -> IndexMap:
         """The mapping whose `formula` gives each logical index within `shape` its source and target index."""
 
@@ -49,7 +71,7 @@ class IndexMap:
             source, target = formula(index)
             return (*source, *target)
 
-        return cls(source_shape, target_shape, trace(shape, both))
+        return cls(source_shape, target_shape, trace(shape, both, most))
 
     @cached_property
     def moved(self) -> int:
@@ -78,19 +100,67 @@ class IndexMap:
 
     def within(self, box: Box) -> IndexMap:
         """The part that lands in a box of the target."""
+        return self._clipped(box, self.target_shape, len(self.source_shape))
+
+    def out_of(self, box: Box) -> IndexMap:
+        """The part that comes from a box of the source."""
+        return self._clipped(box, self.source_shape, 0)
+
+    def _clipped(self, box: Box, shape: Shape, first_axis: int) -> IndexMap:
         blocks = self.blocks
-        for axis, (start, extent, size) in enumerate(zip(box.start, box.shape, self.target_shape)):
+        for axis, (start, extent, size) in enumerate(zip(box.start, box.shape, shape), first_axis):
             if extent < size:
-                blocks = clip(blocks, len(self.source_shape) + axis, start, start + extent)
+                blocks = clip(blocks, axis, start, start + extent)
         return self if blocks is self.blocks else IndexMap(self.source_shape, self.target_shape, blocks)
+
+    @cached_property
+    def _bounds(self) -> Box:
+        lows, highs = zip(*(block.corners() for block in self.blocks))
+        start, last = tuple(map(min, zip(*lows))), map(max, zip(*highs))
+        return Box(start, tuple(high - low + 1 for low, high in zip(start, last)))
 
     @cached_property
     def source_box(self) -> Box:
         """The smallest box of the source that holds every element moved. There must be one."""
         rank = len(self.source_shape)
-        lows, highs = zip(*(block.corners() for block in self.blocks))
-        start, last = tuple(map(min, zip(*lows)))[:rank], map(max, zip(*highs))
-        return Box(start, tuple(high - low + 1 for low, high in zip(start, last)))
+        return Box(self._bounds.start[:rank], self._bounds.shape[:rank])
+
+    @cached_property
+    def target_box(self) -> Box:
+        """The same for the target."""
+        rank = len(self.source_shape)
+        return Box(self._bounds.start[rank:], self._bounds.shape[rank:])
+
+    def run_start(self, source: Box, target: Box) -> int | None:
+        """Where `source` starts among the elements of `target`, if all of it goes there as one run, in C order."""
+        if self.moved != source.size:
+            return None
+        strides = (*(-stride for stride in c_strides(source.shape)), *c_strides(target.shape))
+        if any(dot(loop.step, strides) for block in self.blocks for loop in block.loops):
+            return None
+        shifts = {dot(block.origin, strides) for block in self.blocks}
+        return shifts.pop() - dot(source.start + target.start, strides) if len(shifts) == 1 else None
+
+    def seams(self, axis: int) -> Iterator[int]:
+        """Sizes by which a coordinate is really two: the other side has them in another order, or leaves gaps."""
+        rank, shape = len(self.source_shape), self.source_shape + self.target_shape
+        other = slice(rank, None) if axis < rank else slice(rank)
+        strides = c_strides(shape[other])
+        largest = max(self.blocks, key=lambda block: math.prod(loop.count for loop in block.loops))
+        loops = (
+            (abs(step[axis]), count, abs(dot(step[other], strides))) for count, step in largest.loops if step[axis]
+        )
+        for (move, count, apart), (next_move, _, next_apart) in pairwise([(1, 1, 0), *sorted(loops)]):
+            if next_move > 1 and shape[axis] % next_move == 0 and (next_move > move * count or next_apart < apart):
+                yield next_move
+
+    def split(self, axis: int, inner: int) -> IndexMap | None:
+        """With one coordinate as two, of which the second has this size, if that takes no more blocks."""
+        if (blocks := split(self.blocks, axis, inner)) is None:
+            return None
+        shape, rank = self.source_shape + self.target_shape, len(self.source_shape)
+        shape, rank = (*shape[:axis], shape[axis] // inner, inner, *shape[axis + 1 :]), rank + (axis < rank)
+        return IndexMap(shape[:rank], shape[rank:], blocks)
 
     def source_of(self, target_index: Shape) -> Shape | None:
         """The source index of one place in the target, or None for padding."""
@@ -101,3 +171,29 @@ class IndexMap:
 @lru_cache(maxsize=1024)
 def identity(shape: Shape) -> IndexMap:
     return IndexMap.of(shape, shape, shape, lambda index: (index, index))
+
+
+def unmerged_source(mapping: IndexMap) -> IndexMap:
+    """With the axes of the source split at their seams, so that a box of the target comes from a box."""
+    for axis in reversed(range(len(mapping.source_shape)) if mapping.blocks else ()):
+        for inner in sorted(mapping.seams(axis), reverse=True):
+            if finer := mapping.split(axis, inner) if mapping.source_shape[axis] % inner == 0 else None:
+                mapping, axis = finer, axis + 1
+    return mapping
+
+
+def unmerged_target(mappings: Sequence[IndexMap]) -> Sequence[IndexMap]:
+    """The same for the common target of some mappings.
+
+    >>> flat = IndexMap.of((3, 5), (3, 5), (15,), lambda index: (index, [index[1] * 3 + index[0]]))
+    >>> unmerged_target([flat])[0].target_shape
+    (5, 3)
+    """
+    largest = max(mappings, key=lambda mapping: mapping.moved)
+    for axis in reversed(range(len(largest.target_shape)) if largest.blocks else ()):
+        for inner in sorted(largest.seams(len(largest.source_shape) + axis), reverse=True):
+            if mappings[0].target_shape[axis] % inner == 0:
+                finer = [each for old in mappings if (each := old.split(len(old.source_shape) + axis, inner))]
+                if len(finer) == len(mappings):
+                    mappings, axis = finer, axis + 1
+    return mappings

@@ -18,17 +18,16 @@ import numpy as np
 
 from fmtcli.dtypes import DType
 from fmtcli.engine.arithmetic import Operation
-from fmtcli.engine.gathering import gathered_feed
-from fmtcli.engine.kernel import Bytes, new_bytes, thread_buffer
+from fmtcli.engine.kernel import Bytes, new_bytes
+from fmtcli.engine.legs import relayed_flow, stored_flow
 from fmtcli.engine.regions import Region
-from fmtcli.engine.stream import Allocate, Flow, load, occupied, shares, windows_of
+from fmtcli.engine.stream import Allocate, Flow, load, occupied, overlaid, windows_of
 from fmtcli.engine.windows import Part
 from fmtcli.files.container import Source
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, unravel
 from fmtcli.index.steps import Embed, Steps, replacing, shape_after, source_of
-from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Reading
@@ -102,7 +101,7 @@ class Stored(Value):
         return self.source.region(self.tensor)
 
     def flow(self, target: Packing, steps: Steps = ()) -> Flow:
-        return Flow([gathered_feed(self.region(), *after_gathering(self.packing, steps, target))])
+        return stored_flow(self.region(), self.packing, steps, target)
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         region = self.region()
@@ -167,22 +166,11 @@ class Joined(Value):
         return self.parts[number], replacing(index, self.axis, index[self.axis] - self._starts[number])
 
     def flow(self, target: Packing, steps: Steps = ()) -> Flow:
-        flows = [
-            part.flow(target, (Embed(self.axis, start, self._starts[-1]), *steps))
-            for part, start in zip(self.parts, self._starts)
-        ]
-        if all(flow.is_copy for flow in flows):
-            return Flow([feed for flow in flows for feed in flow.feeds])
-        return Flow.of(flows, partial(self._overlaid, flows), self.dtype.itemsize, in_turn=True)
-
-    def _overlaid(self, flows: list[Flow], box: Box, parts: Sequence[Part], name: str, _: Allocate) -> Bytes:
-        """Each part has zero bits where the others have their elements."""
-        window = thread_buffer(name, box.size * self.dtype.itemsize)
-        window.fill(0)
-        for flow, own in zip(flows, shares(flows, parts)):
-            if any(part.box for part in own):
-                window |= flow.make(box, own, f"{name} part", new_bytes)
-        return window
+        itemsize = self.dtype.itemsize
+        if relayed := relayed_flow(self.flow, itemsize, unpacked(ND, self.shape), steps, target):
+            return relayed
+        embeddings = (Embed(self.axis, start, self._starts[-1]) for start in self._starts)
+        return overlaid([part.flow(target, (embed, *steps)) for part, embed in zip(self.parts, embeddings)], itemsize)
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         places: dict[Value, dict[int, Shape]] = {}

@@ -130,8 +130,9 @@ def _ends(item: Planned, held: Region) -> tuple[Flow, Region]:
     flow = value.flow(item.packing)
     sink = elements_in(held, item.tensor).refined(flow.shape)
     if flow.is_copy and (coarse := by_whole_bytes(flow.feeds, sink)):
-        return Flow(coarse[0]), coarse[1]
-    return flow, sink
+        flow, sink = Flow(coarse[0]), coarse[1]
+    flow = flow.unmerged(sink)
+    return flow, sink.refined(flow.shape)
 
 
 def _flags_to_read(tensor: Tensor, container: Container) -> str:

@@ -1,0 +1,59 @@
+"""Flows that take the legs of a conversion in turn. An intermediate is made a box at a time, as the next leg reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from fmtcli.engine import windows
+from fmtcli.engine.gathering import gathered
+from fmtcli.engine.intermediate import Intermediate, is_stored
+from fmtcli.engine.regions import Region
+from fmtcli.engine.stream import Flow
+from fmtcli.engine.windows import Feed, feed
+from fmtcli.index.mapping import Box, IndexMap, unmerged_source
+from fmtcli.index.steps import Steps
+from fmtcli.layouts.mappings import last_leg
+from fmtcli.layouts.packing import Packing
+
+
+def stored_flow(region: Region, source: Packing, steps: Steps, target: Packing) -> Flow:
+    """A region's elements on their way to `target`."""
+    if relayed := relayed_flow(
+        lambda to, before: stored_flow(region, source, before, to), region.itemsize, source, steps, target
+    ):
+        return relayed
+    mapping = last_leg(source, steps, target).mapping
+    return Flow([_feed(region.refined(mapping.source_shape), mapping) if steps else feed(region, mapping)])
+
+
+def relayed_flow(
+    flow_to: Callable[[Packing, Steps], Flow], itemsize: int, source: Packing, steps: Steps, target: Packing
+) -> Flow | None:
+    """The flow by way of an intermediate, which `flow_to` makes, unless a single copy does better."""
+    leg = last_leg(source, steps, target)
+    if leg.start is None:
+        return None
+    region = _region_of(flow_to(leg.start, leg.before), itemsize)
+    if leg.take and 0 not in leg.mapping.source_shape:
+        region = gathered(region, leg.take)
+    return Flow([_feed(region, leg.mapping)])
+
+
+def _feed(region: Region, mapping: IndexMap) -> Feed:
+    if is_stored(region) and math.prod(region.shape) > windows.CACHED_BYTES // 4:
+        finer = unmerged_source(mapping)
+        mapping = finer if region.splits_freely(finer.source_shape) else mapping
+    return feed(region, mapping)
+
+
+def _region_of(flow: Flow, itemsize: int) -> Region:
+    """Where the flow changes nothing but the shape, that is its source itself."""
+    (region, mapping), *others = flow.feeds
+    if flow.is_copy and not others and mapping.fills_target:
+        if mapping.keeps_indices:
+            return region
+        is_in_order = mapping.run_start(Box.whole(region.shape), Box.whole(flow.shape)) == 0
+        if is_in_order and is_stored(region) and (flat := region.flattened()):
+            return flat.refined(flow.shape)
+    return Intermediate.of(flow, itemsize)
