@@ -12,6 +12,7 @@ import headlines
 import in_memory
 import on_disk
 import sub_byte
+import whole_models
 import with_steps
 import with_values
 
@@ -35,6 +36,8 @@ PARTS = {
     "steps": lambda arguments: with_steps.run(arguments.rounds or 5),
     "nibbles": lambda arguments: sub_byte.run(arguments.rounds or 5),
     "models": lambda arguments: containers.run(arguments.rounds or 2, not arguments.skip_huge),
+    "frameworks": lambda arguments: containers.run_written(arguments.rounds or 3),
+    "ranks": lambda arguments: whole_models.run(arguments.rounds or 3),
     "small": lambda arguments: on_disk.run_small(arguments.rounds or 7),
 }
 

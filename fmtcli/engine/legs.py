@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable
 
 from fmtcli.engine import windows
-from fmtcli.engine.gathering import gathered
+from fmtcli.engine.arrays import Array, rearrange
+from fmtcli.engine.gathering import gathered, positions_of
 from fmtcli.engine.intermediate import Intermediate, is_stored
 from fmtcli.engine.regions import Region
 from fmtcli.engine.stream import Flow
 from fmtcli.engine.windows import Feed, feed
 from fmtcli.index.mapping import Box, IndexMap, unmerged_source
+from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps
-from fmtcli.layouts.mappings import last_leg
+from fmtcli.layouts.mappings import Leg, last_leg
 from fmtcli.layouts.packing import Packing
 
 
@@ -57,3 +59,15 @@ def _region_of(flow: Flow, itemsize: int) -> Region:
         if is_in_order and is_stored(region) and (flat := region.flattened()):
             return flat.refined(flow.shape)
     return Intermediate.of(flow, itemsize)
+
+
+def rearrange_by_legs(array: Array, route: tuple[Leg, ...], shape: Shape, threads: int) -> Array:
+    """A new C-order array of `shape`. In memory, each intermediate is made whole."""
+    *earlier, last = route
+    if last.start:
+        is_there = len(earlier) == 1 and earlier[0].mapping.keeps_indices
+        start = last.start.shape
+        array = array.reshape(start) if is_there else rearrange_by_legs(array, tuple(earlier), start, threads)
+    if last.take:
+        array = array.take(positions_of(last.take), last.take.axis)
+    return rearrange(array, last.mapping, shape, threads)

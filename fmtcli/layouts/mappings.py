@@ -99,6 +99,16 @@ def legs(source: Packing, steps: Steps, target: Packing) -> tuple[Leg, ...]:
     return (*legs(source, leg.before, leg.start), leg) if leg.start else (leg,)
 
 
+def source_axis(route: tuple[Leg, ...], target_axis: int) -> int | None:
+    """The axis of the source's fine shape that reaches this one of the target's unchanged, if there is one."""
+    *earlier, leg = route
+    axes = range(len(leg.mapping.source_shape))
+    axis = next((axis for axis in axes if leg.mapping.same_axis(axis, target_axis)), None)
+    if axis is None or (leg.take and leg.take.axis == axis):
+        return None
+    return source_axis(tuple(earlier), axis) if earlier else axis
+
+
 def after_gathering(source: Packing, steps: Steps, target: Packing) -> tuple[Take | None, IndexMap]:
     """The positions to gather from the stored tensor first, if that is quicker, and the mapping from there."""
     take, rest = hoisted_list(steps)

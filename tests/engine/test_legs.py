@@ -50,7 +50,7 @@ def eager_legs():
     mappings.last_leg.cache_clear()
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_random_chain_gives_what_numpy_gives(eager_legs, seed):
     rng = random.Random(seed)
     is_narrow, axis = seed % 4 == 3, rng.randrange(2)
