@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -13,7 +12,7 @@ from fmtcli.dtypes import DType, parse_dtype
 from fmtcli.errors import FmtError, about
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import UNKNOWN, Shape, check_extent, show, times
-from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, can_be_undone, shape_after
+from fmtcli.index.steps import Reshape, Steps, Transpose, can_be_undone, shape_after
 from fmtcli.layouts.binding import origin_for, wrong_rank
 from fmtcli.layouts.layout import Layout
 from fmtcli.layouts.parameters import Parameters
@@ -304,42 +303,3 @@ class Unpack(Move):
 
     def apply(self, tensor: Logical, destination: Layout) -> Logical:
         return replace(tensor, is_part=True)
-
-
-@immutable()
-class _AlongAxis(Move):
-    axis: int  # may be negative
-
-    def axis_in(self, shape: Shape) -> int:
-        if not -len(shape) <= self.axis < len(shape):
-            raise Unsuited(f"shape {show(shape)} has no axis {self.axis}", f"an axis {self.axis}")
-        return self.axis % len(shape)
-
-
-@immutable()
-class Split(_AlongAxis):
-    proportions: Shape
-    part: int
-
-    def apply(self, tensor: Logical, destination: Layout) -> Logical:
-        axis, divisor = self.axis_in(tensor.shape), math.gcd(*self.proportions)
-        shares = [proportion // divisor for proportion in self.proportions]
-        unit, left = divmod(tensor.shape[axis], sum(shares))
-        if left or not unit:
-            ratio = ":".join(map(str, self.proportions))
-            raise FmtError(f"axis {axis} of {show(tensor.shape)} cannot be split as {ratio}; check `axis` and `sizes`")
-        start = unit * sum(shares[: self.part])
-        return tensor.moved((Take(axis, (range(start, start + unit * shares[self.part]),)),), tensor.origin)
-
-
-@immutable()
-class Join(_AlongAxis):
-    """Makes the tensor the first part of one that has `total` positions on the axis, once that is known."""
-
-    total: int | None = None
-
-    def apply(self, tensor: Logical, destination: Layout) -> Logical:
-        axis = self.axis_in(tensor.shape)
-        if self.total is None:
-            return replace(tensor, is_part=True)
-        return tensor.moved((Embed(axis, 0, self.total),), tensor.origin)
