@@ -488,7 +488,8 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
         )
     if isinstance(tensor.record, Record) and stored.kind != "opaque":
         raise FmtError(f"{flag('dtype', given.name)} contradicts its record, which says {stored.name}; {IGNORE_RECORD}")
-    if stored.kind in ("float", "complex") and not tensor.is_distrusted:
+    wants_bits = given.kind == "uint"  # as Ascend's dequantisation scales do
+    if stored.kind in ("float", "complex") and not (wants_bits or tensor.is_distrusted):
         raise FmtError(
             f"it holds {stored.name}, and {flag('dtype', given.name)} would rename its bits without converting them; "
             f"to convert its values, give {flag('cast', given.name)}, "

@@ -193,6 +193,7 @@ def test_dtype_does_not_rename_floats(cli):
     np.save("w.npy", array := np.float16([1, 2, 3]))
     for command in ("convert w.npy -o out.npy", "show w.npy", "inspect w.npy --stats"):
         cli.refuses(f"{command} --dtype bf16", saying=["--cast bfloat16", "--ignore-record"])
+    cli.refuses("convert w.npy --dtype int16 -o out.npy", saying="--cast int16")
     cli("convert w.npy --dtype bf16 --ignore-record -o out.safetensors")
     assert fmtcli.load("out.safetensors").tobytes() == array.tobytes()
     with pytest.raises(FmtError, match="a view of the array as integers"):
