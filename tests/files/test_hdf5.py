@@ -1,5 +1,6 @@
 """An HDF5 file comes out with its chosen tensors converted and all else kept."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 import oracle
 import pytest
 from support import FILES, A, assert_same, noise
+
+from fmtcli.files.opening import Access, open_source
 
 TO_5HD = "convert --from NCHW --to NC1HWC0 -o out.h5"
 
@@ -48,14 +51,16 @@ def outline(path):
     "name", ["keras2_model.h5", "keras2_weights.h5", "keras3.weights.h5", "keras3_bf16.weights.h5", "matlab73.mat"]
 )
 def test_a_round_trip_keeps_everything(cli, name):
-    cli("convert --from HWCN --to FZ -o out.h5 --verify", FILES / name)
+    with open_source(str(FILES / name), Access()) as source:
+        excluded = [f"--exclude={tensor.name}" for tensor in source.tensors if tensor.role]
+    cli("convert --from HWCN --to FZ -o out.h5 --verify", FILES / name, *excluded)
     assert outline("out.h5") != outline(FILES / name)
     cli("convert out.h5 --to origin -o back.h5")
     assert outline("back.h5") == outline(FILES / name)
 
 
 def test_links_attributes_and_storage(cli):
-    original = FILES / "links_attrs.h5"
+    original = shutil.copy(FILES / "links_attrs.h5", ".")
     outcome = cli(TO_5HD, original, "--verify", "--json")
     assert sum(tensor["name"] in ("g/w", "hard") for tensor in outcome.json["tensors"]) == 1
     with h5py.File("out.h5") as out, h5py.File(original) as before:
@@ -78,8 +83,12 @@ def test_a_scale_follows_its_axis_or_is_reported(cli):
 def test_what_another_container_cannot_keep_is_named(cli):
     line = ("convert -o out.npz", FILES / "links_attrs.h5")
     cli.refuses(*line, saying="'text'")
-    warnings = cli(*line, "--drop", "text").err
-    assert all(words in warnings for words in ("attributes", "links", "user block", "'null'"))
+    cli.refuses(*line, "--drop", "text", saying=["'external'", "link to another file", "--drop"])
+    notes = cli(*line, "--drop", "text", "--drop", "external", "--strict").err
+    assert all(words in notes for words in ("attributes", "links", "user block", "'null'"))
+    with np.load("out.npz") as out, h5py.File(FILES / "links_attrs.h5") as file:
+        for name in ("g/w", "hard", "soft"):
+            assert_same(out[name], file[name][...])
 
 
 @pytest.mark.parametrize(
@@ -90,27 +99,61 @@ def test_what_another_container_cannot_keep_is_named(cli):
         ("keras3.weights.h5", "depthwise_conv2d/vars/0", "conv2d_transpose/vars/0"),
     ],
 )
-def test_keras_kernels_that_are_not_hwio_get_a_warning(cli, name, depthwise, transposed):
-    line = ("convert --from HWCN --to FZ -o out.h5 -q --force", FILES / name)
-    warnings = cli(*line).err
-    assert depthwise in warnings and transposed in warnings and "conv/conv/kernel" not in warnings
-    Path("rules.toml").write_text(f'[[rule]]\nmatch = "*{transposed}"\nfrom = "HWNC"\n[[rule]]\nmatch = "*"\n')
-    warnings = cli(*line, "--rules", "rules.toml").err
-    assert depthwise in warnings and transposed not in warnings
+def test_keras_kernels_that_are_not_hwio_need_a_rule(cli, name, depthwise, transposed):
+    line = ("convert --from HWCN --to FZ -o out.h5", FILES / name)
+    cli.refuses(*line, saying=[depthwise, "a rule of its own"])
+    rules = '[[rule]]\nmatch = ["*depthwise*", "*separable_conv2d/vars/0"]\ndepthwise = "keras"\n'
+    rules = rules if "keras3" in name else rules.replace(', "*separable_conv2d/vars/0"', "")
+    Path("rules.toml").write_text(rules + '[[rule]]\nmatch = "*"\n')
+    cli.refuses(*line, "--rules", "rules.toml", saying=transposed)
+    Path("rules.toml").write_text(f'{rules}[[rule]]\nmatch = "*{transposed}"\nfrom = "HWNC"\n[[rule]]\nmatch = "*"\n')
+    cli(*line, "--rules", "rules.toml")
 
 
-def test_depthwise_on_the_wrong_kernels_or_left_off_the_right_ones(cli):
-    line = ("convert --from HWCN --to NCHW -o out.h5 -q --force", FILES / "keras3.weights.h5")
-    assert "'layers/conv2d/vars/0'" in cli(*line, "--depthwise", "keras").err
-    assert not cli(*line, "--depthwise", "keras", "--tensor", "*depthwise*").err
-    Path("rules.toml").write_text('[[rule]]\nmatch = "*depthwise*"\n[[rule]]\nmatch = "*"\nskip = true')
-    assert 'needs depthwise = "keras"' in cli(*line, "--rules", "rules.toml").err
+def test_depthwise_takes_only_the_depthwise_kernels(cli):
+    cli("convert --depthwise keras --to NCHW -o out.h5", FILES / "keras3.weights.h5")
+    with h5py.File("out.h5") as file:
+        shapes = [file[f"layers/{layer}/vars/0"].shape for layer in ("conv2d", "depthwise_conv2d")]
+    assert shapes == [(2, 5, 3, 8), (24, 1, 3, 4)]
 
 
-def test_optimizer_slots_get_a_warning(cli):
+def test_optimizer_slots_are_copied(cli):
     with h5py.File("m.weights.h5", "w") as file:
         file["layers/conv2d/vars/0"] = file["optimizer/vars/2"] = A
-    assert "'optimizer/vars/2': this is an optimizer slot" in cli("convert m.weights.h5 --from HWCN --to FZ").err
+    cli("convert m.weights.h5 --from HWCN --to FZ -o out.h5")
+    with h5py.File("out.h5") as file:
+        assert_same(file["optimizer/vars/2"][...], A)
+        assert_same(file["layers/conv2d/vars/0"][...], oracle.pack(A, "HWCN", "FRACTAL_Z"))
+
+
+@pytest.mark.parametrize(
+    ("group", "name", "shapes", "role"),
+    [
+        ("dw", "depthwise_conv2d_3", [(3, 3, 6, 1)], "DEPTHWISE"),
+        ("dw", "mine", [(3, 3, 6, 2), (12,)], "DEPTHWISE"),
+        ("sep", "mine", [(3, 3, 6, 2), (1, 1, 12, 4)], "DEPTHWISE"),
+        ("layers/time_distributed/layer", "conv2d_transpose", [(3, 3, 6, 6)], "TRANSPOSED"),
+        ("block/up", "mine", [(3, 3, 5, 6), (5,)], "TRANSPOSED"),
+        ("head", "conv2d", [(3, 3, 6, 1), (1,)], None),
+        ("layers/conv2d", "depthwise_conv2d", [(3, 3, 1, 6)], None),  # the group names the class
+    ],
+)
+def test_the_role_of_a_kernel_in_a_subclassed_model_or_a_wrapper(group, name, shapes, role):
+    with h5py.File("m.weights.h5", "w") as file:
+        for number, shape in enumerate(shapes):
+            file[f"{group}/vars/{number}"] = np.ones(shape, "f4")
+        file[f"{group}/vars"].attrs["name"] = name
+    with open_source("m.weights.h5", Access()) as source:
+        assert [each.role and each.role.name for each in source.tensors] == [role, None][: len(shapes)]
+
+
+def test_a_legacy_wrapper_gives_its_name_to_the_kernel_of_its_layer():
+    layer = {"class_name": "Conv2DTranspose", "config": {"name": "up"}}
+    with h5py.File("m.h5", "w") as file:
+        file["model_weights/td/td/kernel:0"] = A
+        file.attrs["model_config"] = json.dumps({"config": {"name": "td", "layer": layer}})
+    with open_source("m.h5", Access()) as source:
+        assert source.tensors[0].role.name == "TRANSPOSED"
 
 
 def test_both_forms_of_bfloat16(cli):

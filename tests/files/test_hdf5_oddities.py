@@ -95,29 +95,54 @@ def test_a_dataset_of_such_lists_is_refused_by_name(cli):
 def test_an_attribute_that_describes_the_old_tensor(cli, attribute, harmful, harmless):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("w", data=A).attrs[attribute] = 0
-    assert f"'w': the attribute {attribute} still describes" in cli("convert in.h5 -q -o a.h5", *harmful.split()).err
+    assert f"the attribute {attribute} is left out" in cli("convert in.h5 -q -o a.h5", *harmful.split()).err
     assert not cli("convert in.h5 -q -o b.h5", *harmless.split()).err
+    with h5py.File("a.h5") as changed, h5py.File("b.h5") as kept:
+        assert attribute not in changed["w"].attrs and attribute in kept["w"].attrs
 
 
-def test_bfloat16_in_a_legacy_keras_file(cli):
+@pytest.mark.parametrize(
+    ("name", "loaded", "unloadable"),
+    [("dense/dense/kernel:0", "float16", "bfloat16"), ("layers/dense/vars/0", "bfloat16", "float8_e4m3fn")],
+)
+def test_a_cast_to_a_type_that_keras_cannot_load(cli, name, loaded, unloadable):
     with h5py.File("in.h5", "w") as file:
-        file["dense/dense/kernel:0"] = A[0, 0]
-        file.attrs["layer_names"] = ["dense"]
-    assert "Keras cannot load bfloat16" in cli("convert in.h5 --cast bf16 -o a.h5").err
-    assert not cli("convert in.h5 --cast f16 -o b.h5 -q").err
+        file[name] = np.ones((2, 3), "f4")
+        if "kernel" in name:
+            file.attrs["layer_names"] = ["dense"]
+    cli.refuses(f"convert in.h5 --cast {unloadable} -o a.h5", saying=["Keras cannot load", "another container"])
+    cli(f"convert in.h5 --cast {unloadable} -o a.safetensors --strict")
+    cli(f"convert in.h5 --cast {loaded} -o b.h5 --strict")
 
 
-def test_pointers_that_may_lead_nowhere_from_the_output(cli):
-    layout = h5py.VirtualLayout(A.shape, A.dtype)
-    layout[...] = h5py.VirtualSource("other.h5", "w", A.shape)
-    with h5py.File("in.h5", "w") as file:
-        file.create_virtual_dataset("virtual", layout)
+@pytest.mark.parametrize("output", ["100%/out.h5", "out.h5", "elsewhere/deeper/out.h5"])
+def test_paths_to_other_files_still_lead_there(cli, output):
+    os.makedirs("100%"), os.makedirs("elsewhere/deeper")
+    with h5py.File("100%/other.h5", "w") as file:
+        file["w"] = A
+    layout = h5py.VirtualLayout((4, *A.shape[1:]), A.dtype)
+    layout[:2] = h5py.VirtualSource("other.h5", "w", A.shape)
+    layout[2] = h5py.VirtualSource("other.h5", "w", A.shape)[1]
+    with h5py.File("100%/in.h5", "w") as file:
+        file.create_virtual_dataset("virtual", layout, fillvalue=7).attrs["unit"] = "m"
         file["far"] = h5py.ExternalLink("other.h5", "w")
         file["w"], file["near"] = A, h5py.SoftLink("w")
-    os.mkdir("elsewhere")
-    warnings = cli("convert in.h5 -q -o elsewhere/out.h5 --drop w").err
-    assert all(words in warnings for words in ("'virtual': a virtual dataset reads as zeros", "'far'", "'near'"))
-    assert not cli("convert in.h5 -q -o out.h5 --drop virtual").err
+    cli(f"convert 100%/in.h5 --drop w --strict -o {output}")
+    with h5py.File(output) as file:
+        assert set(file) == {"far", "virtual"} and file["virtual"].attrs["unit"] == "m"
+        assert file["far"][...].tobytes() == A.tobytes()
+        assert file["virtual"][...].tobytes() == np.concatenate([A, A[1:], np.full_like(A[1:], 7)]).tobytes()
+
+
+def test_a_virtual_dataset_over_one_that_changes_is_refused(cli):
+    layout = h5py.VirtualLayout(A.shape, A.dtype)
+    layout[...] = h5py.VirtualSource(".", "w", A.shape)
+    with h5py.File("in.h5", "w") as file:
+        file["w"] = A
+        file.create_virtual_dataset("view", layout)
+    cli.refuses("convert in.h5 --tensor w --perm 1,0,2,3 -o out.h5", saying=["virtual dataset over", "--drop"])
+    cli("convert in.h5 --tensor w --perm 1,0,2,3 -o out.h5 --drop view")
+    cli("convert in.h5 -o copy.h5")
 
 
 def test_the_names_of_an_enumeration(cli):
@@ -161,7 +186,8 @@ def test_a_user_defined_link(cli):
     content = Path("in.h5").read_bytes()
     assert content.count(b"\x40\x06custom") == 1  # the link's type, and its name
     Path("in.h5").write_bytes(content.replace(b"\x40\x06custom", b"\xbb\x06custom"))
-    assert "does not keep user-defined links ('custom')" in cli("convert in.h5 -o out.h5").err
+    cli.refuses("convert in.h5 -o out.h5", saying=["user-defined link", "--drop"])
+    cli("convert in.h5 -o out.h5 --drop custom")
     with h5py.File("out.h5") as file:
         assert list(file) == ["w"]
 
@@ -233,7 +259,7 @@ def test_datasets_that_are_larger_than_the_disk_but_nearly_unwritten(cli):
 def test_a_cast_says_that_the_fill_value_is_lost(cli):
     with h5py.File("in.h5", "w") as file:
         file.create_dataset("w", data=A, fillvalue=-1)
-    assert "'w': the fill value is lost" in cli("convert in.h5 --cast f16 -o out.h5").err
+    assert "fill value is left out" in cli("convert in.h5 --cast f16 -o out.h5").err
 
 
 def test_a_chunked_dataset_as_hdf5_1_4_wrote_it(cli):

@@ -60,16 +60,16 @@ def test_a_dataset_of_text_is_renamed_and_two_datasets_swap_names():
 def test_parts_and_joined_tensors_are_stored_as_their_first_source():
     with h5py.File("in.h5", "w") as file:
         for name in ("q", "k", "both"):
-            file.create_dataset(name, data=W, **STORAGE).attrs["was"] = name
+            file.create_dataset(name, data=W, **STORAGE).attrs.update(was=name, unit="m")
     result = converted(
         {"concat": ["q", "k"], "rename": "qk", "axis": 0}, {"match": "both", "split": ["x", "g/y"], "axis": 1}
     )
-    assert list(result.warnings) == ["'qk': a joined tensor keeps only the attributes of its first part"]
+    assert list(result.warnings) == ["'qk': the attribute was is left out, as the joined parts disagree on it"]
     with h5py.File("out.h5") as file:
-        for name, values, was in [("qk", np.tile(W, (2, 1)), "q"), ("x", W[:, :2], "both"), ("g/y", W[:, 2:], "both")]:
+        for name, values, was in [("qk", np.tile(W, (2, 1)), None), ("x", W[:, :2], "both"), ("g/y", W[:, 2:], "both")]:
             assert_same(file[name][...], values)
             assert_stored_alike(file[name])
-            assert file[name].attrs["was"] == was
+            assert (file[name].attrs.get("was"), file[name].attrs["unit"]) == (was, "m")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_name_that_is_taken_is_refused_before_anything_is_written(name):
         file["soft"], file["far"] = h5py.SoftLink("full"), h5py.ExternalLink("other.h5", "/")
         file["second"], file["type"], file["shapeless"] = file["empty"], np.dtype("f4"), h5py.Empty("f4")
     before = snapshot()
-    with pytest.raises(fmtcli.FmtError, match=f"'{name}'.*another name in the rule"):
+    with pytest.raises(fmtcli.FmtError, match=f"'{name}'.*another name in the rule|would be named 'far'"):
         converted({"match": "w", "rename": name}, dry_run=True)
     assert snapshot() == before
 
@@ -100,14 +100,30 @@ def test_a_group_that_rules_empty_stays_only_for_its_attributes():
     assert tree("out.h5") == ["always_empty", "dense", "dropped", "fc", "named", "named/vars"]
 
 
-def test_a_soft_link_gets_a_warning_and_a_second_name_follows_the_dataset():
+@pytest.mark.parametrize(("matched", "other"), [("a", "b"), ("b", "a")])
+@pytest.mark.parametrize("new", ["A", "z/w"])
+def test_the_name_that_matched_is_renamed_and_links_follow(matched, other, new):
     with h5py.File("in.h5", "w") as file:
         file["a"] = W
-        file["hard"], file["soft"] = file["a"], h5py.SoftLink("/a")
-    second, soft = converted({"match": "a", "rename": "z/w"}).warnings
-    assert second.startswith("'hard': this is a second name") and soft.startswith("'soft': this link no longer leads")
-    with h5py.File("out.h5") as file:
-        assert file["hard"] == file["z/w"] and "a" not in file
+        file["b"], file["soft"], file["g/softer"] = file["a"], h5py.SoftLink(matched), h5py.SoftLink("/soft")
+    assert not converted({"match": matched, "rename": new}).warnings
+    fmtcli.convert_file("out.h5", "back.h5", dst="origin")
+    for path, name in (("out.h5", new), ("back.h5", matched)):
+        with h5py.File(path) as file:
+            assert set(file) == {name.partition("/")[0], other, "soft", "g"}
+            assert file[name] == file[other] == file["soft"] == file["g/softer"]
+
+
+def test_a_split_that_would_lose_a_second_name_is_refused():
+    with h5py.File("in.h5", "w") as file:
+        file["a"] = W
+        file["tied"] = file["a"]
+    rule = {"match": "a", "split": ["x", "y"], "axis": 0}
+    with pytest.raises(fmtcli.FmtError, match="'tied' would be lost; first convert the file to"):
+        converted(rule)
+    fmtcli.convert_file("in.h5", "in.safetensors")
+    fmtcli.convert_file("in.safetensors", "out.h5", rules=[rule])
+    assert tree("out.h5") == ["tied", "x", "y"]
 
 
 def test_a_dataset_can_take_its_own_second_name():

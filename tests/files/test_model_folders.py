@@ -108,7 +108,7 @@ def test_each_part_of_a_pipeline_keeps_its_shards_its_index_and_its_config(cli):
     assert files() == {name.replace(".bin", ".safetensors") for name in files("m") if "/" in name or "index" in name}
     assert config(f"out/{index}") == {"weight_map": {"w": "a.safetensors"}, "metadata": {"total_size": 512}}
     assert [config(f"out/{part}/config.json")["torch_dtype"] for part in ("unet", "vae")] == ["float16", "float32"]
-    cli("diff m out")
+    cli("diff m out --atol 0")
     cli("convert out/unet --to origin -o back.npy")
     assert_same(np.load("back.npy"), np.full((2, 3), 2, "f2"))
 

@@ -101,20 +101,30 @@ def test_a_missing_origin_shape_can_be_given(cli):
         ({"dtype": 13}, "Add", "u1", "data type number 13"),
         ({"dtype": 1}, "Add", "u1", "needs 8"),
         ({"layout": "FRACTAL_NEW"}, "Add", "f2", "unknown layout"),
-        ({"layout": "FRACTAL_Z", "origin_format": "NCHW", "origin_shape": [1, 1, 1, 1]}, "Add", "f2", "no layout"),
+        (
+            {"layout": "FRACTAL_Z", "origin_format": "NCHW", "origin_shape": [1, 1, 1, 1]},
+            "Add",
+            "f2",
+            "layout is not known",
+        ),
     ],
 )
-def test_what_cannot_be_described_is_given_as_it_is_with_a_warning(cli, settings, user, dtype, saying):
+def test_what_cannot_be_described_is_neither_restored_nor_called_equal(cli, settings, user, dtype, saying):
     save_om("in.om", om_constant("w", [2], PAIR.tobytes(), **settings), om_op("op", user, ["x:0", "w:0"]))
     assert saying in cli("inspect in.om").err
-    assert saying in cli("convert in.om -o out.npy").err
+    for line in ("convert in.om -o out.npy", "convert in.om --to origin", "diff in.om in.om"):
+        cli.refuses(line, saying=saying)
+    cli("convert in.om --ignore-record -o out.npy")
     assert_same(np.load("out.npy"), PAIR.view(dtype))
 
 
 def test_external_weights_are_named_and_never_opened(cli):
     Path("weight").write_bytes(PAIR.tobytes())
     save_om("in.om", om_op("far", "FileConstant", location="weight"), om_constant("w", [2], PAIR.tobytes()))
-    assert "left out ('far')" in cli("convert in.om -o out.safetensors").err
+    cli.refuses("convert in.om -o out.safetensors", saying=["'far'", "another file", "--drop"])
+    assert cli.attempt("diff in.om in.om").status
+    cli("diff in.om in.om --exclude far")
+    cli("convert in.om -o out.safetensors --drop far --strict")
     assert list(load_file("out.safetensors")) == ["w"]
 
 
@@ -166,9 +176,24 @@ def test_atb_padding_can_be_cut_off_as_the_note_says(cli):
     assert_same(np.load("out.npy"), np.load(MODELS / "atb_nz.expected.npz")["data"][:, :30, :40])
 
 
+@pytest.mark.parametrize(("number", "dtype", "count"), [(16, "complex64", 1), (36, "float8_e4m3fn", 8)])
+def test_atb_newer_types(cli, number, dtype, count):
+    save_atb(bytes(8), format=2, dtype=number, dims=count)
+    assert cli("inspect in.bin --json").json["tensors"][0]["dtype"] == dtype
+
+
+def test_a_compressed_weight_among_others_can_be_copied_as_it_is(cli):
+    constants = om_constant("v", [2], PAIR.tobytes()), om_constant("w", [2], PAIR.tobytes(), more=[(19, 2)])
+    save_om("in.om", *constants)
+    cli.refuses("convert in.om --to origin -o out.npz", saying="compressed")
+    cli("convert in.om --to origin -o out.npz --exclude w")
+    assert_same(np.load("out.npz")["w"], PAIR.view("u1"))
+
+
 def test_atb_data_among_other_objects(cli):
     save_atb(b"xx" + PAIR.tobytes(), format=2, dtype=1, dims=2, **{"$Object.Length": 6, "$Object.data": "2,4"})
-    assert "other objects" in cli("convert in.bin -o out.npy").err
+    cli.refuses("convert in.bin -o out.npz", saying=["other_objects", "--drop"])
+    cli("convert in.bin -o out.npy --drop other_objects")
     assert_same(np.load("out.npy"), PAIR)
 
 

@@ -41,8 +41,10 @@ class Arrangement:
             for path, made in self._made_from.items()
             if len(made) == len(made[0].made_from) == 1
         }
+        self._before = {encode(tensor.name): tensor for tensor in original.tensors}
+        self._renamed = {path: self._renamed_link(path) for path in self.new_paths}
         entries = sorted(self._with_soft_links_mended(list(self._entries())), key=self._may_precede_its_group)
-        sources = {encode(name) for tensor in tensors for name in tensor.made_from}
+        sources = {encode(name) for tensor in tensors for name in tensor.made_from} | {*self._renamed.values()}
         left = {group for path in sources for group in _groups_above(path)}
         removed = left - self._groups_in_use(entries, left)
         self.entries = [entry for entry in entries if entry.tensor or entry.link.path not in removed]
@@ -51,9 +53,9 @@ class Arrangement:
         self._others = {entry.link.path for entry in self.entries if not entry.tensor}
         self.with_several_names = {entry.link.target for entry in self.entries if entry.link.kind == "hard"}
 
-    def _renamed_link(self, path: bytes, before: Tensor) -> bytes:
+    def _renamed_link(self, path: bytes) -> bytes:
         """Of the names of a dataset that stays one, that which the tensor's new name replaces."""
-        (after,) = self._made_from[path]
+        before, (after,) = self._before[path], self._made_from[path]
         if not before.aliases or after.name == before.name:
             return path
         matched = after.aliases[0] if len(after.aliases) == 1 else before.name
@@ -62,8 +64,7 @@ class Arrangement:
         return encode(matched) if matched in before.aliases else path
 
     def _entries(self) -> Iterator[Entry]:
-        tensors = {encode(tensor.name): tensor for tensor in self.original.tensors}
-        renamed = {path: self._renamed_link(path, tensors[path]) for path in self.new_paths}
+        tensors, renamed = self._before, self._renamed
 
         def further_name(link: Link, first: bytes) -> Iterator[Entry]:
             if first in renamed and link.path not in (renamed[first], self.new_paths[first]):
