@@ -41,7 +41,11 @@ def test_the_installed_keras_writes_an_archive_and_loads_its_weights_again(cli, 
 
 def test_the_real_command_knows_a_depthwise_kernel():
     done = process("convert", MODEL, "--from", "HWCN", "--to", "FRACTAL_Z", "-o", "out.safetensors", "--verify")
-    assert done.returncode == 0 and b"depthwise" in done.stderr and b"configuration" not in done.stderr
+    assert done.returncode == 2 and b"depthwise" in done.stderr
+
+
+def test_the_configuration_gets_no_message(cli):
+    assert "keep" not in cli("convert --strict -o out.safetensors", MODEL).err
 
 
 def test_an_archive_with_its_weights_in_another_form(cli):

@@ -111,6 +111,14 @@ def test_arrays_are_named_by_keys_of_every_kind_and_by_every_path(cli, protocol)
         assert_same(found[name], array)
 
 
+def test_an_empty_key_and_the_attributes_of_a_dict(cli):
+    root = collections.OrderedDict({"": A, "w": A})
+    root.scale, root._metadata = -A, {"": {"version": 1}}
+    save_pytorch("in.pt", pickle.dumps(root, 2))
+    assert "keep" not in cli("convert in.pt -o out.safetensors").err
+    assert load_file("out.safetensors").keys() == {"", "w", "scale"}
+
+
 def test_a_key_that_gives_no_name(cli):
     save_pytorch("in.pt", pickle.dumps({"w": A, "state": {Holder(): A}}, 2))
     cli.refuses("convert in.pt -o out.npz", saying=["gives no name", "--drop"])

@@ -11,6 +11,7 @@ from fmtcli.files.container import Source
 from fmtcli.files.encodings.part import Part
 from fmtcli.files.encodings.zip import Archive, member_names
 from fmtcli.files.formats import hdf5
+from fmtcli.limits import MAX_HEADER_BYTES
 from fmtcli.tensors.tensor import Tensor
 
 _WEIGHTS = "model.weights.h5"
@@ -41,6 +42,11 @@ def _weights(archive: Archive) -> ZipInfo:
     return member
 
 
+def _config(archive: Archive) -> str:
+    member = archive.find("config.json")
+    return archive.read(member).decode(errors="replace") if member and member.file_size <= MAX_HEADER_BYTES else ""
+
+
 def recognises(file: File) -> bool:
     names = member_names(file)
     return _WEIGHTS in names or {"config.json", "model.weights.npz"} <= set(names)
@@ -54,7 +60,7 @@ def trial_read(file: File) -> None:
 def read(file: File) -> Source:
     archive = Archive(file)
     member = _Member(archive.locate_and_check_later(_weights(archive)), file.name)
-    source = hdf5.read(member)
+    source = hdf5.read(member, _config(archive))
     region_in_member = source.held_region
 
     def region(tensor: Tensor) -> Region:
@@ -65,5 +71,4 @@ def read(file: File) -> Source:
         return replace(found, file=member.part.file, offset=member.part.start + found.offset)
 
     source.held_region = region
-    source.extras = []  # Keras' attributes only repeat the layers' names
     return source

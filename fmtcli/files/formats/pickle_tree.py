@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from fmtcli.errors import FmtError, about
@@ -18,6 +19,7 @@ NAMELESS = "its key in a dict is an object that gives no name, such as a tensor;
 _DICTS = (DICT, "collections.OrderedDict")
 _MODULE_PARTS = ("_parameters", "_buffers", "_modules")  # state_dict() leaves these words out of its names
 _REPEATS = "_flat_weights"  # a recurrent layer's list of its own parameters
+_NOTHING = object()  # in place of an entry that is passed over in silence, but counts as a step
 _MOST_OTHERS = 10_000  # they are only for a note
 _KEY_LEVELS = 6
 _KEY_BYTES = 4096
@@ -29,6 +31,7 @@ class Contents(Generic[Leaf]):
     others: list[str] = field(default_factory=list)  # the outermost entries that hold no tensor
     nameless: set[str] = field(default_factory=set)  # names that rest on a position, so that they cannot be trusted
     is_flat: bool = True  # whether the root is a dict that has each tensor under its name
+    is_lone: bool = False  # whether the root is a tensor
 
 
 def _is_dict(value: Any) -> bool:
@@ -39,15 +42,17 @@ def _as_loaded(value: Any) -> Any:
     """What a few well-known calls would return, where that has other paths than their arguments."""
     if not isinstance(value, Object):
         return value
-    match value.maker.rpartition(".")[2], value.arguments:
-        case "restore_type_tag" | "build_tensorlist" | "Counter", (inner, *_):
+    match value.maker, value.arguments:
+        case "torch.jit._pickle.restore_type_tag" | "torch.jit._pickle.build_tensorlist", (inner, *_):
             return inner
-        case "reduce_graph_module", (body, *_):
+        case "collections.Counter", (inner,):
+            return inner
+        case "torch.fx.graph_module.reduce_graph_module", (body, *_):
             return Object(value.maker, state=body)
-        case "OptimizedModule", (module, *_):
+        case "torch._dynamo.eval_frame.OptimizedModule", (module, *_):
             return Object(value.maker, state=Object(DICT, entries=["_orig_mod", module]))
-        case "_reconstruct", _ if isinstance(value.state, tuple) and value.state:  # NumPy's array of objects
-            return value.state[-1]
+        case maker, _ if maker.endswith(".multiarray._reconstruct") and isinstance(value.state, tuple):
+            return value.state[-1] if value.state else value  # the elements of NumPy's array of objects
     return value
 
 
@@ -68,12 +73,11 @@ def _attributes(state: Any) -> Children:
         return
     for part in filter(None, parts):
         for key, value in _entries(part):
-            if key not in (*_MODULE_PARTS, _REPEATS):
-                yield key, value
-                continue
-            yield key, None  # so that the walk counts a step, even if the part is empty
-            if key != _REPEATS and isinstance(value, Object):
+            if key in _MODULE_PARTS and isinstance(value, Object) and (_is_dict(value) or value.entries):
+                yield key, _NOTHING
                 yield from _entries(value)
+            else:
+                yield key, _NOTHING if key == _REPEATS and f"{_REPEATS}_names" in part.first_keys else value
 
 
 def _children(value: Any) -> Children:
@@ -81,10 +85,11 @@ def _children(value: Any) -> Children:
         yield from enumerate(value)
         return
     yield from _entries(value)
-    if not _is_dict(value):  # whose own attributes are state_dict()'s version numbers
-        known = {id(entry) for entry in value.entries or ()}  # a subclass of dict may have its entries twice
-        for children in (enumerate([*(value.items or ()), *value.arguments]), _attributes(value.state)):
-            yield from ((key, None if id(item) in known else item) for key, item in children)
+    known = {id(entry) for entry in value.entries or ()}  # a subclass of dict may have its entries twice
+    positional = () if _is_dict(value) else [*(value.items or ()), *value.arguments]
+    for key, item in chain(enumerate(positional), _attributes(value.state)):
+        is_bookkeeping = isinstance(item, Name) or (key == "_metadata" and _is_dict(value))  # state_dict()'s versions
+        yield key, _NOTHING if is_bookkeeping or id(item) in known else item
 
 
 def _is_module(value: Any) -> bool:
@@ -162,6 +167,7 @@ class _Walk(Generic[Leaf]):
         self._visit(root, (), True)
         self.contents.others = [".".join(key[:100] for key in path) for path in self._others]
         self.contents.is_flat &= _is_dict(root)
+        self.contents.is_lone = id(root) in self._leaves
         return self.contents
 
     def _visit(self, value: Any, path: Path, is_named: bool) -> bool:
@@ -210,7 +216,7 @@ class _Walk(Generic[Leaf]):
                 word, has_name = str(position), False
             if self._visit(child, (*path, word), has_name):
                 holds_tensors = True
-            elif notes_others and len(self._others) < _MOST_OTHERS:
+            elif notes_others and child is not _NOTHING and len(self._others) < _MOST_OTHERS:
                 self._others.append((*path, word))
         self._open.remove(id(owner))
         return holds_tensors

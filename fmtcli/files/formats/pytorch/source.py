@@ -78,9 +78,9 @@ def source_of(
     """`sizes` and `locate` take the key of a storage."""
     if not contents.tensors:
         raise FmtError("it holds no tensors" + (f", only {some_of(contents.others)}" if contents.others else ""))
-    paths = [path or stem(file.name) for path, _ in contents.tensors]
-    if not contents.tensors[0][0]:  # the others are then the attributes of a lone tensor
-        paths[1:] = [f"{paths[0]}.{path}" for path in paths[1:]]
+    paths = [path for path, _ in contents.tensors]
+    if contents.is_lone:  # any others are its attributes
+        paths = [stem(file.name), *(f"{stem(file.name)}.{path}" for path in paths[1:])]
     leaves = dict(zip(distinct_names(paths), (leaf for _, leaf in contents.tensors)))
     tensors = []
     for (name, leaf), (path, _) in zip(leaves.items(), contents.tensors):
@@ -100,5 +100,5 @@ def source_of(
     if contents.others:
         source.lost.append(f"entries that are not tensors ({some_of(contents.others)})")
     if not contents.is_flat:
-        source.lost.append("the structure of its pickle")
+        source.structure = "the structure of its pickle"
     return source

@@ -63,4 +63,7 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
     entries += [Entry(f"{_FOLDER}data/{key}", rest=tensor.nbytes) for key, tensor in enumerate(tensors)]
     with writing(file, entries) as (target, starts):
         fill((tensor, region_of(target, start, tensor)) for tensor, start in zip(tensors, starts[len(small) :]))
-    return Written()
+    written = Written()
+    if original.structure:
+        written.log.note("the output is one flat dict, which has each tensor under the name that fmtcli lists")
+    return written
