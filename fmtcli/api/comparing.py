@@ -101,7 +101,7 @@ def _source(name: str, given: Arrays) -> Source:
     return source_of_arrays(name, arrays, is_one=False)
 
 
-@speaks_python(WHEN_COMPARING)
+@speaks_python(WHEN_COMPARING | {"ignore_record": lambda _: "a view of the array as integers"})
 def diff_arrays(
     a: Arrays,
     b: Arrays,

@@ -113,7 +113,7 @@ def test_tensors_pair_up_by_name(cli):
         "right": (False, "only in B"),
     }
     cli("diff a.npz b.npz --tensor same")
-    cli.refuses("diff a.npz b.npz --tensor 'none*'", saying="no tensors to compare")
+    cli.refuses("diff a.npz b.npz --tensor 'none*'", saying="matches no tensor")
     cli.refuses("diff a.npz b.npz --atol -1", saying="at least 0")
 
 

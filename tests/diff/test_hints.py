@@ -181,7 +181,7 @@ def test_unrelated_tensors_get_no_hint(kind, options):
 def test_noise_and_a_few_bad_elements_get_no_hint(cli):
     assert hint_for(cli, NOISY) is None
     output = GOLDEN.copy()
-    output[:8] = 0
+    output[:8] = NOISY[100:108, ::-1]
     assert hint_for(cli, output) is None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import save_file
-from support import FILES, counting
+from support import DATA, counting
 
 import fmtcli
 
@@ -162,8 +162,8 @@ def test_external_links_must_lead_to_one_place(cli):
 
 @pytest.mark.parametrize("line", ["a/m.pt b/m.pt", "a b", "a/m.pt b/m.pt --pair values"])
 def test_data_that_fails_its_checksum_is_not_equal_to_itself(cli, line):
-    whole = bytearray((FILES / "state.pt").read_bytes())
-    with zipfile.ZipFile(FILES / "state.pt") as archive:
+    whole = bytearray((DATA / "models" / "lone.pt").read_bytes())
+    with zipfile.ZipFile(DATA / "models" / "lone.pt") as archive:
         data = max((archive.read(name) for name in archive.namelist() if "/data/" in name), key=len)
     whole[whole.index(data) + len(data) // 2] ^= 1
     for top in "ab":

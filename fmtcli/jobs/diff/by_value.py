@@ -18,7 +18,7 @@ from fmtcli.files.container import Source
 from fmtcli.folding import fold_names
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, sample_indices
-from fmtcli.index.steps import Reshape, Steps, inverse, reorder, shape_after, simplified
+from fmtcli.index.steps import Reshape, Steps, Transpose, inverse, reorder, shape_after, simplified
 from fmtcli.jobs.diff.comparing import measured
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff
@@ -38,6 +38,7 @@ class _Squeezed:
     side: Side
     steps: Steps
     shape: Shape
+    is_transposed: bool = False
 
     @property
     def value(self) -> Value:
@@ -139,7 +140,8 @@ class _Finder:
             if found.equal:
                 self.taken.add(a.tensor.name)
                 self.judge.remark_on(name, a)
-                return self.judge.confirmed(replace(found, paired_with=a.tensor.name), a, b)
+                hint = "transposed" if form.is_transposed else None
+                return self.judge.confirmed(replace(found, paired_with=a.tensor.name, hint=hint), a, b)
             if self.is_strict and found.first_index is not None:  # the sample missed what tells these tensors apart
                 index = [found.first_index]
                 (own,) = _numbers(value, index)
@@ -147,7 +149,10 @@ class _Finder:
         return None
 
     def partner_of(self, b: Side) -> TensorDiff:
-        forms = [form for form in _squeezed_forms(b) if form.shape in self.shelves]
+        forms = _squeezed_forms(b)
+        if len(forms[0].shape) == 2:  # an export often holds the weight of a linear layer transposed
+            forms.append(_Squeezed(b, (*forms[0].steps, Transpose((1, 0))), forms[0].shape[::-1], is_transposed=True))
+        forms = [form for form in forms if form.shape in self.shelves]
         shelves = [(form, self.shelves[form.shape].get(self._kind(b))) for form in forms]
         for form, shelf in shelves:
             if shelf and (found := self._search(b, form, shelf)) is not None:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,8 +16,9 @@ from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
+from fmtcli.index.steps import Take
 from fmtcli.jobs.diff.report import Mismatch, TensorDiff
-from fmtcli.jobs.diff.request import EXACT, Request, Tolerance
+from fmtcli.jobs.diff.request import EXACT, Request, Tolerance, wrong_elements
 from fmtcli.layouts.packing import Packing
 from fmtcli.values.value import Moved, Stored, Value
 
@@ -111,12 +113,12 @@ def compare(
         wrong = np.empty(box.size, bool)
         if has_values:
             found = measure(left, a.dtype, right, b.dtype, limit.atol, limit.rtol, wrong)
-            worst = _index_at(box, found.max_abs_offset)
+            worst = index_at(box, found.max_abs_offset)
             figures[box] = replace(found, max_abs_offset=dot(worst, c_strides(a.shape)))
         if tolerance is None or not has_values:
             wrong = differing(left, right, a.dtype.itemsize)
         if mismatches := int(np.count_nonzero(wrong)):
-            first, spans = [_index_at(box, at) for at in _first_offsets(wrong, listed)], _spans(box, wrong)
+            first, spans = [index_at(box, at) for at in _first_offsets(wrong, listed)], _spans(box, wrong)
             with lock:
                 tally.mismatches += mismatches
                 tally.first = sorted(tally.first + first)[:listed]
@@ -132,7 +134,7 @@ def compare(
     return tally
 
 
-def _index_at(box: Box, offset: int) -> Shape:
+def index_at(box: Box, offset: int) -> Shape:
     return tuple(start + at for start, at in zip(box.start, unravel(offset, box.shape)))
 
 
@@ -145,15 +147,42 @@ def _first_offsets(wrong: Mask, most: int) -> list[int]:
     return found
 
 
-def _spans(box: Box, wrong: Mask) -> Spans:
-    """Each axis is folded away once it is measured, so the mask shrinks as it goes."""
-    spans = []
-    for start, size in zip(box.start, box.shape):
+def hits_along_axes(box: Box, wrong: Mask) -> list[Mask]:
+    """For each index of each axis, whether it has a wrong element. The mask shrinks as each axis is folded away."""
+    hits = []
+    for size in box.shape:
         rows = wrong.reshape(size, -1)
-        is_hit = np.logical_or.reduce(rows, axis=1)
-        spans.append((start + int(is_hit.argmax()), start + size - 1 - int(is_hit[::-1].argmax())))
+        hits.append(np.logical_or.reduce(rows, axis=1) if rows.shape[1] > 1 else wrong)
         wrong = np.logical_or.reduce(rows)
-    return tuple(spans)
+    return hits
+
+
+def _spans(box: Box, wrong: Mask) -> Spans:
+    return tuple(
+        (start + int(is_hit.argmax()), start + is_hit.size - 1 - int(is_hit[::-1].argmax()))
+        for start, is_hit in zip(box.start, hits_along_axes(box, wrong))
+    )
+
+
+def slices(spans: Spans) -> str:
+    return f"[{', '.join(f'{first}:{last + 1}' for first, last in spans)}]"
+
+
+def cut(value: Value, spans: Spans) -> Value:
+    return value.moved(tuple(Take(axis, (range(first, last + 1),)) for axis, (first, last) in enumerate(spans)))
+
+
+def scan(
+    a: Value, b: Value, tolerance: Tolerance | None, threads: int, visit: Callable[[Box, list[Bytes], Mask], None]
+) -> None:
+    """A pass with no figures. Each window that has wrong elements is visited, on any thread, with their flat mask."""
+
+    def check(box: Box, loaded: list[Bytes]) -> None:
+        wrong = wrong_elements(loaded[0], a.dtype, loaded[1], b.dtype, tolerance)
+        if wrong.any():
+            visit(box, loaded, wrong)
+
+    run_tasks(window_tasks([a.logical(), b.logical()], check, threads, working_bytes=_WORKING_BYTES), threads)
 
 
 def measured(

@@ -77,8 +77,10 @@ def suited(a: DType, b: DType) -> Tolerance:
 
 def wrong_elements(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, tolerance: Tolerance | None) -> Mask:
     """With no tolerance, elements of one type agree bit for bit, and others by value."""
-    if a_dtype == b_dtype and (tolerance is None or not a_dtype.has_values):
-        return differing(a, b, a_dtype.itemsize)
+    if a_dtype == b_dtype:
+        wrong = differing(a, b, a_dtype.itemsize)
+        if tolerance is None or not a_dtype.has_values or not wrong.any():
+            return wrong
     wrong = np.empty(a.size // a_dtype.itemsize, bool)
     tolerance = tolerance or EXACT
     measure(a, a_dtype, b, b_dtype, tolerance.atol, tolerance.rtol, wrong)

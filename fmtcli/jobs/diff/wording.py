@@ -11,7 +11,7 @@ from fmtcli.errors import counted
 from fmtcli.folding import fold
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
-from fmtcli.jobs.diff.comparing import MismatchMap
+from fmtcli.jobs.diff.comparing import MismatchMap, slices
 from fmtcli.jobs.diff.operators import Fault
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Criteria, Request
@@ -123,7 +123,7 @@ def _figures(tensor: TensorDiff) -> Iterator[str]:
     if tensor.not_finite:
         yield f"one side has NaN or infinity where the other does not: {counted(tensor.not_finite, 'element')}"
     if tensor.mismatch_box and tensor.mismatches != 1:
-        yield f"all mismatches lie in [{', '.join(f'{first}:{last + 1}' for first, last in tensor.mismatch_box)}]"
+        yield f"all mismatches lie in {slices(tensor.mismatch_box)}"
 
 
 def _listed(mismatches: Sequence[Mismatch]) -> list[str]:

@@ -10,7 +10,7 @@ from fmtcli.index.sizes import sample_indices
 from fmtcli.index.steps import Steps
 from fmtcli.jobs.diff.comparing import compare
 from fmtcli.jobs.diff.hints.explanation import Believed, Remembered, Suspect
-from fmtcli.jobs.diff.hints.search import LEAST_EXPLAINED, find_hint
+from fmtcli.jobs.diff.hints.search import LEAST_EXPLAINED, find_hint, find_pattern
 from fmtcli.jobs.diff.report import TensorDiff
 from fmtcli.jobs.diff.request import Request, Tolerance, harmless, suited, wrong_elements
 from fmtcli.jobs.diff.sides import Side
@@ -40,9 +40,8 @@ class Diagnosis:
         if self._would_pass(found, a.value, b.value.moved(steps), enough):
             self._only_rounded[enough] += 1
             return None
-        if (found.mismatches or 0) < max(2, LEAST_EXPLAINED * (found.elements or 0)):
-            return None
-        return self._hint(found.name, a, b, steps)
+        are_few = (found.mismatches or 0) < max(2, LEAST_EXPLAINED * (found.elements or 0))
+        return self._hint(found.name, a, b, steps, are_few) if (found.elements or 0) > 1 else None
 
     def of_dtypes(self, name: str, a: Side, b: Side, steps: Steps) -> str | None:
         """For two tensors of one shape, which were not compared because their dtypes differ."""
@@ -70,20 +69,21 @@ class Diagnosis:
             return False
         return self._request.criteria.counts_mismatches and not compare(a, b, tolerance, 0, self._threads).mismatches
 
-    def _hint(self, name: str, a: Side, b: Side, steps: Steps | None) -> str | None:
-        """There are no steps if the shapes do not fit."""
+    def _hint(self, name: str, a: Side, b: Side, steps: Steps | None, are_few: bool = False) -> str | None:
+        """There are no steps if the shapes do not fit. If the wrong elements `are_few`, no side was misread."""
         self._searches += 1
         if self._searches > _MOST_DIAGNOSED:
             return None
+        tolerance, threads = self._request.criteria.tolerance, self._threads
         if steps is None:
-            aligned, suspects = None, _misfit_suspects(a, b)
+            hint = find_hint(None, _misfit_suspects(a, b), tolerance, threads)
         else:
             aligned = Remembered(a.value), Remembered(b.value, steps)
-            suspects = _aligned_suspects(a, b, aligned, steps)
-        hint = find_hint(aligned, suspects, self._request.criteria.tolerance, self._threads)
+            hint = None if are_few else find_hint(aligned, _aligned_suspects(a, b, aligned, steps), tolerance, threads)
+            hint = hint or find_pattern(*aligned, tolerance, threads)
         options = self._request.options
         is_flat = a.tensor.headerless and b.tensor.headerless and options.shape is None and options.origin_shape is None
-        if is_flat and a.dtype.has_values and not hint:
+        if is_flat and a.dtype.has_values and not (hint or are_few):
             self._log.note(
                 f"the shape is unknown; give {flag('shape')}, so that diff can try other layouts", about=name
             )

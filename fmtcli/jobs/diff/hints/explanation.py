@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes
+from fmtcli.engine.legs import stored_flow
 from fmtcli.engine.regions import Region
 from fmtcli.engine.stream import Flow
 from fmtcli.engine.windows import Feed
@@ -20,7 +20,6 @@ from fmtcli.index.sizes import Shape, c_strides, sample_indices, unravel
 from fmtcli.index.steps import Steps, shape_after, source_of
 from fmtcli.jobs.diff.request import Tolerance
 from fmtcli.layouts.layout import Layout
-from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.values.value import Moved, Value
@@ -56,6 +55,7 @@ class Reread(Value):
     # If set, the region is one axis of any length, read from this element on. Reading goes round at its end.
     shift: int | None = None
     pitch: int | None = None  # beside a shift: the elements from the start of one row to the next
+    pitched_axes: int = 1  # how many of the last axes make such a row
 
     @property
     def dtype(self) -> DType:
@@ -72,7 +72,9 @@ class Reread(Value):
     @cached_property
     def _strides(self) -> Shape:
         fine_shape = self.packing.fine_shape
-        return c_strides((*fine_shape[:-1], self.pitch) if self.pitch else fine_shape)
+        if self.pitch is None:
+            return c_strides(fine_shape)
+        return c_strides(fine_shape[: -self.pitched_axes], self.pitch) + c_strides(fine_shape[-self.pitched_axes :])
 
     def offset(self, index: Index) -> Coordinate:
         """Where an element is stored, counted in elements."""
@@ -81,7 +83,7 @@ class Reread(Value):
 
     def flow(self, target: Packing, steps: Steps = ()) -> Flow:
         if self.shift is None:
-            return Flow([gathered_feed(self.region, *after_gathering(self.packing, steps, target))])
+            return stored_flow(self.region, self.packing, steps, target)
 
         def places(index: Index) -> tuple[Index, Index]:
             return [self.offset(source_of(steps, index, self.shape))], target.place(index)
@@ -99,14 +101,14 @@ class Explanation:
 
     a: Value
     b: Value
-    trusted: Value | None  # the side whose values set the scale of noise; None if `b` is a constant, which has none
+    trusted: Value  # the side whose values set the scale of noise
     words: str  # if all elements do
     partly: str  # if most do; "{share}" stands for how many
     advice: str = ""
     aside: Callable[[], str] = str  # more words, which take time to find
     slack: Tolerance | None = None  # the least tolerance under which the claim makes sense
     is_reading: bool = False  # it only takes a side's bytes for something else
-    b_dtype: DType | None = None  # whose rounding counts as noise, if `b` is computed in a wider type
+    b_dtype: DType | None = None  # whose rounding counts as noise, if `b` is computed in another type
 
     @classmethod
     def stating(cls, a: Value, b: Value, words: str, trusted: Value) -> "Explanation":

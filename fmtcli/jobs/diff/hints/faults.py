@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
@@ -10,10 +9,11 @@ from typing import cast
 import numpy as np
 
 from fmtcli.dtypes import DTYPES, DType
-from fmtcli.engine.arithmetic import Operation, steps_of, values_of
+from fmtcli.engine.arithmetic import Operation, numpy_type, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.regions import Region
+from fmtcli.engine.narrow import NarrowRegion
+from fmtcli.engine.regions import File, Region
 from fmtcli.engine.stream import Allocate
 from fmtcli.errors import counted
 from fmtcli.index.mapping import Box
@@ -21,10 +21,11 @@ from fmtcli.index.sizes import round_up, show
 from fmtcli.index.steps import Take, source_of
 from fmtcli.jobs.diff.hints.explanation import Explanation, Remembered, Reread, Suspect, sample_of
 from fmtcli.jobs.diff.request import rounding
+from fmtcli.layouts.packing import Packing
 from fmtcli.text import flag
 from fmtcli.values.value import Computed, Value
 
-_MOSTLY = 0.75  # of a sample
+_PIECE = 64 * 1024  # elements; their wider copies stay in the cache
 _MOST_MIRRORED_AXES = 5
 _FARTHEST_SHIFT = 2**15  # elements
 _SHIFT_PROBES = 16
@@ -33,34 +34,48 @@ _USUAL_DTYPES = "float16 bfloat16 float32 float64 float8_e4m3fn float8_e5m2 int8
 _NARROW_DTYPES = "int4 uint4 uint4b8 float4_e2m1 int2 uint2"
 
 
-class _Filling(Operation):
-    """One element everywhere."""
-
-    keeps_zero_bits = False
-
-    def __init__(self, element: Bytes, dtype: DType) -> None:
-        self.element, self.dtype = element, dtype
-
-    def apply(self, operands: Sequence[Bytes], allocate: Allocate) -> Bytes:
-        return np.tile(self.element, operands[0].size // self.element.size)
-
-
 class _Scaling(Operation):
     """Times a factor, rounded as the type `like` would round it."""
 
-    dtype, keeps_zero_bits = DTYPES["float64"], False
+    keeps_zero_bits = False
 
     def __init__(self, source: DType, factor: float, like: DType) -> None:
-        self.source, self.factor, self.like = source, factor, like
+        self.source, self.factor, self.is_whole = source, factor, like.is_integer
+        self.dtype = like if like.kind == "float" else DTYPES["float64"]
+        self.table = None  # the result for each pattern of bits, which is ten times as quick as arithmetic
+        if source.bits <= 16:
+            self.table = self._scaled(np.arange(2**source.bits, dtype=f"<u{source.itemsize}").view(np.uint8))
+
+    def _scaled(self, elements: Bytes) -> Array:
+        with np.errstate(all="ignore"):
+            exact = np.multiply(values_of(elements, self.source), self.factor, dtype=np.float64)
+            rounded = np.rint(exact) if self.is_whole else exact.astype(numpy_type(self.dtype), copy=False)
+        return np.asarray(rounded).view(f"V{self.dtype.itemsize}")
 
     def apply(self, operands: Sequence[Bytes], allocate: Allocate) -> Bytes:
-        with np.errstate(all="ignore"):
-            exact: Array = values_of(operands[0], self.source).astype(np.float64) * self.factor
-            if self.like.is_integer:
-                return np.rint(exact).view(np.uint8)
-            near_zero, near_one = steps_of(self.like)
-            step = np.maximum(np.ldexp(near_one / 2, np.frexp(exact)[1]), near_zero)
-            return np.asarray(np.rint(exact / step) * step).view(np.uint8)
+        rows = operands[0].reshape(-1, self.source.itemsize)
+        result = allocate(len(rows) * self.dtype.itemsize)
+        for start in range(0, len(rows), _PIECE):
+            piece = rows[start : start + _PIECE].reshape(-1)
+            out = result.view(f"V{self.dtype.itemsize}")[start : start + _PIECE]
+            if self.table is None:
+                out[:] = self._scaled(piece)
+            else:
+                np.take(self.table, piece.view(f"<u{self.source.itemsize}"), out=out, mode="wrap")
+        return result
+
+
+class _SwappedHalves(File):
+    """Reads a file with the two halves of each byte swapped."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.name, self.path = file, file.name, None
+
+    def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
+        self.file.read_runs(memory, offsets, length)
+        high = memory >> 4
+        memory *= 16
+        memory |= high
 
 
 def _sampled_values(value: Value) -> Array:
@@ -69,27 +84,6 @@ def _sampled_values(value: Value) -> Array:
 
 def _is_real(value: Value) -> bool:
     return value.dtype.has_values and value.dtype.kind != "complex"
-
-
-def constants(a: Value, b: Value, is_tolerant: bool) -> Iterator[Explanation]:
-    """One side was never written, or was filled. Under a tolerance, values near zero count as zero."""
-    if not (a.dtype.has_values and b.dtype.has_values):
-        return
-    sample = sample_of(a.shape)
-    for label, side, other in (("A", a, b), ("B", b, a)):
-        elements = side.elements(sample).reshape(len(sample), -1)
-        commonest, count = Counter(map(bytes, elements)).most_common(1)[0]
-        if count > _MOSTLY * len(sample):
-            element, zero = np.frombuffer(commonest, np.uint8), "zero"
-        elif is_tolerant:
-            element, zero = np.zeros_like(elements[0]), "zero, within the tolerance"
-        else:
-            continue
-        value = values_of(element, side.dtype)[0]
-        if count < len(sample) and np.mean(values_of(other.elements(sample), other.dtype) == value) >= _MOSTLY:
-            continue  # both are merely sparse
-        name, filled = str(value) if value else zero, Computed(_Filling(element, side.dtype), (side,))
-        yield Explanation(side, filled, None, f"{label} is all {name}", f"{{share}} of {label} is {name}")
 
 
 def factors(a: Value, b: Value) -> Iterator[Explanation]:
@@ -126,7 +120,7 @@ def mirrors(a: Value, b: Value) -> Iterator[Explanation]:
 
 
 def spare_bytes(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
-    """A whole allocation was saved. `believed` reads the suspect's bytes from their start, as in the next three."""
+    """A whole allocation was saved. `believed` reads the suspect's bytes from their start, as in those below."""
     stored = suspect.raw_bytes or suspect.region
     size = stored.shape[0] if suspect.raw_bytes else suspect.dtype.nbytes(math.prod(stored.shape))
     spare = size - suspect.dtype.nbytes(math.prod(believed.packing.shape))
@@ -152,24 +146,39 @@ def dtypes(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
             yield replace(found, advice=f"; give {flag(suspect.label.lower() + '_dtype', dtype.name)}", slack=slack)
 
 
+def nibbles(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
+    """Two packers disagree on which 4-bit element comes first. Their holders may be compared as they are."""
+    region = believed.region
+    if (suspect.dtype.bits == 4 or suspect.dtype.is_integer) and region.shape == (math.prod(believed.packing.shape),):
+        region = replace(region, file=_SwappedHalves(region.file))
+        if isinstance(region, NarrowRegion):
+            region = replace(region, words=replace(region.words, file=region.file))
+        yield suspect.if_read(
+            Reread(region, suspect.dtype, believed.packing), "with the two halves of each byte swapped"
+        )
+
+
 def pitches(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
-    """Each row begins at an aligned address. The buffer may have been cut to the size that dense rows would have."""
+    """Each row, or each channel, begins at an aligned address. The buffer may have been cut to its dense size."""
     packing, stored = believed.packing, believed.region.shape[0]
-    if not packing.is_unpacked or math.prod(packing.shape[:-1]) < 2:
-        return
-    *outer, width = packing.shape
-    rows = math.prod(outer)
-    likely = [stored // rows, (stored - width) // (rows - 1)]  # the last row may lack its tail
-    if stored == rows * width:
-        likely = [each for unit in _PITCH_UNITS for each in (round_up(width, unit), width + unit)]
-    is_named = packing.origin.names_axes and packing.letters
-    if is_named:
-        *leading, last = list(packing.origin.name.lower())
-    else:
-        leading, last = ["m" if len(outer) == 1 else "..."], "k"
-    for pitch in dict.fromkeys(each for each in likely if width < each < stored):
-        formula = ",".join([*leading, f"({last}/{pitch} {last}%{pitch})"])
-        yield suspect.if_read(replace(believed, pitch=pitch), f"with a row pitch of {pitch} elements, as '{formula}'")
+    for inner in range(1, min(len(packing.shape), 4)) if packing.is_unpacked else ():
+        runs, width = math.prod(packing.shape[:-inner]), math.prod(packing.shape[-inner:])
+        if runs < 2:
+            return
+        likely = [stored // runs, (stored - width) // (runs - 1)]  # the last may lack its tail
+        if stored == runs * width:
+            likely = [each for unit in _PITCH_UNITS for each in (round_up(width, unit), width + unit)]
+        for pitch in dict.fromkeys(each for each in likely if width < each < stored):
+            yield suspect.if_read(replace(believed, pitch=pitch, pitched_axes=inner), _pitch(packing, inner, pitch))
+
+
+def _pitch(packing: Packing, inner: int, pitch: int) -> str:
+    axis, letters = len(packing.shape) - inner - 1, packing.letters if packing.origin.names_axes else None
+    if inner > 1:
+        kind = "channel pitch" if not letters or letters[axis] == "C" else "pitch"
+        return f"with a {kind} of {pitch} elements, along axis {axis}"
+    *leading, last = list(packing.origin.name.lower()) if letters else ["..." if axis else "m", "k"]
+    return f"with a row pitch of {pitch} elements, as '{','.join(leading)},({last}/{pitch} {last}%{pitch})'"
 
 
 def shifts(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:

@@ -18,6 +18,7 @@ from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import FRACTAL_ORDERS, ND, PACKED, PLAIN
 from fmtcli.layouts.tiling import DEFAULT_M0
+from fmtcli.text import flag
 
 # The rows that are left out only repeat another with some C0.
 _TRIED = tuple(
@@ -90,8 +91,10 @@ def _fitting(layout: Layout, origin: Layout, shape: Shape, believed: Believed, e
     c0s: Iterable[int | None] = [layout.fixed_c0]
     if "c0" in layout.parameters and not layout.fixed_c0:
         c0s = [c0 for c0 in dict.fromkeys((given.c0 or 16, *_C0S)) if elements % c0 == 0]
-    m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0) if "m0" in layout.parameters else (None,))
-    for c0, m0 in itertools.product(c0s, m0s):
+    # Many kernels do not pad the rows of NZ. With four axes, that is more likely NC1HWC0.
+    unpadded = (1,) if layout.name == "FRACTAL_NZ" and (layout == believed.layout or len(shape) < 4) else ()
+    m0s = dict.fromkeys((given.m0 or DEFAULT_M0, DEFAULT_M0, *unpadded) if "m0" in layout.parameters else (None,))
+    for m0, c0 in itertools.product(m0s, c0s):
         try:
             if math.prod(bind(layout, origin, shape, _parameters(c0, m0, 1, given)).shape) > elements:
                 continue  # and groups would only add to that
@@ -189,7 +192,17 @@ def readings(suspect: Suspect) -> Iterator[Explanation]:
             reread = Reread(flat or region, suspect.dtype, packing).moved(inverse(steps, shape))
             if _needs_the_shape_said(suspect, candidate):
                 words += f" of shape {show(shape)}"
-            yield replace(suspect.if_read(reread, words), aside=partial(_as_fractal_order, candidate))
+            found = suspect.if_read(reread, words)
+            yield replace(found, aside=partial(_as_fractal_order, candidate), advice=_if_unpadded(suspect, candidate))
+
+
+def _if_unpadded(suspect: Suspect, candidate: Candidate) -> str:
+    packing, believed = candidate.packing, suspect.believed
+    if packing.parameters.m0 != 1 or believed.parameters.m0 == 1 or candidate.steps:
+        return ""
+    is_as_said = (packing.layout, packing.parameters.c0) == (believed.layout, believed.parameters.c0)
+    layout = flag(f"{suspect.label.lower()}_layout", f"{packing.layout.name}:c0={packing.parameters.c0}")
+    return f"; its rows are not padded, so give {'' if is_as_said else layout + ' '}{flag('m0', 1)}"
 
 
 def _needs_the_shape_said(suspect: Suspect, candidate: Candidate) -> bool:

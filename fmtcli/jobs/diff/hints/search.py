@@ -11,16 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.arithmetic import WORKING_BYTES, values_of
+from fmtcli.engine.arithmetic import values_of
 from fmtcli.engine.figures import Mask
-from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.stream import window_tasks
-from fmtcli.engine.threads import run_tasks
 from fmtcli.immutable import immutable
-from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape
-from fmtcli.jobs.diff.hints import faults
-from fmtcli.jobs.diff.hints.explanation import Explanation, Suspect, sample_of
+from fmtcli.jobs.diff.comparing import cut, scan
+from fmtcli.jobs.diff.hints import faults, patterns
+from fmtcli.jobs.diff.hints.explanation import Explanation, Remembered, Suspect, sample_of
 from fmtcli.jobs.diff.hints.readings import as_believed, readings
 from fmtcli.jobs.diff.request import EXACT, Tolerance, harmless, rounded_up, rounding, wrong_elements
 from fmtcli.values.value import Value
@@ -67,21 +64,38 @@ def find_hint(
             shape = (aligned[0] if aligned else group[0].trusted).shape
             if math.prod(shape) > 1:
                 search = _Search(shape, aligned, tolerance, threads)
-                if best := search.best(_explanations(aligned, group, tolerance not in (None, EXACT))):
+                if best := search.best(_explanations(aligned, group)):
                     return search.worded(best)
     return None
 
 
-def _explanations(
-    aligned: tuple[Value, Value] | None, suspects: Sequence[Suspect], is_tolerant: bool
-) -> Iterator[Explanation]:
+def find_pattern(a: Value, b: Value, tolerance: Tolerance | None, threads: int) -> str | None:
+    """For wrong elements that no explanation of the whole tensor accounts for."""
+    with np.errstate(all="ignore"):
+        search = _Search(a.shape, (a, b), tolerance, threads)
+        limit = search.beyond_noise()
+        if not search.may_have_pattern(limit):
+            return None
+        survey = patterns.Survey(a, b, limit, threads)
+        if not survey.wrong:
+            return None
+        if words := "; ".join(filter(None, (patterns.one_value(survey), patterns.period(survey)))):
+            return f"{words}; the others agree within {limit.flags}" if limit and limit != tolerance else words
+        for tile in patterns.wrong_tiles(survey):
+            parts = Remembered(cut(a, tile)), Remembered(cut(b, tile))
+            search = _Search(parts[0].shape, parts, tolerance, threads)
+            if best := search.best(patterns.other_tiles(a, b, tile)):
+                return search.worded(best)
+    return None
+
+
+def _explanations(aligned: tuple[Value, Value] | None, suspects: Sequence[Suspect]) -> Iterator[Explanation]:
     """Of two that fit equally, the earlier is named. So the simple ones come first, which are also the cheap ones."""
     believed = [(suspect, reread) for suspect in suspects if (reread := as_believed(suspect))]
     if aligned:
         yield from faults.factors(*aligned)
-        yield from faults.constants(*aligned, is_tolerant)
         yield from faults.mirrors(*aligned)
-    for fault in (faults.spare_bytes, faults.dtypes, faults.pitches):
+    for fault in (faults.spare_bytes, faults.dtypes, faults.nibbles, faults.pitches):
         for suspect, reread in believed:
             yield from fault(suspect, reread)
     for suspect in suspects:
@@ -124,12 +138,28 @@ class _Search:
         noisy = self._best([exact.likely.explanation], self._noise_in, noise)
         return noisy if noisy and noisy.mismatches * _LEAST_GAIN <= exact.mismatches else exact
 
+    def beyond_noise(self) -> Tolerance | None:
+        """What makes an element wrong. If no tolerance is given, and the sample shows noise, more than that."""
+        assert self.aligned
+        a, b = self.aligned
+        if self.given or not (noise := self._noise(a.dtype, b.dtype, b)):
+            return self.given
+        differs = _wrong(a, b, self.sample, None)
+        is_slight = differs & ~_wrong(a, b, self.sample, noise)
+        return noise if is_slight.sum() > _MOST_WRONG * max(differs.sum(), _PROBES) else None
+
+    def may_have_pattern(self, tolerance: Tolerance | None) -> bool:
+        """Where nearly all is wrong, only one value can be. The sample shows that, which saves a pass."""
+        assert self.aligned
+        wrong = _wrong(*self.aligned, self.sample, tolerance)
+        rows = (side.elements(self.sample).reshape(wrong.size, -1)[wrong] for side in self.aligned)
+        return bool(wrong.mean() < 1 - _MOST_WRONG / 2 or any((each == each[0]).all() for each in rows))
+
     def _as_given(self, explanation: Explanation) -> Tolerance | None:
         return self.given and self.given.at_least(explanation.slack or EXACT)
 
     def _noise_in(self, explanation: Explanation) -> Tolerance | None:
-        trusted, b_dtype = explanation.trusted, explanation.b_dtype or explanation.b.dtype
-        return self._noise(explanation.a.dtype, b_dtype, trusted) if trusted else None
+        return self._noise(explanation.a.dtype, explanation.b_dtype or explanation.b.dtype, explanation.trusted)
 
     def _noise(self, a: DType, b: DType, trusted: Value) -> Tolerance | None:
         """What two sound ways to compute a tensor may differ by: some roundings, of a value or of a usual value."""
@@ -196,7 +226,7 @@ class _Search:
         if in_sample > _MOST_WRONG_IN_SAMPLE:
             return None
         as_it_is = float(_wrong(*self.aligned, self.sample, tolerance).mean()) if self.aligned else 1.0
-        by_chance = self._by_chance(a, b, tolerance) if explanation.trusted else 1.0  # a constant pairs in one way
+        by_chance = self._by_chance(a, b, tolerance)
         if in_sample and in_sample * 2 > min(as_it_is, by_chance):
             return None
         return _Likely(explanation, tolerance, in_sample, as_it_is, by_chance)
@@ -212,13 +242,7 @@ class _Search:
     def _checked(self, likely: _Likely) -> _Checked:
         a, b = likely.explanation.a, likely.explanation.b
         counts: list[int] = []
-
-        def count(box: Box, loaded: list[Bytes]) -> None:
-            wrong = wrong_elements(loaded[0], a.dtype, loaded[1], b.dtype, likely.tolerance)
-            counts.append(int(np.count_nonzero(wrong)))
-
-        flows = [a.logical(), b.logical()]
-        run_tasks(window_tasks(flows, count, self.threads, working_bytes=WORKING_BYTES), self.threads)
+        scan(a, b, likely.tolerance, self.threads, lambda _, __, wrong: counts.append(int(np.count_nonzero(wrong))))
         return _Checked(sum(counts), likely)
 
     def _convinces(self, checked: _Checked) -> bool:
@@ -229,7 +253,7 @@ class _Search:
             return True  # however small the tensor is
         if wrong > _MOST_WRONG or wrong * _LEAST_GAIN >= min(likely.as_it_is, by_chance):
             return False
-        return by_chance == 1 or self.elements * _divergence(wrong, by_chance) >= _LEAST_EVIDENCE
+        return self.elements * _divergence(wrong, by_chance) >= _LEAST_EVIDENCE
 
     def worded(self, checked: _Checked) -> str:
         mismatches, likely = checked.mismatches, checked.likely
