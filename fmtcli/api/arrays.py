@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from fmtcli.api.edge import LayoutLike, PathLike, ShapeLike, StepsLike, speaks_python
 from fmtcli.dtypes import find_dtype
 from fmtcli.engine import arithmetic
-from fmtcli.engine.arrays import rearrange
-from fmtcli.engine.gathering import positions_of
 from fmtcli.engine.kernel import Bytes, new_bytes
+from fmtcli.engine.legs import rearrange_by_legs
 from fmtcli.engine.narrow import narrow, widen
 from fmtcli.engine.shortcuts import rearrange_whole_bytes
 from fmtcli.engine.stream import occupied
@@ -85,9 +84,7 @@ def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray
     source = conversion.source
     if source.holder:
         array = widen(array, source.packing.shape, source.dtype.bits)
-    if take := conversion.gathered:
-        array = array.reshape(source.packing.shape).take(positions_of(take), take.axis)
-    return rearrange(array, conversion.mapping, conversion.target.shape, threads)
+    return rearrange_by_legs(array, conversion.route, conversion.target.shape, threads)
 
 
 def _cast(array: NDArray[Any], conversion: Conversion) -> NDArray[Any]:
@@ -112,7 +109,7 @@ def _converted(array: NDArray[Any], conversion: Conversion, threads: int) -> NDA
     source, dtype, holder = conversion.source, conversion.out_dtype, conversion.holder
     casts = dtype != source.dtype
     has_whole_words = holder and math.prod(conversion.target.shape[-1:]) * dtype.bits % holder.bits == 0
-    if source.holder and has_whole_words and not (casts or conversion.gathered):
+    if source.holder and has_whole_words and not (casts or len(conversion.route) > 1):
         packed = rearrange_whole_bytes(array, conversion.mapping, dtype.bits, threads)
         if packed is not None:
             return _in_holders(packed, conversion)

@@ -11,10 +11,10 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import show
-from fmtcli.index.steps import Steps, Take, Transpose, inverse, reorder, simplified
+from fmtcli.index.steps import Steps, Transpose, inverse, reorder, simplified
 from fmtcli.layouts.binding import require_partner
 from fmtcli.layouts.layout import Layout, as_nchw, is_nchw, name_same_axes
-from fmtcli.layouts.mappings import after_gathering
+from fmtcli.layouts.mappings import Leg, legs, source_axis
 from fmtcli.layouts.names import Spec
 from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import TENSOR_PARAMETERS, Parameters
@@ -44,17 +44,13 @@ class Conversion:
     asked_holder: DType | None = None  # by the user or the layout, for 4-bit and 2-bit elements
 
     @cached_property
-    def _route(self) -> tuple[Take | None, IndexMap]:
-        return after_gathering(self.source.packing, self.steps, self.target)
-
-    @property
-    def gathered(self) -> Take | None:
-        """A long list of positions, which is taken from the source before `mapping` applies."""
-        return self._route[0]
+    def route(self) -> tuple[Leg, ...]:
+        return legs(self.source.packing, self.steps, self.target)
 
     @property
     def mapping(self) -> IndexMap:
-        return self._route[1]
+        """Of the last leg, which says where the target has elements."""
+        return self.route[-1].mapping
 
     @property
     def out_dtype(self) -> DType:
@@ -79,11 +75,9 @@ class Conversion:
     def axes_before(self) -> tuple[int | None, ...]:
         """For each stored axis of the result, the axis of the source that it is, if there is one."""
         free = {} if self.source.merged_shape else _unfused(self.source.packing)
-        if self.gathered:
-            free.pop(self.gathered.axis, None)
         found: list[int | None] = [None] * len(self.target.shape)
         for axis, fine in _unfused(self.target).items():
-            found[axis] = before = next((old for old in free if self.mapping.same_axis(free[old], fine)), None)
+            found[axis] = before = next((old for old in free if free[old] == source_axis(self.route, fine)), None)
             free = {old: place for old, place in free.items() if old != before}
         return tuple(found)
 

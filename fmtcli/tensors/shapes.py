@@ -151,7 +151,7 @@ class Location:
 
 def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Location:
     """The place of a logical index, or what lies at an offset."""
-    source, packing, mapping = conversion.source.packing, conversion.target, conversion.mapping
+    source, packing = conversion.source.packing, conversion.target
     if index is not None and offset is None:
         if len(index) != len(source.shape) or not all(0 <= at < size for at, size in zip(index, source.shape)):
             raise FmtError(f"index {show(index)} is outside the shape {show(source.shape)}; indices count from 0")
@@ -167,9 +167,11 @@ def find(conversion: Conversion, index: Shape | None, offset: int | None) -> Loc
     elif offset is not None and index is None:
         if not 0 <= offset < product(packing.shape):
             raise FmtError(f"offset {offset} is outside the packed tensor's {product(packing.shape)} elements")
-        index = mapping.source_of(unravel(offset, packing.fine_shape))
-        if index is not None and conversion.gathered:
-            index = cast(Shape, conversion.gathered.source_of(index, source.shape))
+        index = unravel(offset, packing.fine_shape)
+        for leg in reversed(conversion.route):
+            index = None if index is None else leg.mapping.source_of(index)
+            if index is not None and leg.take and leg.start:
+                index = cast(Shape, leg.take.source_of(index, leg.start.shape))
     else:
         raise FmtError(f"give either {flag('index')} or {flag('offset')}")
     place, dtype, holder = unravel(offset, packing.shape), conversion.out_dtype, conversion.holder

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import assert_same, counting, noise, vectors
 
 import fmtcli
-from fmtcli.engine import gathering, stream
+from fmtcli.engine import stream, windows
 from fmtcli.engine.regions import Region
 
 
@@ -305,7 +305,7 @@ def test_shape_and_locate_take_steps(cli):
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_a_long_irregular_list(monkeypatch, axis, window, order):
     monkeypatch.setattr(stream, "WINDOW_BYTES", window)
-    monkeypatch.setattr(gathering, "_SPAN_BYTES", window)
+    monkeypatch.setattr(windows, "CACHED_BYTES", window)
     shape = [3, 4, 5]
     shape[axis] = 300
     array, positions = noise(shape), np.random.default_rng(0).permutation(300)[:200].tolist()
