@@ -14,7 +14,7 @@ from fmtcli.dtypes import find_dtype
 from fmtcli.engine import arithmetic
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.legs import rearrange_by_legs
-from fmtcli.engine.narrow import narrow, widen
+from fmtcli.engine.narrow import bytes_of, narrow, widen
 from fmtcli.engine.shortcuts import rearrange_whole_bytes
 from fmtcli.engine.stream import occupied
 from fmtcli.engine.threads import thread_count
@@ -63,12 +63,19 @@ def _planned(numpy_type: np.dtype[Any], shape: Shape, /, **given: Any) -> Conver
     return conversion
 
 
+def _out_of_holders(array: NDArray[Any], source: Reading) -> NDArray[Any]:
+    if source.holder is None:
+        return array
+    if source.dtype.is_narrow:
+        return widen(array, source.packing.shape, source.dtype.bits)
+    return bytes_of(array).reshape(source.packing.shape)
+
+
 def _check_padding(array: NDArray[Any], source: Reading) -> None:
     """An array gets no notes, so its padding is read only if other groups or another C0 would fit too."""
     if not (source.assumed and source.packing.padding and source.assumed.rivals):
         return
-    if source.holder:
-        array = widen(array, source.packing.shape, source.dtype.bits)
+    array = _out_of_holders(array, source)
     elements = np.ascontiguousarray(array).reshape(-1).view(np.uint8).reshape(array.size, -1)
 
     def is_clean(packing: Packing) -> bool:
@@ -81,9 +88,7 @@ def _check_padding(array: NDArray[Any], source: Reading) -> None:
 
 def _moved(array: NDArray[Any], conversion: Conversion, threads: int) -> NDArray[Any]:
     """In the target's layout, with a byte for each element that was in a holder."""
-    source = conversion.source
-    if source.holder:
-        array = widen(array, source.packing.shape, source.dtype.bits)
+    array = _out_of_holders(array, conversion.source)
     return rearrange_by_legs(array, conversion.route, conversion.target.shape, threads)
 
 

@@ -132,6 +132,13 @@ def _formula(formula: Formula, typed: str) -> Layout:
     return Layout(str(formula), None, formula, axes, ranks=ranks, use="a formula", typed_as=typed)
 
 
+def with_codes_of(layout: Layout, bits: int) -> Layout:
+    """GPTQ's row is for 4 bits. Its words hold 16 codes of 2 bits, or 4 of 8 bits, in the same way."""
+    if layout.name != "GPTQ" or bits not in (2, 8):
+        return layout
+    return find_layout(f"k/{32 // bits},(n k%{32 // bits})")
+
+
 def lasting_name(layout: Layout) -> str:
     """The text that `find_layout` reads as this layout. A step can make a word, such as ND, that names a row."""
     is_taken = layout.is_free_word and (layout.name in _BY_SPELLING or layout.name == "ZN")

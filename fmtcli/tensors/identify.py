@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import field, replace
 
-from fmtcli.dtypes import DTYPES, DType
+from fmtcli.dtypes import DTYPES, UINT8, DType
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
@@ -13,7 +13,7 @@ from fmtcli.index.steps import reorder
 from fmtcli.layouts.binding import are_partners, require_partner, takes_leading_axes, wrong_rank
 from fmtcli.layouts.layout import Layout, as_nchw, name_same_axes
 from fmtcli.layouts.mappings import same_offsets
-from fmtcli.layouts.names import Spec
+from fmtcli.layouts.names import Spec, with_codes_of
 from fmtcli.layouts.packing import Packing, bind, packing_of, unpacked
 from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND, PLAIN, plain_layout
@@ -248,7 +248,9 @@ def _objections_to_tiles(assumed: Assumed) -> tuple[str, ...]:
 
 
 def _refuse_signed_codes(layout: Layout, dtype: DType) -> None:
-    if layout.holder and dtype.name == "int4":
+    if dtype.name in ("int2", "int8"):
+        raise FmtError(f"{layout.name} checkpoints hold no signed codes; give {flag('dtype', 'u' + dtype.name)}")
+    if dtype.name == "int4":
         raise FmtError(
             f"{layout.name} checkpoints hold codes from 0 to 15, and int4 would read those from 8 as negative; "
             f"give {flag('dtype', 'uint4')} for the codes, or {flag('dtype', 'uint4b8')} for the codes minus 8; "
@@ -355,8 +357,11 @@ def _checked_origin_shape(tensor: Tensor, stored: Record | Label, dtype: DType, 
 
 
 def identify(tensor: Tensor, claim: Claim) -> Reading:
-    listed = tensor
-    if claim.dtype and can_hold(tensor.dtype, claim.dtype):
+    listed, words = tensor, claim.src and claim.src.layout.holder
+    if claim.src and claim.dtype and words and not tensor.record:
+        _refuse_signed_codes(claim.src.layout, claim.dtype)
+        claim = replace(claim, src=replace(claim.src, layout=with_codes_of(claim.src.layout, claim.dtype.bits)))
+    if claim.dtype and (can_hold(tensor.dtype, claim.dtype) or (tensor.dtype, claim.dtype) == (words, UINT8)):
         tensor = _held_in(tensor, claim.dtype, claim)
     dtype = _named_dtype(tensor, claim.dtype)
     if claim.shape is not None and not tensor.headerless and claim.shape not in (tensor.shape, tensor.held.shape):
@@ -376,7 +381,6 @@ def identify(tensor: Tensor, claim: Claim) -> Reading:
         raise _with_usual_order(misfit, tensor, dtype, claim) from None
     notes = spelling_notes(claim.src.layout if claim.src else None, claim.origin)
     if reading.assumed:
-        _refuse_signed_codes(reading.packing.layout, dtype)
         objections = _objections_to_tiles(reading.assumed)
         if objections and not claim.is_compared:
             raise FmtError(objections[0])
@@ -501,7 +505,7 @@ def _named_dtype(tensor: Tensor, given: DType | None) -> DType:
 def _remarking_on_dtype(reading: Reading, stored: DType) -> Reading:
     if reading.dtype == stored or stored.kind == "opaque":
         return reading
-    if can_hold(stored, reading.dtype):
+    if reading.holder == stored:
         count, name = stored.bits // reading.dtype.bits, reading.dtype.name
         return reading.remarking([f"each {stored.name} is read as a holder of {count} {name} values"])
     return reading.remarking([f"its {stored.name} bytes are read as {reading.dtype.name}"])

@@ -4,7 +4,9 @@ import numpy as np
 import oracle
 import pytest
 from samples import MODEL
-from support import assert_same, counting
+from support import assert_same, counting, noise
+
+import fmtcli
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -71,3 +73,22 @@ def test_short_ranks_move_only_with_a_reshape_type(cli):
     assert_same(np.load("p.npy"), oracle.pack(counting((1, 17, 1, 1)), "NCHW", "NC1HWC0"))
     cli("convert p.npy --to origin -o back.npy")
     assert_same(np.load("back.npy"), counting((17,)))
+
+
+@pytest.mark.parametrize("bits", [2, 8])
+@pytest.mark.parametrize("rows", [32, 30])
+def test_gptq_words_hold_codes_of_other_widths(cli, bits, rows):
+    codes, per_word = noise((rows, 6), "u1") >> (8 - bits), 32 // bits
+    words = np.zeros((32 // per_word, 6), "u4")
+    for row in range(rows):
+        words[row // per_word] |= codes[row].astype("u4") << bits * (row % per_word)
+    np.save("q.npy", words.view("i4"))
+    words.tofile("q.bin")
+    described = f"--from GPTQ --origin KN --origin-shape {rows},6 --dtype"
+    cli.refuses(f"convert q.npy {described} int{bits} --to KN", saying=f"--dtype uint{bits}")
+    cli(f"convert q.npy {described} uint{bits} -o recorded.safetensors")
+    for source in (f"q.npy {described} uint{bits}", f"q.bin {described} uint{bits}", "recorded.safetensors"):
+        cli(f"convert {source} --to KN --cast uint8 --verify -f -o out.npy")
+        assert_same(np.load("out.npy"), codes)
+    given = {"dtype": f"uint{bits}", "origin_shape": codes.shape, "cast": "uint8"}
+    assert_same(fmtcli.convert(words.view("i4"), "GPTQ", "KN", **given), codes)
