@@ -11,8 +11,6 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.limits import MAX_CAPTURES
 
-MAX_PATTERN_CHARACTERS = 4096
-
 Captures = dict[str, str]
 _BRACES = re.compile(r"\{\{|\}\}|\{(?P<name>[^\W\d]\w*)(?:(?P<any>\*)|(?P<added>[-+][0-9]{1,9}))?\}|[{}]")
 _WILDCARD = re.compile(r"(\*+|\?|\[!?\]?[^]]*\])")

@@ -80,10 +80,8 @@ def adding_to(existing: Source, output: Output, plan: Plan) -> Output:
         raise FmtError(
             f"{output.path} holds {existing.container.name}, not {output.container.name}; give {flag('container')}"
         )
-    if existing.lost:
-        raise FmtError(
-            f"{flag('add_to')} rewrites {output.path}, which would lose {existing.lost[0]}; add to a converted copy"
-        )
+    if lost := next(iter(existing.lost), existing.structure):
+        raise FmtError(f"{flag('add_to')} rewrites {output.path}, which would lose {lost}; add to a converted copy")
     items = output.items
     there = {tensor.name for tensor in existing.tensors}
     added = {item.tensor.name: item for item in items}

@@ -9,12 +9,11 @@ from fmtcli.errors import FmtError
 from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert.rules import GivenRules, parse_given
+from fmtcli.limits import MAX_RANKS
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import Cast
 from fmtcli.text import flag, whole_number
 from fmtcli.values.selecting import NameFilter, as_patterns
-
-MAX_RANKS = 1024
 
 
 @immutable(eq=False)

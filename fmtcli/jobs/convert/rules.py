@@ -12,16 +12,14 @@ from typing import Any, Literal
 from fmtcli.errors import FmtError, about, suggestion, system_errors
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape
-from fmtcli.limits import MAX_RANK
+from fmtcli.limits import MAX_PATTERN_CHARACTERS, MAX_RANK, MAX_STAGES
 from fmtcli.tensors.dims import parse_numbers
 from fmtcli.tensors.options import OPTIONS, Options
 from fmtcli.tensors.steps import TRANSFORMS, Move, Rearrangement
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import read_typed, whole_number
-from fmtcli.values.captures import MAX_PATTERN_CHARACTERS, Captures, CapturingPattern, Template
+from fmtcli.values.captures import Captures, CapturingPattern, Template
 from fmtcli.values.selecting import PatternIndex, matches, names_of
-
-MAX_STAGES = 32
 
 RuleTables = Sequence[Mapping[str, Any]]  # the rules of one stage
 GivenRules = tuple[str | RuleTables, ...]  # each is a file's path, or one stage
