@@ -51,7 +51,7 @@ def test_an_earlier_checkpoint_never_stays_beside_the_result(cli):
 def test_default_names(cli):
     shutil.copy(FILES / "keras3.weights.h5", "k.weights.h5")
     shutil.copytree(FILES / "sharded", "folder")
-    assert cli("convert k.weights.h5 --from HWCN --to FZ").out == "k.FRACTAL_Z.weights.h5\n"
+    assert cli("convert k.weights.h5 --from HWCN --to FZ --tensor */conv2d/*").out == "k.FRACTAL_Z.weights.h5\n"
     assert cli("convert k.FRACTAL_Z.weights.h5 --to origin").out == "k.FRACTAL_Z.origin.weights.h5\n"
     assert cli("convert folder/ --from ND --to NZ").out == "folder.FRACTAL_NZ\n"
     assert cli("convert w.npy --perm reverse --container h5").out == "w.converted.h5\n"

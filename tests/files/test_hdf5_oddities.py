@@ -134,6 +134,15 @@ def test_paths_to_other_files_still_lead_there(cli, output):
         assert file["virtual"][...].tobytes() == np.concatenate([A, A[1:], np.full_like(A[1:], 7)]).tobytes()
 
 
+@pytest.mark.parametrize(("mark", "expected"), [(-1, -1), (-9999, -10000), (1e20, None), (1e-20, None)])
+def test_the_mark_of_missing_elements_is_cast_with_them(cli, mark, expected):
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("t", data=np.array([1, mark if expected else 2], "f4")).attrs["_FillValue"] = mark
+    assert ("_FillValue" in cli("convert in.h5 --cast f16 -o out.h5").err) == (mark != expected)
+    with h5py.File("out.h5") as file:
+        assert file["t"].attrs.get("_FillValue") == expected and file["t"][1] == (expected or 2)
+
+
 def test_a_virtual_dataset_over_one_that_changes_is_refused(cli):
     layout = h5py.VirtualLayout(A.shape, A.dtype)
     layout[...] = h5py.VirtualSource(".", "w", A.shape)

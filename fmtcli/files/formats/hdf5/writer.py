@@ -14,7 +14,7 @@ from fmtcli.files import records
 from fmtcli.files.container import Fill, Source, Unfit, Written, region_of
 from fmtcli.files.formats.hdf5 import chunks
 from fmtcli.files.formats.hdf5.arrangement import Arrangement, Entry, emptied_groups
-from fmtcli.files.formats.hdf5.attributes import unfit_attributes
+from fmtcli.files.formats.hdf5.attributes import refit_attributes
 from fmtcli.files.formats.hdf5.copying import (
     LABELS_ATTRIBUTE,
     SCALE_ATTRIBUTES,
@@ -263,7 +263,10 @@ class _Rebuilder:
         old, new = h5o.open(self.old, path), h5o.open(self.new, link.path)
         skipped = list(SCALE_ATTRIBUTES) if isinstance(old, h5d.DatasetID) else []
         if tensor:
-            skipped += [RECORD_ATTRIBUTE, *self._unfit_attributes(tensor)]
+            skipped.append(RECORD_ATTRIBUTE)
+            if _is_changed(self.before[path], tensor):
+                parts = [h5o.open(self.old, encode(name)) for name in tensor.made_from]
+                skipped += refit_attributes(parts, new, self.before[path], tensor, self.writer.log)
             if is_renamed := encode(tensor.name) != path:
                 skipped.append(RENAMED_ATTRIBUTE)
             if is_renamed and tensor.first_name is not None and link.path in self.arrangement.with_several_names:
@@ -282,13 +285,6 @@ class _Rebuilder:
             self.new_root.set_comment(link.path, comment)
         if tensor:
             _set_own_attributes(new, tensor)
-
-    def _unfit_attributes(self, tensor: Tensor) -> Iterator[bytes]:
-        paths = list(map(encode, tensor.made_from))
-        if _is_changed(before := self.before[paths[0]], tensor):
-            for name, cause in unfit_attributes([h5o.open(self.old, path) for path in paths], before, tensor):
-                self.writer.log.warn(f"the attribute {decode(name)} is left out, as {cause}", about=tensor.name)
-                yield name
 
     def _copy_pointers(self, entry: Entry, references: References) -> None:
         if tensor := entry.tensor:
