@@ -1,4 +1,4 @@
-"""The attributes that a dataset's copy must change or leave out, since they would make other programs misread its data."""
+"""The attributes that a dataset's copy must change or leave out, lest other programs misread its data."""
 
 from collections.abc import Iterator, Sequence
 
