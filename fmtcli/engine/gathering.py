@@ -26,10 +26,12 @@ def positions_of(take: Take) -> Array:
     return np.fromiter(itertools.chain.from_iterable(take.runs), np.intp)
 
 
-def gathered(region: Region, take: Take) -> Region:
-    shape = take.shape_after(region.shape)
-    strides, positions = c_strides(shape, region.itemsize), positions_of(take)
-    return _Gathered(region.file, 0, shape, region.itemsize, strides, whole=region, axis=take.axis, positions=positions)
+def gathered(region: Region, axis: int, positions: Array) -> Region:
+    if isinstance(region, _Gathered) and region.axis == axis:
+        region, positions = region.whole, region.positions[positions]
+    shape = replacing(region.shape, axis, len(positions))
+    strides = c_strides(shape, region.itemsize)
+    return _Gathered(region.file, 0, shape, region.itemsize, strides, whole=region, axis=axis, positions=positions)
 
 
 def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
@@ -38,7 +40,7 @@ def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
         return feed(region, mapping)
     shape = mapping.source_shape
     length = math.prod(region.shape) * shape[take.axis] // math.prod(shape)  # of that axis, as it is stored
-    return Feed(gathered(region.refined(replacing(shape, take.axis, length)), take), mapping)
+    return Feed(gathered(region.refined(replacing(shape, take.axis, length)), take.axis, positions_of(take)), mapping)
 
 
 @immutable(eq=False, kw_only=True)
@@ -128,6 +130,11 @@ def _listed(region: Region, axis: int, positions: Array) -> Region | None:
     """Some rising positions of an axis, as a region that reads them all in one go, if there is such a way."""
     shape = replacing(region.shape, axis, len(positions))
     strides = c_strides(shape, region.itemsize)
+    if isinstance(region, _Gathered):
+        if region.axis == axis:
+            return gathered(region, axis, positions)
+        whole = _listed(region.whole, axis, positions)
+        return whole and gathered(whole, region.axis, region.positions)
     if isinstance(region, NarrowRegion):
         words = _listed(region.lines, axis, positions) if axis < len(region.lines.shape) - 1 else None
         return words and replace(region, shape=shape, strides=strides, words=words)

@@ -38,7 +38,7 @@ def relayed_flow(
         return None
     region = _region_of(flow_to(leg.start, leg.before), itemsize)
     if leg.take and 0 not in leg.mapping.source_shape:
-        region = gathered(region, leg.take)
+        region = gathered(region, leg.take.axis, positions_of(leg.take))
     return Flow([_feed(region, leg.mapping)])
 
 
