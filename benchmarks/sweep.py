@@ -102,7 +102,10 @@ def draw(seed, size):
     elements, tallness = size / BYTES[dtype], rng.choice([1 / 16, 1 / 2, 1, 3, 40])
     whole = math.sqrt(elements * tallness), math.sqrt(elements / tallness)
     units = [rng.choice([1, 6, 29, 56, 64]), rng.choice([1, 6, 29, 56, 64])]
-    shape = [(round(each / (count if at == axis else 1) / unit) | 1) * unit for at, (each, unit) in enumerate(zip(whole, units))]
+    shape = [
+        (round(each / (count if at == axis else 1) / unit) | 1) * unit
+        for at, (each, unit) in enumerate(zip(whole, units))
+    ]
     # The formula has eight rows in a word, as GPTQ does.
     layouts = ["ND", "ND", "FRACTAL_NZ", "a/8,b,a%8" if dtype == "uint4" else "FRACTAL_ZZ"]
     source, target, cast = rng.choice(layouts), rng.choice(layouts), CASTS[dtype] if rng.random() < 0.25 else None
@@ -129,7 +132,18 @@ def prepare(chain):
         os.replace("packed.safetensors", "in.safetensors")
     Path("rules.toml").write_text(chain.rules())
     source = () if is_packed else ("--from", "ND")
-    return parts, (FMTCLI, "convert", "in.safetensors", *source, "--rules", "rules.toml", "-o", OUTPUT, "-q", "--no-sync")
+    return parts, (
+        FMTCLI,
+        "convert",
+        "in.safetensors",
+        *source,
+        "--rules",
+        "rules.toml",
+        "-o",
+        OUTPUT,
+        "-q",
+        "--no-sync",
+    )
 
 
 def check(chain, parts):

@@ -28,7 +28,7 @@ def positions_of(take: Take) -> Array:
 
 def gathered(region: Region, axis: int, positions: Array) -> Region:
     if isinstance(region, _Gathered) and region.axis == axis:
-        region, positions = region.whole, region.positions[positions]
+        return gathered(region.whole, axis, region.positions[positions])
     shape = replacing(region.shape, axis, len(positions))
     strides = c_strides(shape, region.itemsize)
     return _Gathered(region.file, 0, shape, region.itemsize, strides, whole=region, axis=axis, positions=positions)

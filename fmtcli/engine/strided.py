@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from fmtcli import interrupts
-from fmtcli.engine.regions import File, Region
+from fmtcli.engine.regions import Region
+from fmtcli.engine.spools import tensor_spool
 from fmtcli.index.sizes import Shape, c_strides
 
 _PIECE_BYTES = 8 * 1024 * 1024
@@ -36,7 +37,7 @@ def dense(view: Region) -> Region:
     region = replace(view, strides=tuple(by_axis.get(axis, 0) for axis in range(len(view.shape))))
     if strides == packed or 0 in view.shape:
         return region
-    spool, done = File.spool(math.prod(shape) * view.itemsize), 0
+    spool, done = tensor_spool(math.prod(shape) * view.itemsize), 0
     for piece in _pieces(view, view.offset, shape, strides):
         interrupts.check()
         spool.write(piece, done)

@@ -1,18 +1,21 @@
 """Chunked datasets. They cannot be read or written by position, so their data passes through a spool."""
 
 import math
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 
 import numpy as np
 from h5py import h5d, h5p, h5s, h5z
 
 from fmtcli import interrupts
 from fmtcli.engine.kernel import Bytes
-from fmtcli.engine.regions import Region
+from fmtcli.engine.regions import File, Region
+from fmtcli.engine.spools import tensor_spool
 from fmtcli.engine.windows import grid
 from fmtcli.files.formats.hdf5.library import Id, decode
 from fmtcli.index.mapping import Box
-from fmtcli.index.sizes import Shape
+from fmtcli.index.sizes import Shape, ceil_div, unravel
 from fmtcli.tensors.tensor import Tensor
 
 _SLAB_BYTES = 16 * 1024 * 1024
@@ -120,6 +123,51 @@ def to_spool(dataset: Id, spool: Region) -> None:
     for box, memory, spaces in _slabs(dataset, spool.itemsize):
         dataset.read(*spaces, memory, mtype=dataset.get_type())
         spool.write(box, memory)
+
+
+class Inflating(File):
+    """A dataset's bytes in C order. Single elements come from their chunks; for more, all go to a spool first."""
+
+    def __init__(self, dataset: Id, name: str, explained: Callable[[], AbstractContextManager[None]]) -> None:
+        """`explained` turns the library's exceptions into errors that name the dataset."""
+        self.name, self.path, self._dataset, self._explained = name, None, dataset, explained
+        self._shape, self._itemsize, creation = dataset.shape, dataset.get_type().get_size(), dataset.get_create_plist()
+        self._cell = creation.get_chunk() if creation.get_layout() == h5d.CHUNKED else (1,) * len(self._shape)
+        self._spare_reads = 2 * math.prod(map(ceil_div, self._shape, self._cell))  # after these, a spool costs less
+        self._chunks: dict[Box, Bytes] = {}
+        self._spool: File | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def size(self) -> int:
+        return int(math.prod(self._shape) * self._itemsize)
+
+    def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
+        if not memory.size:
+            return
+        with self._lock, self._explained():
+            element, skipped = divmod(offsets[0], self._itemsize)
+            if self._spool is None and self._spare_reads and skipped + memory.size <= self._itemsize:
+                memory[:] = self._element(unravel(element, self._shape))[skipped : skipped + memory.size]
+                return
+            if self._spool is None:
+                self._chunks.clear()
+                spool = tensor_spool(self.size)
+                to_spool(self._dataset, Region.dense(spool, 0, self._shape, self._itemsize))
+                self._spool = spool
+        self._spool.read_runs(memory, offsets, length)
+
+    def _element(self, index: Shape) -> Bytes:
+        start = tuple(at - at % size for at, size in zip(index, self._cell))
+        box = Box(start, tuple(min(size, end - at) for size, end, at in zip(self._cell, self._shape, start)))
+        if box not in self._chunks:
+            if len(self._chunks) >= min(_SLAB_BYTES // (box.size * self._itemsize), _MOST_CHUNKS_IN_SLAB):
+                self._chunks.clear()
+            memory = np.zeros(box.size * self._itemsize, np.uint8)
+            self._dataset.read(*spaces_of(self._dataset, box), memory, mtype=self._dataset.get_type())
+            self._chunks[box], self._spare_reads = memory, self._spare_reads - 1
+        element: Bytes = self._chunks[box].reshape(*box.shape, -1)[Box(index, ()).inside(box).start]
+        return element
 
 
 def from_spool(dataset: Id, spool: Region) -> None:
