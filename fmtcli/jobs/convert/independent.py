@@ -133,7 +133,7 @@ def _codes(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
 
 
 def _elements(source: Source, tensor: Tensor, offsets: list[int]) -> list[bytes]:
-    if tensor.dtype.is_narrow:
+    if tensor.dtype.is_narrow or tensor.holder:
         return _codes(source, tensor, offsets)
     try:
         found = source.peek(tensor, offsets) if source.peek else None
