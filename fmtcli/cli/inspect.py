@@ -15,7 +15,7 @@ from fmtcli.tensors.option_table import WHEN_READING
 from fmtcli.tensors.options import Options
 
 if TYPE_CHECKING:
-    from fmtcli.jobs.inspect import TensorInfo
+    from fmtcli.jobs.inspect import InspectResult, TensorInfo
 
 _MOST_UNFOLDED = 20
 _HEADING = ("tensor", "dtype", "shape", "held as", "layout", "origin", "C0", "groups", "size", "padding")
@@ -55,6 +55,14 @@ def _table(tensors: "Sequence[TensorInfo]") -> list[tuple[str, ...]]:
     if sys.stdout.isatty() and len(rows) > _MOST_UNFOLDED:
         rows = [(name, *alike[0][1:]) for name, alike in fold(rows, lambda row: row[0], lambda row: row[1:])]
     return [_HEADING + _STATISTICS, *rows]
+
+
+def _scheme(result: "InspectResult") -> str:
+    name = terminal.printable(result.scheme or "")
+    if result.block is None:
+        return name
+    rows, columns = result.block
+    return f"{name}, {result.bits} bits, a scale for each block of {rows or 'N'} x {columns or 'K'}"
 
 
 _OPTIONS = [f"{STORED} {TENSOR} check_padding stats {READING} {REPORTING}"]
@@ -97,6 +105,8 @@ def command(as_json: bool, quiet: bool, **given: Any) -> int:
         padding = sum(each.padding_bytes or 0 for each in tensors)
         rows = [(result.container, f"{counted(len(tensors), 'tensor')}, {known or 'none'} with a known layout")]
         rows.append(("size", terminal.size_and_padding(total, padding or None)))
+        if result.scheme:
+            rows.append(("scheme", _scheme(result)))
         terminal.facts(rows + ([("padding", "all zero")] if result.padding_is_zero else []))
     terminal.remarks(result.notes, result.warnings, quiet=quiet)
     return terminal.DIFFERENT if result.padding_is_zero is False else 0

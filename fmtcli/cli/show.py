@@ -74,8 +74,6 @@ def command(as_json: bool, quiet: bool, index: str, **given: Any) -> int:
     selection, names, log = parse_index(index), NameFilter(given["tensor"], given["exclude"]), Log()
     with chosen_tensors(given["input"], Options.among(given), names, options.access(given), log) as chosen:
         parts = [part(opened, selection, may_shorten=not as_json) for opened in chosen]
-    if given["threads"] is not None:
-        log.warn("--threads is ignored: show reads only a few values, in one thread")
     many = len(parts) > 1
     notes, warnings = log.notes(many), log.warnings(many)
     if as_json:

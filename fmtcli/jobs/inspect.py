@@ -1,10 +1,13 @@
 """Lists a file's tensors from its headers, and on request checks their padding and measures their values."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fmtcli.engine.figures import statistics
 from fmtcli.engine.stream import nonzero_padding, stream_threads
 from fmtcli.errors import FmtError
+from fmtcli.files.container import Container
 from fmtcli.files.opening import Access, open_source
 from fmtcli.index.sizes import Shape
 from fmtcli.log import Log
@@ -12,8 +15,9 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 from fmtcli.values import padding
-from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
-from fmtcli.values.selecting import NameFilter
+from fmtcli.values.describing import Described, describe_tensors, flat_unless_shaped
+from fmtcli.values.schemes.model import Evaluated, Model
+from fmtcli.values.selecting import NameFilter, matches, names_of
 from fmtcli.values.value import Stored, Value
 
 
@@ -40,6 +44,7 @@ class TensorInfo:
     not_finite: int | None = None
     holder: str | None = None  # the integers that hold 4-bit or 2-bit elements
     held_shape: Shape | None = None
+    part_of: str | None = None  # the quantised weight
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,9 @@ class InspectResult:
     padding_is_zero: bool | None  # None unless it was checked
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    scheme: str | None = None  # of a quantised checkpoint; the next two are those of most of its layers
+    bits: int | None = None
+    block: tuple[int | None, int | None] | None = None  # the rows and columns that share a scale; None is all
 
 
 def _listed(tensor: Tensor) -> TensorInfo:
@@ -103,10 +111,14 @@ def _with_statistics(info: TensorInfo, value: Value, threads: int, log: Log) -> 
     return replace(info, min=least, max=most, mean=found.mean, zeros=found.zeros, not_finite=found.not_finite)
 
 
-def _info(described: Described, check_padding: bool, stats: bool, threads: int, log: Log) -> TensorInfo:
+def _info(
+    described: Described, container: Container, check_padding: bool, stats: bool, threads: int, log: Log
+) -> TensorInfo:
     tensor = described.listed
     if tensor.unreadable:
         log.note(tensor.unreadable, about=tensor.name)
+    if tensor.record_fault and container.writer:  # a fault in another program's header is only told of
+        tensor.require_sound_record()
     if described.fault and not (described.options.values or check_padding or (stats and tensor.headerless)):
         if tensor.record or tensor.record_fault:  # a mere listing goes on past a record that cannot be used
             log.warn(tensor.record_fault or str(described.fault), about=tensor.name)
@@ -115,6 +127,47 @@ def _info(described: Described, check_padding: bool, stats: bool, threads: int, 
     if check_padding and described.reading.is_labelled:
         info = _with_padding_checked(info, described.stored, threads)
     return _with_statistics(info, described.value, threads, log) if stats and not tensor.unreadable else info
+
+
+def _described(
+    model: Model, options: Options, names: NameFilter, ignores_records: bool, stats: bool
+) -> Iterator[Described]:
+    """The stored tensors. To be measured, each quantised weight is listed before its parts."""
+    source = model.as_values(names, options, keeps_parts=True) if stats else model.source
+    listed = {tensor.name for tensor in source.tensors}
+
+    def with_parts(patterns: Sequence[str]) -> list[str]:
+        """A pattern that matches a weight takes the whole layer."""
+        weights = [weight for weight in model.weights.values() if patterns and weight.is_matched(patterns)]
+        spent = {each for each in patterns if any(weight.is_matched([each]) for weight in weights)}
+        spent = {each for each in spent if not any(matches(names_of(tensor), each) for tensor in source.tensors)}
+        parts = [part.name for weight in weights for part in weight.parts.values() if part.name in listed]
+        return [*(each for each in patterns if each not in spent), *parts]
+
+    names = NameFilter(with_parts(names.wanted), with_parts(names.excluded))
+    return describe_tensors(source, options, names, ignores_records, flat_unless_shaped if stats else None)
+
+
+def _of_model(info: TensorInfo, described: Described, model: Model) -> TensorInfo:
+    weight = model.weight_of.get(info.name)
+    if (
+        described.listed.unreadable
+        and info.name in model.weights
+        and described.listed not in model.weights[info.name].parts.values()
+    ):
+        raise FmtError(described.listed.unreadable)
+    if isinstance(described.listed, Evaluated):  # it takes the room of its codes, if it takes their place
+        return replace(info, bytes=weight.codes.nbytes if weight else 0)
+    return replace(info, part_of=weight.name) if weight and (model.scheme or model.unknown) else info
+
+
+def _scheme(model: Model) -> tuple[str | None, int | None, tuple[int | None, int | None] | None]:
+    layers = (weight.layer for weight in model.weights.values() if weight.layer)
+    forms = Counter((layer.bits, (layer.block[-2], layer.block[-1])) for layer in layers)
+    if model.unknown:
+        model.source.log.note(f"fmtcli cannot read the values of this scheme: {model.unknown}")
+    bits, block = forms.most_common(1)[0][0] if forms else (None, None)
+    return model.scheme.name if model.scheme else model.unknown, bits, block
 
 
 def inspect(
@@ -129,9 +182,10 @@ def inspect(
     workers = stream_threads(threads)
     with open_source(path, access) as source:
         log, infos, used = source.log, [], set[str]()
-        for each in describe_file(source, options, names, access.ignore_record, flat_unless_shaped if stats else None):
+        model = Model.of(source, access.ignore_record)
+        for each in _described(model, options, names, access.ignore_record, stats):
             with source.about(each.listed):
-                infos.append(_info(each, check_padding, stats, workers, log))
+                infos.append(_of_model(_info(each, source.container, check_padding, stats, workers, log), each, model))
             if not each.fault:
                 used |= each.tell(log)
         log.warn(*options.ignored(used))
@@ -142,4 +196,6 @@ def inspect(
             )
         is_zero = not any(info.nonzero_padding for info in infos) if check_padding else None
         many, container = len(source.tensors) > 1, source.container.name
-        return InspectResult(path, container, tuple(infos), is_zero, log.notes(many), log.warnings(many))
+        return InspectResult(
+            path, container, tuple(infos), is_zero, log.notes(many), log.warnings(many), *_scheme(model)
+        )

@@ -28,6 +28,7 @@ from fmtcli.text import command, flag
 from fmtcli.values.describing import Described, describe_file, flat_unless_shaped
 from fmtcli.values.padding import check_padding
 from fmtcli.values.selecting import NameFilter
+from fmtcli.values.value import Stored
 
 EDGE = 3  # elements that are printed at each end of a long axis, as NumPy prints
 _MOST_IN_FULL = 1000
@@ -79,9 +80,16 @@ def _as_array(memory: Bytes, dtype: DType, keeps_type: bool) -> Array:
     return arithmetic.values_of(memory, dtype)
 
 
+def _shaped(elements: Array, shape: Shape) -> Array:
+    try:
+        return elements.reshape(shape)
+    except ValueError:  # even with no elements, the other sizes must not overflow
+        raise FmtError(f"NumPy cannot hold an array of the shape {show(shape)}") from None
+
+
 def whole(described: Described) -> Array:
     value = described.value
-    return _as_array(value.whole(), value.dtype, keeps_type=True).reshape(value.shape)
+    return _shaped(_as_array(value.whole(), value.dtype, keeps_type=True), value.shape)
 
 
 def parse_index(text: str) -> Selection:
@@ -98,7 +106,8 @@ def parse_index(text: str) -> Selection:
 def part(described: Described, index: Selection, may_shorten: bool) -> Shown:
     """Only the elements that are shown are read."""
     value = described.value
-    with described.stored.source.about(described.listed):
+    assert isinstance(described.item.value, Stored)
+    with described.item.value.source.about(described.listed):
         if index.rank_after(len(value.shape)) is None:
             raise FmtError(f"the index {index.text} has more axes than the logical shape, {show(value.shape)}")
         selected = value.moved(index.steps(value.shape))
@@ -108,7 +117,7 @@ def part(described: Described, index: Selection, may_shorten: bool) -> Shown:
         if count > MAX_LISTED:
             raise FmtError(f"{count:,} elements are past the limit of {MAX_LISTED:,}; select fewer with an index")
     indices = list(itertools.product(*axes)) if count else []  # `product` would list a huge axis beside an empty one
-    elements = _as_array(selected.elements(indices), value.dtype, keeps_type=False).reshape(list(map(len, axes)))
+    elements = _shaped(_as_array(selected.elements(indices), value.dtype, keeps_type=False), tuple(map(len, axes)))
     letters = described.reading.packing.letters
     return Shown(described.listed.name, value.dtype, letters, value.shape, selected.shape, elements, is_shortened)
 

@@ -26,6 +26,7 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Cast, Depthwise, Rearrangement
 from fmtcli.tensors.tensor import Label, Record, Role, Tensor, can_hold
 from fmtcli.text import flag
+from fmtcli.values.schemes.model import Evaluated, Model
 from fmtcli.values.selecting import NameFilter, names_of
 from fmtcli.values.value import Item, Stored, Value
 
@@ -98,18 +99,28 @@ class Described:
 
     @property
     def stored(self) -> Stored:
-        assert isinstance(self.item.value, Stored)
-        return Stored(self.item.value.source, self.tensor, self.reading.packing, reading=self.reading)
+        if isinstance(self.listed, Evaluated):
+            raise FmtError(f"'{self.listed.name}' is quantised; convert it with {flag('cast', 'fp16')} first")
+        first = self.item.value
+        assert isinstance(first, Stored)
+        tensor = self.tensor if self.tensor.name == first.tensor.name else replace(self.tensor, name=first.tensor.name)
+        return Stored(first.source, tensor, self.reading.packing, reading=self.reading)
 
     @property
     def value(self) -> Value:
         """Its logical elements, before any step."""
         self.listed.require_readable()
-        if not self.item.is_made:
+        is_evaluated = isinstance(self.listed, Evaluated)
+        if not (self.item.is_made or is_evaluated):
             return self.stored
-        packing, value = self.reading.packing, self.item.value
+        packing, value = (
+            self.reading.packing,
+            self.listed.value if isinstance(self.listed, Evaluated) else self.item.value,
+        )
         is_same = packing.layout == self.item.packing.layout or (packing.is_unpacked and self.item.packing.is_unpacked)
         if not is_same or (self.reading.dtype, packing.origin_shape) != (value.dtype, value.shape):
+            if is_evaluated:
+                raise FmtError(f"its scheme says what it is; leave the options out, or give {flag('ignore_record')}")
             raise FmtError("an earlier stage has settled what it is; describe it in the first stage that takes it")
         return value
 
@@ -121,7 +132,6 @@ class Described:
         """Pass on what reading it found. Returns the options that have acted."""
         outcome = self.conversion or self.reading
         log.note(*outcome.notes, about=self.listed.name)
-        log.warn(*outcome.warnings, about=self.listed.name)
         return outcome.used
 
 
@@ -157,7 +167,15 @@ def left_as_it_is(item: Item, options: Options, scope: Scope, completed: Complet
 def describe_file(
     source: Source, options: Options, names: NameFilter, ignores_records: bool, completed: Completion | None = None
 ) -> Iterator[Described]:
-    """The tensors that `names` chooses."""
+    """The tensors that `names` chooses. A quantised layer is one, of float32."""
+    source = Model.of(source, ignores_records).as_values(names, options)
+    return describe_tensors(source, options, names, ignores_records, completed)
+
+
+def describe_tensors(
+    source: Source, options: Options, names: NameFilter, ignores_records: bool, completed: Completion | None = None
+) -> Iterator[Described]:
+    """Those of the listed tensors that `names` chooses, whatever they are parts of."""
     with about(source.name):
         chosen = names.apply(source.tensors, source.log)
     scope = Scope.of(chosen, options, named_among(source.tensors, chosen, names), ignores_records)
@@ -203,6 +221,8 @@ def _believed(item: Item, scope: Scope) -> Tensor:
 
 def _lack_of_role(tensor: Tensor, options: Options, scope: Scope) -> str | None:
     """A Keras file shows what some tensors are. Options that are for nothing else are meant for them all the same."""
+    if options.src and options.src.layout.name == "GPTQ" and tensor.name.endswith("qzeros") and not tensor.record:
+        return "the layout of GPTQ's weights, as it holds zero points"
     if tensor.record or len(scope.roles) < 2:
         return None
     if tensor.role == Role.OPTIMIZER and (options.dst or options.moves):

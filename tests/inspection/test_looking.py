@@ -1,5 +1,7 @@
 """inspect --stats, show and load give logical values, whatever the layout."""
 
+import json
+from pathlib import Path
 from unittest.mock import patch
 
 import ml_dtypes
@@ -122,4 +124,18 @@ def test_a_model_fits_a_terminal_and_a_pipe_gets_every_tensor(cli, monkeypatch):
 def test_show_says_what_it_cannot_use(cli):
     np.savez("m.npz", w=np.ones(3), bias=np.ones(3))
     cli.refuses("show m.npz bias", saying="--tensor")
-    assert "warning: --threads is ignored" in cli("show m.npz --tensor bias --threads 2").err
+
+
+@pytest.mark.parametrize("kind", ["F16", "F32"])
+def test_an_empty_tensor_that_numpy_cannot_shape_is_refused(cli, kind):
+    header = json.dumps({"w": {"dtype": kind, "shape": [0, 2**62], "data_offsets": [0, 0]}}).encode()
+    Path("w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    cli.refuses("show w.safetensors", saying="NumPy cannot hold")
+
+
+def test_inspect_stops_at_a_damaged_record(cli):
+    np.save("w.npy", np.ones((20, 20), "f2"))
+    cli("convert w.npy --from ND --to NZ -o w.safetensors")
+    Path("w.safetensors").write_bytes(Path("w.safetensors").read_bytes().replace(b"[20,20]", b"[20,21]"))
+    cli.refuses("inspect w.safetensors", saying="--ignore-record")
+    cli("inspect w.safetensors --ignore-record")

@@ -132,11 +132,13 @@ def test_the_manuals_commands_run(cli):
     exec(*re.findall("(?s)```python\n(.*?)```", page), {})
 
 
-@pytest.mark.parametrize(("dtype", "warns"), [("int4", True), ("uint4", False), ("uint4b8", False)])
-def test_awq_codes_that_are_read_as_signed_get_a_warning(cli, dtype, warns):
-    np.save("awq.npy", oracle.quantised("AWQ", noise((8, 16), "u1") % 16))
-    said = cli(f"convert awq.npy --from AWQ --origin-shape whole --dtype {dtype} --cast int8 --to KN").err
-    assert ("warning: AWQ checkpoints hold codes from 0 to 15" in said) == warns
+def test_awq_codes_are_never_read_as_signed(cli):
+    codes = noise((8, 16), "u1") % 16
+    np.save("awq.npy", oracle.quantised("AWQ", codes))
+    line = "convert awq.npy --from AWQ --origin-shape whole --cast int8 --to KN -o out.npy --dtype"
+    cli.refuses(line, "int4", saying="AWQ checkpoints hold codes from 0 to 15")
+    cli(line, "uint4")
+    assert_same(np.load("out.npy"), codes.view("i1"))
 
 
 def test_holders_that_are_taken_for_elements_get_advice_that_works(cli):

@@ -48,8 +48,7 @@ def test_the_advice_leads_from_a_first_try_to_the_weights_alone(cli):
     np.savez("m.npz", **{f"proj.{name}": tensor for name, tensor in tensors.items()})
     line = "convert m.npz -f -o nz.npz --from GPTQ --origin KN --dtype uint4b8 --to NZ"
     cli.refuses(line, saying="--origin-shape whole to keep any padding, which gives 64,16")
-    assert "--exclude '*qzeros'" in cli(f"{line} --origin-shape whole").err
-    assert "warning" not in cli(f"{line} --origin-shape whole --exclude '*qzeros'").err
+    assert "warning" not in cli(f"{line} --origin-shape whole").err
     assert_same(np.load("nz.npz")["proj.qzeros"], tensors["qzeros"])
 
 

@@ -179,4 +179,4 @@ def test_refusals(cli):
     cli.refuses("convert floats.npy --dtype int4 --perm 1,0", saying="--cast changes values")
     cli.refuses("convert nameless.npy --dtype int4 --perm 1,0", saying="one int4 value or several")
     cli.refuses("convert q.npy --dtype int4 --shape 17,64 --perm 1,0", saying="17,66 and not 17,64")
-    assert "--holder is ignored" in cli("convert q.npy --from ND --to NZ --holder int32").err
+    cli.refuses("convert q.npy --from ND --to NZ --holder int32", saying="--holder acts on no tensor")

@@ -9,6 +9,7 @@ from fmtcli.files.container import Container, Source, Unfit
 from fmtcli.folding import fold_names
 from fmtcli.index.steps import Steps
 from fmtcli.jobs.convert.planned import Planned
+from fmtcli.jobs.convert.quantised import is_quantised
 from fmtcli.jobs.convert.rules import Rule
 from fmtcli.jobs.convert.stage import Job, Stage
 from fmtcli.layouts.mappings import unpacking
@@ -19,7 +20,7 @@ from fmtcli.tensors.tensor import Label, Role, Tensor
 from fmtcli.text import command, flag
 from fmtcli.values.describing import Scope, left_as_it_is
 from fmtcli.values.selecting import Idle
-from fmtcli.values.value import Computed, Item, Moved, Value
+from fmtcli.values.value import Computed, Moved, Value
 
 _ROLES = {
     Role.DEPTHWISE: 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"',
@@ -27,9 +28,9 @@ _ROLES = {
 }
 
 
-def _is_matrix(item: Item) -> bool:
+def _is_matrix(item: Planned) -> bool:
     tensor = item.tensor
-    return tensor.dtype.kind == "float" and sum(size > 1 for size in tensor.shape) >= 2
+    return (tensor.dtype.kind == "float" or is_quantised(item)) and sum(size > 1 for size in tensor.shape) >= 2
 
 
 def of_stage(stage: Stage) -> None:
@@ -46,11 +47,6 @@ def _refuse_mistaken_kernels(stage: Stage) -> None:
         if not (options.dst or is_rearranged) or (rule and rule.only):
             continue
         taken = [item.tensor for item, _ in group if item.tensor.name in stage.taken]
-        if options.src and options.src.layout.name == "GPTQ":
-            zero_points = [tensor.name for tensor in taken if tensor.name.endswith("qzeros") and not tensor.record]
-            if zero_points:
-                cause = "GPTQ's zero points are not in the layout of its weights"
-                raise FmtError(f"{some_of(zero_points, 3)}: {cause}; leave them out with {flag('exclude', '*qzeros')}")
         roles = {None if tensor.record else tensor.role for tensor in taken}
         is_aimed = len(roles) == 1 and (rule or stage.job.request.names.wanted)
         reads_as_usual = not is_rearranged and options.src and options.src.layout.name.endswith("HWCN")
@@ -148,7 +144,8 @@ def of_job(stages: Sequence[Stage], items: Sequence[Planned], job: Job, idle: Id
     request, options = job.request, job.request.options
     with about(job.source.name):
         dropped = any(rule and rule.only == "drop" for stage in stages for rule in stage.taken.values())
-        if (options.changes_tensors or request.rules) and not (dropped or any(item.is_taken for item in items)):
+        is_settled = dropped or (request.rules and items and all(item.sources[0].name in job.ruled for item in items))
+        if (options.changes_tensors or request.rules) and not (is_settled or any(item.is_taken for item in items)):
             _refuse_nothing_taken(stages, idle)
         for stage in stages:
             _refuse_idle_rules(stage, idle)
@@ -198,7 +195,7 @@ def _refuse_partial_casts(stages: Sequence[Stage], items: Sequence[Planned], job
         return
     were_cast = [item for item in items if item.tensor.dtype != item.sources[0].dtype]
     if cast.dtype.is_integer:
-        matrices = [item.tensor.name for item in open_to_it if _is_matrix(item)]
+        matrices = [item.tensor.name for item in open_to_it if _is_matrix(item) and not is_quantised(item)]
         takes_only_counters = all(sum(size > 1 for size in item.tensor.shape) < 2 for item in items if item.is_taken)
         if matrices and takes_only_counters and not request.names.wanted:
             raise FmtError(

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import field, replace
 from functools import cached_property, partial
@@ -16,8 +16,10 @@ from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
 from fmtcli.jobs.convert.planned import Planned
+from fmtcli.jobs.convert.quantised import Quantised, dequantised, followed, is_quantised
 from fmtcli.jobs.convert.ranks import Copies, has_rank, output_paths, resharded
 from fmtcli.jobs.convert.request import Request
+from fmtcli.jobs.convert.restating import Restating
 from fmtcli.jobs.convert.rules import parse_given, read_stages
 from fmtcli.jobs.convert.stage import Job, Stage
 from fmtcli.log import Log
@@ -26,6 +28,7 @@ from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 from fmtcli.values.describing import Scope, named_among
+from fmtcli.values.schemes.words import FLOAT32
 from fmtcli.values.selecting import Idle, matches, matching
 
 
@@ -83,12 +86,16 @@ def make_plan(request: Request, sources: Sequence[Source]) -> Plan:
             f"{flag('tensor')} and {flag('exclude')} choose the tensors to convert, and nothing is to be converted; "
             f"to leave tensors out of the output, give {flag('only')} or {flag('drop')}"
         )
-    ranks = [_for_container(items, pattern, container, made.job) for items in made.ranks]
-    checks.of_job(made.stages, ranks[0], made.job, idle)
+    if request.scheme and (request.names.wanted or request.names.excluded) and not (options.values or request.rules):
+        raise FmtError(f"{flag('scheme')} is for all layers, so it takes no {flag('tensor')} or {flag('exclude')}")
+    chosen = [_chosen_for(container, items, made.job) for items in made.ranks]
+    restated = [Restating(items, made.job.quantised, made.job.request, container) for items in chosen]
+    ranks = [_for_container(each.items, pattern, container, made.job) for each in restated]
+    checks.of_job(made.stages, chosen[0], made.job, idle)
     checks.of_output(ranks[0], container, made.job)
     outputs = tuple(
-        Output(path, container, items, source, index_name)
-        for path, items in zip(paths, ranks)
+        Output(path, container, items, source, index_name, each.documents)
+        for path, items, each in zip(paths, ranks, restated)
         if items or source.tensors == []
     )
     if not (outputs or idle.gathers):
@@ -109,14 +116,16 @@ class Made:
 def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
     """Stages up to the one with `shard` see the input's ranks. That one and the later ones see the output's."""
     stages, source = read_stages(request.rules, request.options), sources[0]
+    quantised, request = Quantised.of(sources, request, stages)
     with about(source.name):
-        kept = [
-            _kept(each.tensors, request, Idle(gathers=True) if number else idle) for number, each in enumerate(sources)
+        ranks = [
+            _kept(quantised.items(model), request, Idle(gathers=True) if number else idle)
+            for number, model in enumerate(quantised.models)
         ]
-        chosen = request.names.apply(kept[0], source.log, idle)
-    scope = Scope(frozenset(named_among(kept[0], chosen, request.names)), request.access.ignore_record)
-    job = Job(request, source, scope, spared={each.name for each in kept[0]} - {each.name for each in chosen})
-    ranks = [[Planned.copy_of(each, tensor) for tensor in tensors] for each, tensors in zip(sources, kept)]
+        kept = [item.tensor for item in ranks[0]]
+        chosen = request.names.apply(kept, source.log, idle)
+    scope = Scope(frozenset(named_among(kept, chosen, request.names)), request.access.ignore_record)
+    job = Job(request, source, scope, quantised, spared={each.name for each in kept} - {each.name for each in chosen})
     made, count = Made(job, [], ranks, []), request.ranks or 1
     turning = next((number for number, rules in enumerate(stages) if rules.shards), 0)
     for number, rules in enumerate(stages):
@@ -128,7 +137,19 @@ def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
         ranks = [first.run(), *(stage.run() for stage in others)]
         checks.of_stage(first)
         made.stages.append(first)
-    return replace(made, ranks=ranks)
+    return replace(made, ranks=ranks, copies=[each for copies in made.copies for each in _with_parts(copies)])
+
+
+def _with_parts(copies: Copies) -> Iterator[Copies]:
+    """The copies of a quantised layer must agree in all its parts."""
+    yield copies
+    if is_quantised(copies.parts[0]):
+        layers = [followed(item.value).layer for item in copies.parts]
+        for name in {name for layer in layers for name in layer.parts}:
+            values = [layer.parts[name].value if name in layer.parts else layer.codes for layer in layers]
+            if len({(value.dtype, value.shape) for value in values}) > 1:
+                raise FmtError(f"the ranks differ in the {name} of '{copies.parts[0].tensor.name}'; {copies.advice}")
+            yield replace(copies, parts=[replace(item, value=value) for item, value in zip(copies.parts, values)])
 
 
 def items_by_rules(source: Source, rules: object, ignore_record: bool = False) -> list[Planned]:
@@ -136,22 +157,40 @@ def items_by_rules(source: Source, rules: object, ignore_record: bool = False) -
     request = Request(source.name, None, Options({}), Access(ignore_record=ignore_record), rules=parse_given(rules))
     made = run_stages(request, [source], Idle())
     checks.of_job(made.stages, made.ranks[0], made.job, Idle())
-    return made.ranks[0]
+    return [dequantised(item, FLOAT32) if is_quantised(item) else item for item in made.ranks[0]]
 
 
-def _kept(tensors: list[Tensor], request: Request, idle: Idle) -> list[Tensor]:
+def _kept(items: list[Planned], request: Request, idle: Idle) -> list[Planned]:
     """After --drop and --only."""
+    tensors = [item.tensor for item in items]
     dropped = matching(tensors, request.drop, flag("drop"), idle)
     kept = [tensor for tensor in tensors if tensor.name not in dropped]
     wanted = matching(kept, request.only, flag("only"), idle)
-    return [tensor for tensor in kept if not request.only or tensor.name in wanted]
+    names = wanted if request.only else {tensor.name for tensor in kept}
+    return [item for item in items if item.tensor.name in names]
+
+
+def _takes_one(container: Container, job: Job) -> bool:
+    return container.holds_one_tensor and not (job.request.is_one_of_many and len(job.source.tensors) == 1)
+
+
+def _chosen_for(container: Container, items: list[Planned], job: Job) -> list[Planned]:
+    if not _takes_one(container, job):
+        return items
+    taken = [item for item in items if item.is_taken]
+    if len(taken) == 1 and is_quantised(taken[0]):
+        raise FmtError(
+            f"{job.source.name}: '{taken[0].tensor.name}' is quantised, "
+            f"and {container.name} has no room for its scales; "
+            f"give {flag('cast', 'fp32')} for its values, or {flag('ignore_record')} for a tensor as it is stored"
+        )
+    return taken
 
 
 def _for_container(items: list[Planned], path: str, container: Container, job: Job) -> list[Planned]:
     """With the headers that they get there."""
     request, source = job.request, job.source
-    if container.holds_one_tensor and not (request.is_one_of_many and len(source.tensors) == 1):
-        items = [item for item in items if item.is_taken]
+    if _takes_one(container, job):
         _require_one([item.tensor.name for item in items], path, source)
     if container.holds_one_tensor and items and items[0].tensor.first_name is not None:
         source.log.note(f"the tensor of {path} is named after its file, and not as the rule says")
@@ -229,7 +268,7 @@ def _with_holders(items: Sequence[Planned], source: Source, container: Container
 
     def held(item: Planned) -> Planned:
         before, after = item.sources[0], item.tensor
-        if not (before.dtype.is_narrow or after.dtype.is_narrow):
+        if after.is_bare or not (before.dtype.is_narrow or after.dtype.is_narrow):  # a scheme has chosen its words
             return item
         if item.conversion or not (is_same_kind and before.name in narrow_already):  # else it is copied as it lies
             after = replace(after, holder=_holder(item, container, source.log))

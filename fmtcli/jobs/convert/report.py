@@ -7,6 +7,7 @@ from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.planned import Planned
 from fmtcli.layouts.packing import resolved_formula
+from fmtcli.values.value import Stored
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorRes
         layout = before.record.layout.name if before.record else None
         return TensorResult(
             name,
-            "copied",
+            "copied" if isinstance(item.value, Stored) or is_added else "converted",
             layout,
             layout,
             *common,

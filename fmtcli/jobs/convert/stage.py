@@ -12,9 +12,10 @@ from fmtcli.files.container import Source
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert import planned
 from fmtcli.jobs.convert.planned import Planned, composed
+from fmtcli.jobs.convert.quantised import Quantised, dequantised, float_cast, is_quantised
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import Match, Rule, Rules, matches_of
-from fmtcli.layouts.names import Spec
+from fmtcli.layouts.names import Spec, find_layout
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.identify import Unsuited
 from fmtcli.tensors.options import Options
@@ -38,6 +39,7 @@ class Job:
     request: Request
     source: Source
     scope: Scope
+    quantised: Quantised
     spared: set[str]  # the input's tensors that --tensor and --exclude leave alone
     used: dict[Rule | None, set[str]] = field(default_factory=lambda: defaultdict(set))  # options that have acted
     ruled: set[str] = field(default_factory=set)  # the input's tensors that a rule of some stage has taken
@@ -63,6 +65,10 @@ class Stage:
             self.groups[None if first is no_match else first.rule].append((item, first))
             for other in others:
                 self.hidden[other.rule].add(first.rule)
+                if (
+                    other.rule.only == "skip"
+                ):  # if it does not fit its first rule, the user has still said that it may stay
+                    job.ruled.add(item.sources[0].name)
 
     def run(self) -> list[Planned]:
         for rule, group in self.groups.items():
@@ -124,18 +130,49 @@ class Stage:
 
     def _described(self, item: Planned, rule: Rule | None, scope: Scope, *first: Move) -> Described:
         """Where only the command's options do not fit a tensor, a rule that needs no such options still takes it."""
-        found = describe(item, self._options(item, rule.options if rule else self.rules.options, first), scope)
+        found = self._tried(item, self._options(item, rule.options if rule else self.rules.options, first), rule, scope)
         if found.lack and rule and (rule.new_names or rule.regroups or rule.shard is not None):
             own = self._options(item, rule.own, first)
             if not own.changes_tensors:
                 return left_as_it_is(item, self.rules.options, scope)
-            again = describe(item, own, scope)
+            again = self._tried(item, own, rule, scope)
             return found if again.lack else again
         return found
+
+    def _tried(self, item: Planned, options: Options, rule: Rule | None, scope: Scope) -> Described:
+        """In a quantised model, a cast to a float gives a layer's values."""
+        cast = float_cast(options)
+        if cast and self.job.quantised.model.scheme:
+            if not (rule and rule.own.transform(Cast)) and self._keeps_type(item):
+                self.job.used[rule].add("cast")
+                return describe(item, options.without("cast"), scope)
+            if is_quantised(item):
+                found = describe(dequantised(item, cast.dtype), options, scope)
+                return replace(found, item=item, listed=item.tensor) if found.lack else found
+        return describe(item, options, scope)
+
+    def _keeps_type(self, item: Planned) -> bool:
+        """Under the command's cast of a quantised model: a layer with --scheme, and what is wide on purpose."""
+        request, dtype = self.job.request, item.tensor.dtype
+        if is_quantised(item):
+            return request.scheme is not None
+        is_wider = dtype.kind == "float" and dtype.bits > self.job.quantised.model.float_type.bits
+        return is_wider and not request.names.wanted
+
+    def _cast_of_model(self, item: Planned) -> Cast | None:
+        """The cast that a tensor gets in the last stage, even if the other options do not fit it."""
+        job, request = self.job, self.job.request
+        if request.cast_all or not job.quantised.model.scheme:
+            return None if request.scheme and is_quantised(item) else request.cast_all
+        rule = self.taken.get(item.tensor.name)
+        is_left_out = item.sources[0].name in job.spared or (rule and rule.only) or job.quantised.opened
+        return None if is_left_out or self._keeps_type(item) else float_cast(request.options)
 
     def _options(self, item: Planned, options: Options, first: tuple[Move, ...]) -> Options:
         if item.is_piece:
             return _for_piece(options, first)
+        if options.dst and set(options.dst.layout.logical_axes) == set("kn") and not (options.src or options.moves):
+            options = options.but("src", Spec(find_layout("NK"))) if is_quantised(item) else options
         record, given = item.tensor.record, self.job.request.options.src
         if item.is_made and options.dst and not options.src and record and record.layout == ND:
             # An earlier stage gave it that record, and the command's --from still chooses by rank.
@@ -276,11 +313,12 @@ class Stage:
             return [self._made(item, left_as_it_is(item, self.rules.options, self.job.scope), None, is_taken=False)]
 
     def _made(self, item: Planned, described: Described, rule: Rule | None, is_taken: bool) -> Planned:
-        cast = self.job.request.cast_all if self.is_last else None
+        cast = self._cast_of_model(item) if self.is_last else None
         was_cast = item.is_made and item.tensor.dtype != item.sources[0].dtype
         if cast and not (described.options.transform(Cast) or was_cast):
             dtype = described.listed.dtype if described.fault else described.reading.dtype
-            if dtype.kind == "float" and dtype != cast.dtype:
+            if (dtype.kind == "float" and dtype != cast.dtype) or is_quantised(item):
+                item = dequantised(item, cast.dtype) if is_quantised(item) else item
                 name = frozenset([item.tensor.name])
                 scope = replace(self.job.scope, named=name, typed=name)
                 described = describe(item, described.options.but("cast", cast), scope)
@@ -297,11 +335,15 @@ class Stage:
         if described.listed.unreadable and len(self.job.source.tensors) > 1:
             advice = f"to convert the other tensors, leave it out with {flag('drop')}"
             raise FmtError(f"{described.listed.unreadable}; {advice}")
+        if described.listed.record_fault and not self.job.source.container.writer and len(self.job.source.tensors) > 1:
+            advice = f"copy it as it is with {flag('exclude')}, or leave it out with {flag('drop')}"
+            raise FmtError(f"{described.listed.record_fault}; {advice}")
         value, reading, tensor = described.value, described.reading, described.tensor
         self.job.used[rule] |= described.tell(self.log) | reading.used
         if item.is_made:
-            return replace(item, tensor=tensor)
-        return Planned(tensor, value, reading.packing, True, sources=(tensor,), is_taken=item.is_taken)
+            return replace(item, tensor=tensor, value=value)
+        source = replace(tensor, name=item.sources[0].name)
+        return Planned(tensor, value, reading.packing, True, sources=(source,), is_taken=item.is_taken)
 
     def _converted(self, item: Planned, described: Described, rule: Rule | None) -> Planned:
         item, conversion = self._read(item, described, rule), described.conversion or described.in_place()
@@ -357,7 +399,8 @@ class Stage:
         self.job.used[None].update(options.values)
         if options.dtype and tensor.dtype.kind == "opaque":
             assert isinstance(item.value, Stored)
-            item = Planned.copy_of(item.value.source, replace(tensor, dtype=options.dtype))
+            typed = Planned.copy_of(item.value.source, replace(item.value.tensor, dtype=options.dtype))
+            item = replace(typed, tensor=replace(tensor, dtype=options.dtype), is_taken=item.is_taken)
         if isinstance(tensor.record, Label) and not (labelled := left_as_it_is(item, options, Scope())).fault:
             return replace(item, tensor=replace(item.tensor, record=labelled.reading.record))
         return item
