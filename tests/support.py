@@ -18,6 +18,8 @@ from fmtcli.engine import stream, windows
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
 FILES, DUMPS = DATA / "files", DATA / "dumps"
+# Other projects' files are not ours to ship. docs/architecture.md names their sources; without them, their tests skip.
+VENDOR_DATA = Path(os.environ.get("FMTCLI_VENDOR_DATA", ROOT / "vendor-data")).resolve()
 A = np.arange(120, dtype=np.float32).reshape(2, 3, 4, 5)  # what most files in FILES hold
 COMMAND = [sys.executable, "-m", "fmtcli"]
 # Unbuffered output would hide the faults that pipes really show.

@@ -4,12 +4,12 @@ import hashlib
 
 import numpy as np
 import pytest
-from support import ROOT, assert_same, noise, vectors
+from support import VENDOR_DATA, assert_same, noise, vectors
 
 import fmtcli
 
 PARAMETERS = ("c0", "m0", "groups", "input_size", "hidden_size", "state_size", "reshape_type", "origin_shape")
-VENDOR_DATA = ROOT.parent / "shared" / "vectors"  # GE's own test arrays, which are not ours to ship
+GE = VENDOR_DATA / "vectors"
 
 
 def parameters(line):
@@ -37,12 +37,10 @@ def test_a_conversion_of_an_array_and_of_a_file(line):
         assert (list(result.shape), hashlib.sha256(result.tobytes()).hexdigest()) == (line["out_shape"], line["sha256"])
 
 
-@pytest.mark.skipif(
-    not (VENDOR_DATA / "ge-unit-tests.npz").exists(), reason="GE's test arrays are not beside the project"
-)
+@pytest.mark.skipif(not (GE / "ge-unit-tests.npz").exists(), reason="FMTCLI_VENDOR_DATA lacks GE's arrays")
 def test_the_arrays_of_the_graph_engines_unit_tests():
-    with np.load(VENDOR_DATA / "ge-unit-tests.npz") as arrays:
-        for line in vectors("ge-unit-tests", VENDOR_DATA):
+    with np.load(GE / "ge-unit-tests.npz") as arrays:
+        for line in vectors("ge-unit-tests", GE):
             given = arrays[line["name"] + "/in"].reshape(line["shape"])
             result = fmtcli.convert(given, line["from"], line["to"], **parameters(line))
             assert_same(result, arrays[line["name"] + "/out"].reshape(line["out_shape"]))
