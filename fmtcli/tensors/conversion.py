@@ -38,7 +38,6 @@ class Conversion:
     record: Record | None  # for the result
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     objection: str | None = None  # to packing data with this C0
     used: frozenset[str] = frozenset()  # the options that had a part in it
     asked_holder: DType | None = None  # by the user or the layout, for 4-bit and 2-bit elements

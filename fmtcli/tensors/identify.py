@@ -139,7 +139,6 @@ class Reading:
     is_recorded: bool = False
     c0_source: str | None = None
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     is_vendors: bool = False  # a dump's or a model's own header gave its layout
     assumed: Assumed | None = field(default=None, compare=False)  # where only options describe a packed tensor
     assumes_ungrouped: bool = False  # nothing said whether it has groups, and its shape cannot
