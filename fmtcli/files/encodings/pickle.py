@@ -93,6 +93,9 @@ def _expect(value: Any, kind: type) -> Any:
 
 
 def _made_by(maker: Any, arguments: Any) -> Object:
+    match maker:
+        case Persistent(("module", named, *_) | (Name() as named, *_)):  # old PyTorch saved a class with its source
+            maker = named
     # The maker may itself be the result of a call, such as a method found by getattr.
     return Object(maker.text if isinstance(maker, Name) else "?", _expect(arguments, tuple))
 

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 from fmtcli import interrupts
 from fmtcli.engine.checksums import Summing
 from fmtcli.engine.regions import File
+from fmtcli.engine.spools import tensor_spool
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import check_size
 from fmtcli.files.encodings.part import Part
@@ -116,7 +117,7 @@ class Archive:
         """
         with damage():
             if member.compress_type != zipfile.ZIP_STORED:
-                spool = File.spool(member.file_size)
+                spool = tensor_spool(member.file_size)
                 self.read_through(member, spool)
                 return Part(spool, 0, member.file_size)
             if check:

@@ -2,13 +2,15 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fmtcli import interrupts
 from fmtcli.dtypes import BY_NUMPY_CODE, DType, find_dtype, opaque
-from fmtcli.engine.regions import File, Region
+from fmtcli.engine.regions import Region
+from fmtcli.engine.spools import tensor_spool
 from fmtcli.errors import FmtError
 from fmtcli.files.container import region_of
 from fmtcli.files.encodings.part import Part
@@ -20,6 +22,7 @@ from fmtcli.tensors.tensor import Tensor
 
 _PIECE_BYTES = 2**20
 _NO_NUMBERS = re.compile(r"[OUSMm]\d+")  # objects, texts and times
+_WRONG_SIZE = "an array's data does not have the size that its shape needs"
 _NOT_READ = "fmtcli does not read {kind} in a pickle; save a plain array of numbers instead"
 
 
@@ -38,32 +41,35 @@ class ByteString:
             return size <= self.stored.part.size <= 2 * size
         return size == (self.stored.size if isinstance(self.stored, Part) else len(self.stored))
 
-    def part(self) -> Part:
-        """Where the bytes can be read by position. That may be a temporary file, so ask only when they are needed."""
-        if isinstance(self.stored, LongText):
-            return _decoded(self.stored.part)
-        return self.stored if isinstance(self.stored, Part) else Part.holding(self.stored)
+    def part(self, size: int) -> Part:
+        """Where its `size` bytes can be read by position. That may be a temporary file, so ask only when needed."""
+        if isinstance(self.stored, Part):
+            return self.stored
+        spool, done = tensor_spool(size), 0
+        for piece in [self.stored] if isinstance(self.stored, bytes) else _decoded(self.stored.part):
+            spool.write(piece[: max(0, size - done)], done)
+            done += len(piece)
+        if done != size:
+            raise _damaged(_WRONG_SIZE)
+        return Part(spool, 0, size)
 
     def short(self, limit: int) -> bytes | None:
         """The bytes, unless they take more than `limit` in the file."""
         if isinstance(self.stored, bytes):
             return self.stored if len(self.stored) <= limit else None
-        size = (self.stored if isinstance(self.stored, Part) else self.stored.part).size
-        return self.part().read(0, size) if size <= limit else None
+        if isinstance(self.stored, Part):
+            return self.stored.read(0, limit) if self.stored.size <= limit else None
+        return b"".join(_decoded(self.stored.part)) if self.stored.part.size <= limit else None
 
 
-def _decoded(text: Part) -> Part:
-    spool, done = File.spool(), 0
+def _decoded(text: Part) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder("utf-8")()
     for start in range(0, text.size, _PIECE_BYTES):
         interrupts.check()
         try:
-            piece = decoder.decode(text.read(start, _PIECE_BYTES), start + _PIECE_BYTES >= text.size).encode("latin-1")
+            yield decoder.decode(text.read(start, _PIECE_BYTES), start + _PIECE_BYTES >= text.size).encode("latin-1")
         except UnicodeError:
             raise _damaged("an array's data has a character that stands for no byte") from None
-        spool.write(piece, done)
-        done += len(piece)
-    return Part(spool, 0, done)
 
 
 def byte_string_of(value: Any) -> ByteString | None:
@@ -101,10 +107,7 @@ class PickledArray:
 
     def part(self) -> Part:
         """Its bytes, in the order that they are stored in. This may first spool them."""
-        part = self.data.part()
-        if part.size != self.tensor("").nbytes:
-            raise _damaged("an array's data does not have the size that its shape needs")
-        return part
+        return self.data.part(self.tensor("").nbytes)
 
     def region(self, tensor: Tensor) -> Region:
         part = self.part()
@@ -135,7 +138,7 @@ def _array(numpy_type: Any, shape: Any, data: Any, fortran: bool) -> PickledArra
         return PickledArray(opaque(1), shape, unreadable=_NOT_READ.format(kind="this NumPy type"))
     array = PickledArray(dtype, shape, _data(data), fortran, order == ">")
     if not array.data.could_have(array.tensor("").nbytes):
-        raise _damaged("an array's data does not have the size that its shape needs")
+        raise _damaged(_WRONG_SIZE)
     return array
 
 
