@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from fmtcli.engine.regions import File, Region
 from fmtcli.errors import FmtError, about, some_of
@@ -76,13 +77,19 @@ class _Reader:
     """Opens shards as they are needed, since there may be more than can be open."""
 
     def __init__(self, name: str, contents: Contents) -> None:
-        self.opened = lru_cache(maxsize=1)(lambda path: open_inside(contents.folder, path))
+        self.still_open: WeakValueDictionary[str, File] = WeakValueDictionary()
+        self.opened = lru_cache(maxsize=1)(self._open)
         self.unpickled = lru_cache(maxsize=_OPEN_PYTORCH_SHARDS)(lambda shard: pytorch.read(self.opened(shard)))
         self.peek_into = lru_cache(maxsize=1)(lambda shard: safetensors.peek_into(self.opened(shard)))
         self.in_use: dict[str, Source] = {}  # each knows which of its checksums are still to be checked
         self.checkpoint = Checkpoint(
             name, [], self.region, peek=self.peek, check_data=self.check_data, contents=contents
         )
+
+    def _open(self, path: str) -> File:
+        """All regions of a shard share one descriptor."""
+        file = self.still_open[path] = self.still_open.get(path) or open_inside(self.checkpoint.contents.folder, path)
+        return file
 
     def _place(self, tensor: Tensor) -> tuple[str, Tensor]:
         """Its shard, and the tensor as that lists it."""

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -251,10 +253,15 @@ def read(file: File, model_config: str = "") -> Hdf5Source:
         big_endian = tensor.name in source.big_endian
         if tensor.name in source.offsets:
             return region_of(file, source.offsets[tensor.name], tensor, big_endian=big_endian)
-        spool = File.spool(tensor.nbytes)
-        with about(f"{file.name}: tensor '{tensor.name}'"), failures(DAMAGED):
-            chunks.to_spool(h5o.open(source.handle, encode(tensor.name)), region_of(spool, 0, tensor))
-        return region_of(spool, 0, tensor, big_endian=big_endian)
+
+        @contextmanager
+        def explained() -> Iterator[None]:
+            with about(f"{file.name}: tensor '{tensor.name}'"), failures(DAMAGED):
+                yield
+
+        with explained():
+            inflating = chunks.Inflating(h5o.open(source.handle, encode(tensor.name)), file.name, explained)
+        return region_of(inflating, 0, tensor, big_endian=big_endian)
 
     with failures(DAMAGED):
         handle = open_file(file)
