@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import DATA, assert_same
 
 from fmtcli.files import sidecar
 
@@ -54,3 +54,9 @@ def test_an_untouched_file_is_not_read_whole(cli, monkeypatch):
         pytest.skip("this disk keeps no nanoseconds")
     monkeypatch.delattr(sidecar, "_crc")
     assert "FRACTAL_NZ" in cli("inspect z.bin").out
+
+
+def test_a_stored_sidecar_with_a_crc_still_fits(cli):
+    shutil.copy(DATA / "records-v2" / "sparse.bin.fmtcli.json", "z.bin.fmtcli.json")
+    cli(BACK)
+    assert_same(np.load("back.npy"), SPARSE)
