@@ -148,7 +148,7 @@ def _recorded_holder(fields: dict[str, Any]) -> DType | None:
     if "holder" not in fields:
         return None
     holder, dtype = parse_dtype(fields["holder"]), parse_dtype(fields["dtype"])
-    if not can_hold(holder, dtype):
+    if not can_hold(holder, dtype) and (holder.name, dtype.name) != ("int32", "uint8"):  # 8-bit GPTQ
         raise FmtError(f"{holder.name} cannot hold {dtype.name}")
     return holder
 
