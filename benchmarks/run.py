@@ -12,6 +12,7 @@ import headlines
 import in_memory
 import on_disk
 import sub_byte
+import sweep
 import whole_models
 import with_steps
 import with_values
@@ -34,6 +35,7 @@ PARTS = {
     "files": lambda arguments: on_disk.run_large(arguments.rounds or 5, not arguments.skip_huge),
     "values": lambda arguments: with_values.run(arguments.rounds or 5),
     "steps": lambda arguments: with_steps.run(arguments.rounds or 5),
+    "chains": lambda arguments: sweep.run(arguments.rounds or 2),
     "nibbles": lambda arguments: sub_byte.run(arguments.rounds or 5),
     "models": lambda arguments: containers.run(arguments.rounds or 2, not arguments.skip_huge),
     "frameworks": lambda arguments: containers.run_written(arguments.rounds or 3),

@@ -106,9 +106,10 @@ def draw(seed, size):
         (round(each / (count if at == axis else 1) / unit) | 1) * unit
         for at, (each, unit) in enumerate(zip(whole, units))
     ]
-    # The formula has eight rows in a word, as GPTQ does.
-    layouts = ["ND", "ND", "FRACTAL_NZ", "a/8,b,a%8" if dtype == "uint4" else "FRACTAL_ZZ"]
-    source, target, cast = rng.choice(layouts), rng.choice(layouts), CASTS[dtype] if rng.random() < 0.25 else None
+    layouts = ["ND", "ND", "FRACTAL_NZ", "FRACTAL_ZZ"]
+    source, target = rng.choice(layouts), rng.choice(layouts)
+    source = "GPTQ" if (dtype, source) == ("uint4", "FRACTAL_ZZ") else source
+    cast = CASTS[dtype] if rng.random() < 0.25 else None
     chain = Chain(dtype, source, target, cast, axis, [tuple(shape)] * count)
     shape[axis] *= count
     for _ in range(rng.randint(1, 4)):
@@ -128,7 +129,8 @@ def prepare(chain):
     is_packed = chain.source != "ND" or dtype != chain.dtype
     if is_packed:
         cast = chain.dtype if dtype != chain.dtype else None
-        fmtcli.convert_file("in.safetensors", "packed.safetensors", "ND", chain.source, cast=cast, no_sync=True)
+        origin = "KN" if chain.source == "GPTQ" else "ND"
+        fmtcli.convert_file("in.safetensors", "packed.safetensors", origin, chain.source, cast=cast, no_sync=True)
         os.replace("packed.safetensors", "in.safetensors")
     Path("rules.toml").write_text(chain.rules())
     source = () if is_packed else ("--from", "ND")

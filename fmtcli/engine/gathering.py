@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.intermediate import Intermediate, is_stored
-from fmtcli.engine.kernel import Bytes, View, element_type, separate_buffers, thread_buffer
+from fmtcli.engine.kernel import CACHE_LINE, Bytes, View, element_type, separate_buffers, thread_buffer
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import Region, view_of_box
-from fmtcli.engine.stream import Flow
+from fmtcli.engine.stream import Flow, Intermediate
 from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, feed, most_read
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Block, Loop
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import c_strides, dot
 from fmtcli.index.steps import Take, replacing
+
+_PICKED_BYTES = 256 * 1024  # at a time, where NumPy makes a copy of them on the way
+_POSITION_BYTES = 32  # what each read spends on a position, as the bytes that could be moved in that time
+
+
+def is_stored(region: Region) -> bool:
+    """Only then can its axes be split or merged."""
+    return type(region) is Region or (type(region) is NarrowRegion and is_stored(region.words))
 
 
 def positions_of(take: Take) -> Array:
@@ -59,10 +68,26 @@ class _Gathered(Region):
     def depth(self) -> int:
         return self.whole.depth + 1
 
+    def rebuilt(self, change: Callable[[Region], Region]) -> Region:
+        return gathered(self.whole.rebuilt(change), self.axis, self.positions)
+
+    @cached_property
+    def _sorted(self) -> Callable[[int, int], tuple[Array, Array]]:
+        """For a stretch of the list, which many windows share: its places by rising position, and those positions."""
+        positions = self.positions
+
+        @lru_cache(maxsize=8)
+        def in_order(start: int, count: int) -> tuple[Array, Array]:
+            wanted = positions[start : start + count]
+            rising = wanted[places := np.argsort(wanted)]
+            return places, rising.compress(np.append(True, rising[1:] != rising[:-1]))
+
+        return in_order
+
     def _route(self, box: Box) -> tuple[float, Region, list[Box], Array]:
         """The cost, what to read, its boxes, and for each position of `box`, the position there."""
         axis, wanted = self.axis, self.positions[box.slices[self.axis]]
-        distinct = _distinct(wanted)
+        _, distinct = self._sorted(box.start[axis], box.shape[axis])
         low, count = int(distinct[0]), len(distinct)
         span = box.along(axis, low, int(distinct[-1]) - low + 1)
         cost = self.whole.read_cost(span)
@@ -87,16 +112,19 @@ class _Gathered(Region):
         return route
 
     def read_cost(self, box: Box) -> float:
-        return PYTHON_BYTES + box.size * self.itemsize + self._route(box)[0]
+        return PYTHON_BYTES + _POSITION_BYTES * box.shape[self.axis] + box.size * self.itemsize + self._route(box)[0]
 
     def read(self, box: Box, memory: Bytes) -> View:
         axis, element = self.axis, element_type(self.itemsize)
         result = memory.view(element).reshape(box.shape)
         _, region, spans, wanted = self._route(box)
-        places = np.argsort(wanted)
+        places, _ = self._sorted(box.start[axis], box.shape[axis])
         in_order = wanted[places]
+        # Filling some places of an inner axis takes ten times as long as filling all.
+        uncut = axis if math.prod(box.shape[axis + 1 :]) * self.itemsize < CACHE_LINE else None
+        cells = (cell for span in spans for cell in cells_to_read(region, span, most_read(memory.size), uncut))
         with separate_buffers("gathered"):
-            for cell in (cell for span in spans for cell in cells_to_read(region, span, most_read(memory.size))):
+            for cell in cells:
                 low = cell.start[axis]
                 first, stop = np.searchsorted(in_order, (low, low + cell.shape[axis]))
                 if first == stop:
@@ -106,24 +134,28 @@ class _Gathered(Region):
                     cell.shape, element, view.memory, view.offset + dot(cell.start, view.strides), view.strides
                 )
                 out = result[replacing(cell.inside(box).slices, axis, slice(None))]
-                if stop - first == len(wanted) and out.flags.c_contiguous:
-                    np.take(found, wanted - low, axis, out=out, mode="clip")  # the default mode would copy `out`
+                if stop - first == len(wanted):
+                    _pick(found, wanted - low, axis, out)
                 else:
                     _pick(found, in_order[first:stop] - low, axis, out, places[first:stop])
         return view_of_box(memory, box, self.itemsize)
 
 
-def _pick(found: Array, taken: Array, axis: int, out: Array, places: Array) -> None:
-    """A few at a time, as NumPy makes a copy of them on the way."""
-    count = max(1, PYTHON_BYTES * out.shape[axis] // out.nbytes)
-    source, target = found.swapaxes(0, axis), out.swapaxes(0, axis)
-    for start in range(0, len(taken), count):
-        target[places[start : start + count]] = source[taken[start : start + count]]
-
-
-def _distinct(positions: Array) -> Array:
-    in_order = np.sort(positions)
-    return in_order.compress(np.append(True, in_order[1:] != in_order[:-1]))
+def _pick(found: Array, taken: Array, axis: int, out: Array, places: Array | None = None) -> None:
+    """Put some positions of an axis in all the places of `out` along it, or in some."""
+    if places is None and out.flags.c_contiguous:
+        np.take(found, taken, axis, out=out, mode="clip")  # the default mode would copy `out`
+        return
+    shape = replacing(out.shape, axis, len(taken))
+    count = max(1, _PICKED_BYTES * shape[0] // (math.prod(shape) * out.itemsize))
+    for start in range(0, shape[0], count):
+        some = slice(start, start + count)
+        if axis == 0:
+            out[some if places is None else places[some]] = found[taken[some]]
+        else:
+            out[some].swapaxes(0, axis)[slice(None) if places is None else places] = (
+                found[some].take(taken, axis).swapaxes(0, axis)
+            )
 
 
 def _listed(region: Region, axis: int, positions: Array) -> Region | None:

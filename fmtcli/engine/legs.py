@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
-from fmtcli.engine import windows
 from fmtcli.engine.arrays import Array, rearrange
-from fmtcli.engine.gathering import gathered, positions_of
-from fmtcli.engine.intermediate import Intermediate, is_stored
+from fmtcli.engine.gathering import gathered, is_stored, positions_of
 from fmtcli.engine.regions import Region
-from fmtcli.engine.stream import Flow
-from fmtcli.engine.windows import Feed, feed
-from fmtcli.index.mapping import Box, IndexMap, unmerged_source
+from fmtcli.engine.stream import Flow, Intermediate
+from fmtcli.engine.windows import Feed, feed, unmerged_feed
+from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.mappings import Leg, last_leg
@@ -43,10 +40,7 @@ def relayed_flow(
 
 
 def _feed(region: Region, mapping: IndexMap) -> Feed:
-    if is_stored(region) and math.prod(region.shape) > windows.CACHED_BYTES // 4:
-        finer = unmerged_source(mapping)
-        mapping = finer if region.splits_freely(finer.source_shape) else mapping
-    return feed(region, mapping)
+    return (unmerged_feed if is_stored(region) else feed)(region, mapping)
 
 
 def _region_of(flow: Flow, itemsize: int) -> Region:

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -197,6 +197,10 @@ class Region:
         if 0 in fine_shape:
             return replace(self, shape=fine_shape, strides=fine_shape)
         return replace(self, shape=fine_shape, strides=refined_strides(self.shape, self.strides, fine_shape))
+
+    def rebuilt(self, change: Callable[[Region], Region]) -> Region:
+        """After a change to the region that it picks its elements from, which for most is itself."""
+        return change(self)
 
     def splits_freely(self, fine_shape: Shape) -> bool:
         """Whether each axis of that shape could still be cut. One whose rows share words cannot."""

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from fmtcli.engine import windows
 from fmtcli.engine.arrays import copies
-from fmtcli.engine.kernel import Bytes, View, thread_buffer
-from fmtcli.engine.regions import Region, view_of_box
-from fmtcli.engine.threads import Task, run_tasks, thread_count
-from fmtcli.engine.windows import Cutter, Feed, Part, Window, feed, most_read
+from fmtcli.engine.kernel import Bytes, View, release_buffers, separate_buffers, thread_buffer
+from fmtcli.engine.regions import File, Region, view_of_box
+from fmtcli.engine.spools import tensor_spool
+from fmtcli.engine.threads import Task, run_tasks, thread_count, to_completion
+from fmtcli.engine.windows import PYTHON_BYTES, Cutter, Feed, Feeds, Part, Window, feed, most_read, unmerged_feed
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, IndexMap, identity, unmerged_target
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
@@ -25,6 +27,8 @@ from fmtcli.layouts.packing import Packing
 WINDOW_BYTES = 32 * 1024 * 1024  # a large transposition still reads and writes 16 KiB or more in each call
 ALL_WINDOWS_BYTES = 64 * 1024 * 1024  # over all threads and feeds; reading takes as much again
 MOST_THREADS = 8  # more only queue for the output file, with smaller windows
+_SPILL_COST = 3  # of writing a byte to a temporary file, as the bytes that could be moved in that time
+_SPILL_GAIN = 1.5  # with less to gain, an intermediate is rather made again
 
 Consumer = Callable[[Box, list[Bytes]], object]
 Allocate = Callable[[int], Bytes]
@@ -141,7 +145,55 @@ def windows_of(flows: Sequence[Flow], box: Box, parts: Sequence[Part], name: str
     return made
 
 
-def pass_on(flows: Sequence[Flow], window: Window, consume: Consumer) -> None:
+@immutable(eq=False, kw_only=True)
+class Intermediate(Region):
+    """The target of a flow. It has the shape and strides that it would have if it were stored."""
+
+    flow: Flow
+
+    @classmethod
+    def of(cls, flow: Flow, itemsize: int) -> Intermediate:
+        return cls(flow.feeds[0].region.file, 0, flow.shape, itemsize, c_strides(flow.shape, itemsize), flow=flow)
+
+    @cached_property
+    def _feeds(self) -> Feeds:
+        return Feeds(self.flow.feeds)
+
+    @property
+    def working_bytes(self) -> int:
+        return max(self.itemsize, self.flow.working_bytes, *(region.working_bytes for region, _ in self.flow.feeds))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @property
+    def depth(self) -> int:
+        own = 1 if self.flow.is_copy else 2 * self.flow.buffers + 1
+        return own + max(region.depth for region, _ in self.flow.feeds)
+
+    def widened(self, box: Box, gap: int) -> Box:
+        return box
+
+    def read_cost(self, box: Box) -> float:
+        return PYTHON_BYTES + box.size * self.itemsize + self._feeds.cost(box)
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        with separate_buffers("intermediate"):
+            if self.flow.is_copy:
+                copy_parts(self._feeds.parts(box), box, memory)
+            else:
+                memory[:] = self.flow.make(box, self._feeds.parts(box), "flow", partial(thread_buffer, "result"))
+        return view_of_box(memory, box, self.itemsize)
+
+
+_last = threading.local()
+
+
+def pass_on(flows: Sequence[Flow], window: Window, consume: Consumer, depth: int = 0) -> None:
+    if depth != getattr(_last, "depth", 0):  # another depth shares the memory out among other buffers
+        release_buffers()
+        _last.depth = depth
     consume(window.box, windows_of(flows, window.box, window.parts, "flow", last=True))
 
 
@@ -152,12 +204,60 @@ def window_tasks(
 
     `sink` is where the consumer will write, and `working_bytes` the memory that it needs for each element.
     """
-    feeds = [each for flow in flows for each in flow.feeds]
-    needs = (working_bytes, *(flow.working_bytes for flow in flows), *(region.working_bytes for region, _ in feeds))
-    depth = max(region.depth for region, _ in feeds)  # each is one buffer more, where a flow's own come in pairs
-    budget = window_budget(threads * (2 * sum(flow.buffers for flow in flows) + depth) / 2)
-    for window in Cutter(feeds, sink, max(needs), budget).windows():
-        yield partial(pass_on, flows, window, consume)
+
+    def cutter_of(feeds: Sequence[Feed]) -> Cutter:
+        needs = (working_bytes, *(flow.working_bytes for flow in flows), *(each.region.working_bytes for each in feeds))
+        buffers = sum(flow.buffers for flow in flows) + _depth(feeds) / 2  # a flow's own come in pairs
+        return Cutter(feeds, sink, max(needs), window_budget(threads * buffers))
+
+    cutter = cutter_of([each for flow in flows for each in flow.feeds])
+    if depth := _depth(cutter.feeds.feeds):
+        cutter = yield from _spilling(cutter, cutter_of, threads)
+        depth = _depth(cutter.feeds.feeds)
+    for window in cutter.windows():
+        yield partial(pass_on, flows, window, consume, depth)
+
+
+def _depth(feeds: Sequence[Feed]) -> int:
+    return max(each.region.depth for each in feeds)
+
+
+def _spilling(
+    cutter: Cutter, cutter_of: Callable[[Sequence[Feed]], Cutter], threads: int
+) -> Generator[Task, None, Cutter]:
+    """Where each window needs elements from all over an intermediate, that would be made again for every window.
+
+    Then these tasks make it once, in a temporary file, and the cutter that is returned reads it from there.
+    """
+    feeds, spills = cutter.feeds.feeds, dict[Intermediate, Region]()
+
+    def as_stored(region: Region, file_for: Callable[[int], File]) -> Region:
+        if not isinstance(region, Intermediate) or region.nbytes <= cutter.budget:
+            return region
+        spills[region] = Region.dense(file_for(region.nbytes), 0, region.shape, region.itemsize)
+        return spills[region]
+
+    def stored_in(file_for: Callable[[int], File]) -> list[Feed]:
+        regions = (each.region.rebuilt(partial(as_stored, file_for=file_for)) for each in feeds)
+        return [
+            unmerged_feed(new, mapping) if new in spills.values() else Feed(new, mapping)
+            for new, (_, mapping) in zip(regions, feeds)
+        ]
+
+    trial = stored_in(lambda _: feeds[0].region.file)
+    once = sum(each.read_cost(Box.whole(each.shape)) + _SPILL_COST * each.nbytes for each in spills)
+    if not spills or cutter.cost <= _SPILL_GAIN * (once + cutter_of(trial).cost):
+        return cutter
+    feeds = stored_in(tensor_spool)
+    for intermediate, spill in spills.items():
+        flow = intermediate.flow.unmerged(spill)
+        sink = spill.refined(flow.shape)
+        yield from to_completion(window_tasks([flow], partial(_write, sink), threads, sink))
+    return cutter_of(feeds)
+
+
+def _write(sink: Region, box: Box, loaded: list[Bytes]) -> None:
+    sink.write(box, loaded[0])
 
 
 def load(flow: Flow, itemsize: int) -> Bytes:

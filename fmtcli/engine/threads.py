@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from fmtcli import interrupts
 from fmtcli.engine.kernel import release_buffers
@@ -47,3 +47,25 @@ def run_tasks(tasks: Iterable[Task], threads: int) -> None:
         helper.join()
     if failures:
         raise failures[0]
+
+
+def to_completion(tasks: Iterable[Task]) -> Iterator[Task]:
+    """The same tasks, but it ends only when all are done, so that tasks drawn later can use their results."""
+    drawn = []
+    for task in tasks:
+        drawn.append(once := _Once(task))
+        yield once
+    for once in drawn:
+        once()  # this waits for the thread that has it, or runs it if that thread was stopped first
+
+
+class _Once:
+    def __init__(self, task: Task) -> None:
+        self._task: Task | None = task
+        self._lock = threading.Lock()
+
+    def __call__(self) -> None:
+        with self._lock:
+            if self._task:
+                self._task()
+                self._task = None

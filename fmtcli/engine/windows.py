@@ -1,6 +1,7 @@
 """Cuts a job into windows, which are boxes of the target that fit in memory, and their sources into pieces that do."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -12,7 +13,7 @@ from fmtcli import interrupts
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.regions import READ_CALL_BYTES as READ_CALL_BYTES
 from fmtcli.engine.regions import WRITE_CALL_BYTES, Region
-from fmtcli.index.mapping import Box, IndexMap
+from fmtcli.index.mapping import Box, IndexMap, unmerged_source
 from fmtcli.index.sizes import Shape
 
 # A window this small stays in the cache between its read and its write, which is worth a few more calls.
@@ -33,6 +34,14 @@ def feed(region: Region, mapping: IndexMap) -> Feed:
     return Feed(region.refined(mapping.source_shape), mapping)
 
 
+def unmerged_feed(region: Region, mapping: IndexMap) -> Feed:
+    """For a stored region whose axes the steps may have split."""
+    if math.prod(region.shape) > CACHED_BYTES // 4:
+        finer = unmerged_source(mapping)
+        mapping = finer if region.splits_freely(finer.source_shape) else mapping
+    return feed(region, mapping)
+
+
 class Part(NamedTuple):
     """One feed's share of a window."""
 
@@ -44,7 +53,15 @@ class Part(NamedTuple):
     def cost(self) -> float:
         if self.box is None:
             return 0
-        cost = self.region.read_cost(self.box)
+        region, box = self.region, self.box
+        count = -(-box.size * region.itemsize // most_read(self.mapping.moved * region.itemsize))  # of pieces
+        pieces = [
+            box.along(axis, box.start[axis], size // count) for axis, size in enumerate(box.shape) if size >= count
+        ]
+        if count > 1 and region.depth and pieces:  # each piece of an intermediate may cost as much as all of it
+            cost = min(region.read_cost(piece) * box.size / piece.size for piece in pieces)
+        else:
+            cost = region.read_cost(box)
         if len(self.mapping.blocks) > 1 and self.box.size > 4 * self.mapping.moved:  # pieces will skip the gaps
             shapes = self.mapping.source_shape, self.mapping.target_shape
             boxes = (IndexMap(*shapes, [block]).source_box for block in self.mapping.blocks)
@@ -74,9 +91,12 @@ def most_read(window_bytes: int) -> int:
     return max(window_bytes * 9 // 8, CACHED_BYTES)
 
 
-def cells_to_read(region: Region, box: Box, most_bytes: int) -> Iterator[Box]:
-    """A box in cells that fit in memory, and are cheap to read."""
-    cell, grain = box, (1,) * len(box.shape)
+def cells_to_read(region: Region, box: Box, most_bytes: int, uncut: int | None = None) -> Iterator[Box]:
+    """A box in cells that fit in memory, and are cheap to read. The axis `uncut` stays whole if it can."""
+    cell = box
+    grain = tuple(
+        size if axis == uncut and size * region.itemsize <= most_bytes else 1 for axis, size in enumerate(box.shape)
+    )
     while cell.size > 1 and cell.size * region.itemsize > most_bytes:
         cell = min(_halves(cell, grain), key=lambda half: region.read_cost(half) / half.size)
     for each in grid(box, cell.shape):
@@ -89,6 +109,7 @@ class Feeds:
 
     def __init__(self, feeds: Sequence[Feed]) -> None:
         self.feeds = feeds
+        self._costs: dict[Box, float] = {}
 
     @cached_property
     def _absent(self) -> list[Part]:
@@ -123,9 +144,13 @@ class Feeds:
         return parts
 
     def cost(self, box: Box) -> float:
-        """Of reading all that goes to a box of the target."""
-        parts = [part for number in self.near(box) if (part := self.part(number, box)).box]
-        return sum(part.cost for part in parts) + PYTHON_BYTES * max(len(parts) - 1, 0)
+        """Of reading all that goes to a box of the target. Where many feeds do, a few stand for all."""
+        if box not in self._costs:
+            near = self.near(box)
+            sample = near[len(near) // (2 * _FEW_FEEDS) :: len(near) // _FEW_FEEDS or 1]
+            costs = [part.cost + PYTHON_BYTES for number in sample if (part := self.part(number, box)).box]
+            self._costs[box] = sum(costs) * len(near) / len(sample) - PYTHON_BYTES if costs else 0
+        return self._costs[box]
 
 
 class Window(NamedTuple):
@@ -166,6 +191,12 @@ class Cutter:
                 cells.reverse()
             for cell in cells:
                 yield Window(cell, self.feeds.parts(cell))
+
+    @property
+    def cost(self) -> float:
+        """Of the whole job, as the bytes that could be moved in that time."""
+        whole = Box.whole(self.shape)
+        return whole.size and whole.size * self._cost(self._first(whole))
 
     def _sections(self, box: Box) -> Iterator[Box]:
         """A box cut where feeds start, if it is still written in long runs. Each section then has few feeds."""

@@ -10,7 +10,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.blocks import TooIrregular
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, c_strides, dot, product
-from fmtcli.index.steps import Embed, Reshape, Steps, Take, hoisted_list, shape_after, source_of
+from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, hoisted_list, shape_after, source_of
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_BLOCKS
@@ -77,6 +77,9 @@ def _starts(steps: Steps, shape: Shape) -> Iterator[tuple[Steps, Take | None, St
         yield before, None, after
         shape = step.shape_after(shape)
         if isinstance(step, Take) and shape[step.axis] <= _MOST_GATHERED:
+            turn = before[-1] if before else None
+            if isinstance(turn, Transpose) and step.axis == len(shape) - 1:  # whole rows are gathered faster
+                yield before[:-1], Take(turn.perm[-1], step.runs), (turn, *after[1:])
             yield before, step, after[1:]
         if isinstance(step, Embed):
             return  # a later intermediate would have zeros in the places of the other parts

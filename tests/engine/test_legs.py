@@ -1,14 +1,17 @@
 """Random chains of steps and joins against NumPy, through windows so small that every way of reading is taken."""
 
 import random
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from support import assert_same, noise, windows_of
 
 import fmtcli
-from fmtcli.engine import gathering, regions, windows
+from fmtcli.engine import gathering, regions, stream, windows
+from fmtcli.engine.regions import File
 from fmtcli.layouts import mappings
 
 QUICKLY = {"force": True, "no_sync": True, "threads": 2}
@@ -78,9 +81,61 @@ def test_a_random_chain_gives_what_numpy_gives(eager_legs, seed):
         windows_of(max(expected.nbytes, sum(sizes) * across) // rng.choice([2, 5, 9])),
         patch.object(windows, "PYTHON_BYTES", python_bytes),
         patch.object(gathering, "PYTHON_BYTES", python_bytes),
+        patch.object(stream, "_SPILL_GAIN", 0 if seed % 3 == 0 else 1e9),
         patch.object(regions, "READ_CALL_BYTES", call_bytes),
     ):
         source = "in.safetensors" if is_packed else "in.npz"
         fmtcli.convert_file(source, "out.safetensors", None if is_packed else "ND", rules="rules.toml", **QUICKLY)
     fmtcli.convert_file("out.safetensors", "back.npy", None, "ND", cast="uint8" if is_narrow else None, **QUICKLY)
     assert_same(np.load("back.npy"), np.ascontiguousarray(expected))
+
+
+ORDER = np.random.default_rng(0).permutation(2048).tolist()
+CONCAT = 'concat = ["w.0", "w.1"]\nrename = "w"'
+LIST = f'steps = ["[{ORDER}]"]'
+
+
+def counted(rules, **options):
+    """The temporary files that a conversion makes, its reads from files, and how often it reads its input over."""
+    parts = [noise((2048, 1031), "u2", bytes([number])) for number in range(2)]
+    save_file({f"w.{number}": part for number, part in enumerate(parts)}, "in.safetensors")
+    Path("rules.toml").write_text(rules if rules.startswith("[") else f"[[rule]]\n{rules}")
+    output = "out{rank}.safetensors" if options else "out.safetensors"
+    with (
+        windows_of(2**20),
+        patch.object(File, "spool", wraps=File.spool) as spool,
+        patch.object(File, "read_runs", autospec=True, side_effect=File.read_runs) as read,
+    ):
+        fmtcli.convert_file("in.safetensors", output, "ND", rules="rules.toml", **options, **QUICKLY)
+    read_bytes = sum(call.args[1].size for call in read.call_args_list)
+    return parts, spool.call_count, read.call_count, read_bytes / (2 * parts[0].nbytes)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        CONCAT,
+        'match = "w.{e}"\nstack = "e"\nrename = "w"\nto = "FRACTAL_NZ"',
+        'match = "*"\nshard = 0',
+        f'match = "*"\n{LIST}\nto = "FRACTAL_NZ"',
+        f"{CONCAT}\naxis = 1\n{LIST}",
+        f'{CONCAT}\nsteps = ["[{np.random.default_rng(1).permutation(4096).tolist()}]"]',
+        'match = "*"\nsteps = ["a b -> (b a)"]',
+        'match = "*"\nsteps = ["(a b) c -> c (b a), a=8"]',
+        f'[[stage]]\n[[stage.rule]]\nmatch = "*"\n{LIST}\n[[stage]]\n[[stage.rule]]\n{CONCAT}\nto = "FRACTAL_NZ"',
+    ],
+    ids=["concat", "stack", "ranks", "list", "list of a concat", "list across a concat", "merged", "split", "stages"],
+)
+def test_ordinary_jobs_take_few_windows_and_no_temporary_file(rules):
+    _, spools, reads, _ = counted(rules, **({"ranks": 2} if "shard" in rules else {}))
+    assert spools == 0 and reads < 200
+
+
+def test_a_chain_that_scatters_every_window_makes_its_intermediate_once():
+    steps = ["a b -> (b a)", "(a b) -> a b, a=2048", f"[{ORDER}]", "a b -> (b a)", "(a b) -> b a, a=2048"]
+    with patch.object(stream, "_SPILL_GAIN", 1e9):
+        *_, passes_in_memory = counted(f'match = "*"\nsteps = {steps}')
+    parts, spools, _, passes = counted(f'match = "*"\nsteps = {steps}')
+    assert spools and passes < passes_in_memory / 2
+    expected = parts[1].T.reshape(2048, -1)[ORDER].T.reshape(2048, -1).T
+    assert_same(load_file("out.safetensors")["w.1"], np.ascontiguousarray(expected))
