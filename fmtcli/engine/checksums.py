@@ -7,12 +7,21 @@ from functools import lru_cache
 import numpy as np
 
 from fmtcli import interrupts
+from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File
 
 _SHORTEST_RUN = 2**18  # shorter ones are read again, since noting them all would take memory
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 2**18  # stays in the processor's cache
 _POLYNOMIAL = 0xEDB88320  # as in every CRC here, the highest bit stands for x to the power of 0
+
+
+def crc32(data: memoryview, crc: int = 0) -> int:
+    """As zlib's, but several times as fast where the C extension can fold the data."""
+    ones = 0xFFFFFFFF  # zlib inverts its register before and after
+    if native.extension and (block := native.extension.fold_crc(data, crc ^ ones)):
+        return zlib.crc32(block + data[len(data) - len(data) % len(block) :], ones)
+    return zlib.crc32(data, crc)
 
 
 def _product(a: int, b: int) -> int:
@@ -54,7 +63,7 @@ class Summing(File):
     def _note(self, view: memoryview, offsets: list[int], length: int) -> None:
         for number, offset in enumerate(offsets if length >= _SHORTEST_RUN else ()):
             if offset not in self._runs:
-                self._runs[offset] = length, zlib.crc32(view[number * length : (number + 1) * length])
+                self._runs[offset] = length, crc32(view[number * length : (number + 1) * length])
 
     def read_runs(self, memory: Bytes, offsets: list[int], length: int) -> None:
         self._file.read_runs(memory, offsets, length)
@@ -82,5 +91,5 @@ class Summing(File):
             interrupts.check()
             piece = memory[: end - offset]
             self._file.read_runs(piece, [offset], len(piece))
-            crc = zlib.crc32(piece.data, crc)
+            crc = crc32(piece.data, crc)
         return crc

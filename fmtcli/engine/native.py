@@ -75,6 +75,9 @@ class Extension(Protocol):
     def gather(self, codes: Bytes, packed: Bytes, bits: int, /) -> None:
         """As in bits.py."""
 
+    def fold_crc(self, data: memoryview, state: int, /) -> bytes:
+        """One block that stands for the whole blocks of `data`, as in c/native.h. Empty if the processor cannot."""
+
     def read_runs(self, descriptor: int, memory: Bytes, offsets: bytes, length: int, /) -> int:
         """Read the `length` bytes at each int64 offset, until a read fails or falls short. Counts the whole runs."""
 

@@ -201,6 +201,19 @@ static PyObject *read_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return PyLong_FromSsize_t(done);
 }
 
+static PyObject *fold(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer data;
+    unsigned int state;
+    char rest[CRC_BLOCK];
+    bool is_folded;
+    if (!PyArg_ParseTuple(arguments, "y*I", &data, &state)) return NULL;
+    Py_BEGIN_ALLOW_THREADS;
+    is_folded = fold_crc(data.buf, data.len / CRC_BLOCK, state, rest);
+    Py_END_ALLOW_THREADS;
+    PyBuffer_Release(&data);
+    return PyBytes_FromStringAndSize(rest, is_folded ? CRC_BLOCK : 0);
+}
+
 /* `Extension` in native.py describes each of these. */
 static PyMethodDef functions[] = {
     {"copy", copy, METH_VARARGS, NULL},
@@ -210,6 +223,7 @@ static PyMethodDef functions[] = {
     {"measure", measure, METH_VARARGS, NULL},
     {"spread", spread, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
+    {"fold_crc", fold, METH_VARARGS, NULL},
     {"read_runs", read_runs, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

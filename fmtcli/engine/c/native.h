@@ -94,4 +94,8 @@ typedef struct { /* as `Figures` in figures.py */
 /* If an element is NaN or infinite, so is `aa` or `bb`, and the rest means nothing. */
 Figures measure_values(const Comparison *job, ptrdiff_t count);
 
+enum { CRC_BLOCK = 64 };
+/* Fills `rest` with one block that leaves a CRC register of 0 as `data` leaves one of `state`. False if it cannot. */
+bool fold_crc(const char *data, ptrdiff_t blocks, uint32_t state, char *rest);
+
 #endif
