@@ -1,8 +1,9 @@
 """The CRC-32 of a part of a file, put together from the bytes that a job reads or writes anyway."""
 
+import threading
 import zlib
 from bisect import bisect_left
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from fmtcli import interrupts
 from fmtcli.engine import native
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File
+from fmtcli.engine.threads import run_tasks, thread_count
 
 _SHORTEST_RUN = 2**18  # shorter ones are read again, since noting them all would take memory
 _PIECE_BYTES = 2**18  # stays in the processor's cache
+_TASK_BYTES = 2**22
 _POLYNOMIAL = 0xEDB88320  # as in every CRC here, the highest bit stands for x to the power of 0
 
 
@@ -59,8 +62,10 @@ class Summing(File):
         self._file = file
         self._runs: dict[int, tuple[int, int]] = {}  # the length and the CRC, by offset
         self._starts: list[int] = []
+        self._threads: set[int] = set()  # that used the file: the job allows as many for reading the gaps
 
     def _note(self, view: memoryview, offsets: list[int], length: int) -> None:
+        self._threads.add(threading.get_ident())
         for number, offset in enumerate(offsets if length >= _SHORTEST_RUN else ()):
             if offset not in self._runs:
                 self._runs[offset] = length, crc32(view[number * length : (number + 1) * length])
@@ -81,9 +86,23 @@ class Summing(File):
         for offset in starts[bisect_left(starts, start) : bisect_left(starts, end)]:
             length, of_run = self._runs[offset]
             if start <= offset and offset + length <= end:
-                crc = joined_crc(self._read_on(crc, start, offset), of_run, length)
+                crc = joined_crc(self._over_gap(crc, start, offset), of_run, length)
                 start = offset + length
-        return self._read_on(crc, start, end)
+        return self._over_gap(crc, start, end)
+
+    def _over_gap(self, crc: int, start: int, end: int) -> int:
+        if end - start <= _TASK_BYTES or len(self._threads) <= 1:
+            return self._read_on(crc, start, end)
+        ends = {offset: min(offset + _TASK_BYTES, end) for offset in range(start, end, _TASK_BYTES)}
+        found = {}
+
+        def read(offset: int) -> None:
+            found[offset] = self._read_on(0, offset, ends[offset])
+
+        run_tasks((partial(read, offset) for offset in ends), min(len(self._threads), thread_count(None)))
+        for offset, stop in ends.items():
+            crc = joined_crc(crc, found[offset], stop - offset)
+        return crc
 
     def _read_on(self, crc: int, start: int, end: int) -> int:
         memory = np.empty(min(_PIECE_BYTES, end - start), np.uint8)
