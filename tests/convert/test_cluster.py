@@ -75,7 +75,7 @@ def test_parts_in_different_shards_are_joined(cli, address):
     first, second = (load_file(f"model/model-0000{number}-of-00002.safetensors") for number in (1, 2))
     names = [next(name for name in shard if shard[name].ndim > 1) for shard in (first, second)]
     rule = {"concat": names, "rename": "joined", "steps-before": "... -> (...)"}
-    fmtcli.convert_file("model", "there", rules=[rule], scheduler=address, verify=True)
+    fmtcli.convert_file("model", "there", rules=[rule, {"match": "*", "skip": True}], scheduler=address, verify=True)
     found = load_file("there/model-00001-of-00002.safetensors")["joined"]
     assert_same(found, np.concatenate([first[names[0]].ravel(), second[names[1]].ravel()]))
 

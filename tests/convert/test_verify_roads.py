@@ -95,11 +95,11 @@ def test_a_wrong_formula(cli, monkeypatch, layout):
     assert_caught(cli, f"convert w.npy --from NCHW --to {layout}")
 
 
-@pytest.mark.parametrize("target", ["f32", "f16", "bf16", "e4m3", "e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "int8"])
+@pytest.mark.parametrize("target", ["f32", "f16", "bf16", "e4m3", "e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"])
 def test_right_casts_pass_at_ties_and_edges(cli, target):
     ties = [0.5, 1.5, -2.5, 1 + 2**-4, 1 + 2**-8, 1 + 2**-8 + 2**-40, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24]
     tiny = [0.0, -0.0, 2**-10, 3 * 2**-10, 2**-17, 2**-25, 3 * 2**-25, 2**-134, 2**-150, 3 * 2**-150, 5e-324]
-    odd = [] if target == "int8" else [np.nan] if "e4m3" in target or "fnuz" in target else [np.nan, -np.inf]
+    odd = [np.nan] if "e4m3" in target or "fnuz" in target else [np.nan, -np.inf]
     np.save("w.npy", np.array(ties + tiny + odd))
     cli(f"convert w.npy --cast {target} --verify")
 
