@@ -57,33 +57,32 @@ def run(rounds, with_huge):
     return markdown(["Input", "Seconds", "Times `cp`", "Peak MiB"], rows)
 
 
-def written_models():
-    """2 GiB with one tensor of 768 MiB, which MindSpore's format cuts in two. Gives each file with its title."""
-    weights = {"embedding": noise((32768, 12288)), **{f"layers.{n}": noise((4096, 16384), n) for n in range(10)}}
-    save_file(weights, "model.safetensors")
-    for suffix in (".pt", ".ckpt", ".pdparams"):
-        call(FMTCLI, "convert", "model.safetensors", "-o", f"model{suffix}", "--no-sync")
-        yield f"`{suffix}`", f"model{suffix}", weights
-    with open("old.pdparams", "wb") as file:
-        pickle.dump(weights, file, protocol=2)
-    yield "`.pdparams` of protocol 2", "old.pdparams", weights
-
-
 def run_written(rounds):
-    """From each written container to its own kind, packed to NZ."""
+    """2 GiB from each written container to its own kind. One tensor has 768 MiB, which MindSpore's format cuts."""
+    large = noise((32768, 12288))
+    save_file({"large": large, **{f"layers.{n}": noise((4096, 16384), n) for n in range(10)}}, "model.safetensors")
 
     def command(path):
         return FMTCLI, "convert", path, *TO_NZ, "-o", "out" + Path(path).suffix, "-q", "--no-sync"
 
-    rows = []
-    for title, path, weights in written_models():
+    def checked_peak(path):
         _, peak = peak_of(*command(path))
-        call(FMTCLI, "convert", "out" + Path(path).suffix, "--tensor", "embedding", "-o", "out.npy", "--no-sync")
-        check(np.load("out.npy", "r"), nz(weights["embedding"]))
+        call(FMTCLI, "convert", "out" + Path(path).suffix, "--tensor", "large", "-o", "out.npy", "--no-sync")
+        check(np.load("out.npy", "r"), nz(large))
+        return f"{peak:.0f}"
+
+    rows = []
+    for suffix in (".pt", ".ckpt", ".pdparams"):
+        call(FMTCLI, "convert", "model.safetensors", "-o", path := f"model{suffix}", "--no-sync")
         contenders = {name: partial(call, *command(name)) for name in (path, "model.safetensors")}
         own, usual = in_turn(contenders, rounds, clear_and_warm).values()
-        rows.append([title, f"{own:.2f}", f"{own / usual:.2f}", f"{peak:.0f}"])
+        rows.append([f"2 GiB `{suffix}`", f"{own:.2f}", f"{own / usual:.2f}", checked_peak(path)])
         os.remove(path)
-    clear()
     os.remove("model.safetensors")
-    return markdown(["2 GiB file", "Seconds", "Times safetensors", "Peak MiB"], rows)
+    with open(path := "old.pdparams", "wb") as file:  # it stores bytes as text, so it is slow, and is timed once
+        pickle.dump({"large": large}, file, protocol=2)
+    seconds = in_turn({path: partial(call, *command(path))}, 1, clear_and_warm)[path]
+    rows.append(["768 MiB `.pdparams` of protocol 2", f"{seconds:.2f}", "", checked_peak(path)])
+    os.remove(path)
+    clear()
+    return markdown(["File", "Seconds", "Times safetensors", "Peak MiB"], rows)
