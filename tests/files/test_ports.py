@@ -111,6 +111,18 @@ def test_a_network_there_and_back(cli, name, framework, extension, through):
     assert_same(forward(layers, second, torch.from_numpy(IMAGES)).detach().numpy(), expected)
 
 
+def test_conv1d_and_gru_reach_mindspore(cli):
+    torch, mindspore = pytest.importorskip("torch"), pytest.importorskip("mindspore")
+    theirs = torch.nn.Sequential(torch.nn.Conv1d(8, 4, 3), torch.nn.GRU(6, 5, batch_first=True))
+    convolution = mindspore.nn.Conv1d(8, 4, 3, pad_mode="valid", has_bias=True)
+    ours = mindspore.nn.SequentialCell([convolution, mindspore.nn.GRU(6, 5, batch_first=True)])
+    torch.save(theirs.state_dict(), "net.pt")
+    cli("convert net.pt -o net.ckpt --rules", RULES / "pytorch_to_mindspore.toml")
+    mindspore.load_checkpoint("net.ckpt", ours)
+    expected = theirs(torch.from_numpy(IMAGES[0]))[0].detach().numpy()
+    np.testing.assert_allclose(ours(mindspore.Tensor(IMAGES[0]))[0].asnumpy(), expected, rtol=0, atol=1e-5)
+
+
 def test_mindspore_loads_records_strings_and_int4(cli):
     mindspore = pytest.importorskip("mindspore")
     cli("convert --from NCHW --to NHWC -o out.ckpt", FRAMEWORKS / "ms_append_crc.ckpt")
@@ -133,6 +145,17 @@ def test_the_advice_for_a_mindir_model_works(cli):
     )
     cli("convert new.ckpt --tensor weight -o weight.npy")
     assert_same(np.load("weight.npy"), layer.weight.asnumpy())
+
+
+def test_a_model_that_paddle_exports(cli):
+    paddle = pytest.importorskip("paddle")
+    network = paddle.nn.Sequential(paddle.nn.Conv2D(3, 4, 3), paddle.nn.BatchNorm2D(4), paddle.nn.Linear(6, 2))
+    paddle.jit.save(network, "net", [paddle.static.InputSpec([None, 3, 8, 8])])
+    cli("convert net.pdiparams -o out.npz")
+    with np.load("out.npz") as found:
+        assert len(found) == len(network.state_dict())
+        for tensor in network.state_dict().values():
+            assert_same(found[tensor.name], tensor.numpy())
 
 
 def test_paddle_loads_every_type_that_is_written(cli):
