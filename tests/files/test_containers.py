@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from containers import EXTENSIONS, PACKED, TO_5HD, loaded, saved
 from safetensors.numpy import save_file
-from support import FILES, A, assert_same, noise, process, raw_safetensors
+from support import DATA, FILES, A, assert_same, counting, noise, process, raw_safetensors
 
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.product(EXTENSIONS, repeat=2)))
@@ -29,6 +29,12 @@ def test_real_pipes(extension):
     assert bool(flags) == (extension in ("npy", "bin"))
     back = process("convert", "-", "--to", "origin", "--container", "npy", *flags, input=done.stdout)
     assert_same(np.load(io.BytesIO(back.stdout)), A)
+
+
+@pytest.mark.parametrize("extension", ["ckpt", "pdparams", "pt"])
+def test_a_stored_record_in_a_frameworks_file(cli, extension):
+    cli("convert --to origin -o back.npy", DATA / "records-v2" / f"w.{extension}")
+    assert_same(np.load("back.npy"), counting((2, 3, 4, 5)))
 
 
 def test_scalar_empty_and_structured(cli):

@@ -10,7 +10,7 @@ import pytest
 from models import FRAMEWORKS, MODELS, assert_reads_as_expected, mindspore_entry, proto
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-from support import DATA, A, assert_same, counting, noise, windows_of
+from support import A, assert_same, counting, noise, windows_of
 
 from fmtcli.files.formats import mindspore
 
@@ -106,11 +106,6 @@ def test_lightning_also_names_its_files_ckpt(cli):
     for container in ("pytorch", "mindspore"):
         cli(*line, "--force", "--container", container)
         assert cli("inspect out.ckpt --json").json["container"] == container
-
-
-def test_a_stored_record(cli):
-    cli("convert --to origin -o back.npy", DATA / "records-v2" / "w.ckpt")
-    assert_same(np.load("back.npy"), counting((2, 3, 4, 5)))
 
 
 @pytest.mark.parametrize("more", ["", "--no-record"])

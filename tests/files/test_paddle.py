@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from models import FRAMEWORKS, assert_reads_as_expected
-from support import DATA, A, assert_same, counting, noise
+from support import A, assert_same, counting, noise
 
 SAMPLES = sorted(path.name.removesuffix(".expected.npz") for path in FRAMEWORKS.glob("pd_*.expected.npz"))
 
@@ -109,11 +109,6 @@ def test_a_file_that_is_cut_or_goes_on(cli):
 def test_what_paddle_would_not_load_is_not_written(cli, code, saying):
     np.save("in.npy", np.zeros(2, code))
     cli.refuses("convert in.npy -o out.pdparams", saying=saying)
-
-
-def test_a_stored_record(cli):
-    cli("convert --to origin -o back.npy", DATA / "records-v2" / "w.pdparams")
-    assert_same(np.load("back.npy"), counting((2, 3, 4, 5)))
 
 
 def test_inference_weights_need_their_own_model(cli):
