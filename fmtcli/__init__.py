@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fmtcli.api.arrays import convert
     from fmtcli.api.comparing import assert_close, diff_arrays, diff_files
     from fmtcli.api.files import convert_file, convert_files, inspect_file, load
+    from fmtcli.api.loading import load_all
     from fmtcli.api.shapes import infer_shape, list_layouts, locate
     from fmtcli.errors import FmtError
     from fmtcli.jobs.convert.report import ConvertResult, TensorResult
@@ -41,12 +42,14 @@ __all__ = [
     "inspect_file",
     "list_layouts",
     "load",
+    "load_all",
     "locate",
 ]
 _NAMES_IN = {
     "api.arrays": "convert",
     "api.comparing": "assert_close diff_arrays diff_files",
     "api.files": "convert_file convert_files inspect_file load",
+    "api.loading": "load_all",
     "api.shapes": "infer_shape list_layouts locate",
     "errors": "FmtError",
     "jobs.convert.report": "ConvertResult TensorResult",

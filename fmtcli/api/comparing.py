@@ -1,7 +1,7 @@
 """Comparing files and arrays."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
 from typing import Any
@@ -20,6 +20,7 @@ from fmtcli.jobs.diff.run import diff_paths, diff_sources
 from fmtcli.jobs.diff.wording import with_report
 from fmtcli.tensors.option_table import WHEN_COMPARING
 
+Rules = PathLike | Sequence[Mapping[str, Any]] | Sequence[PathLike | Sequence[Mapping[str, Any]]]
 Arrays = ArrayLike | Mapping[str, ArrayLike]
 
 
@@ -36,6 +37,7 @@ def diff_files(
     rtol: float | None = None,
     max_mismatch: float | None = None,
     min_cosine: float | None = None,
+    rules: Rules | None = None,
     pair: str = "names",
     top: int = 5,
     groups: int | None = None,
@@ -114,6 +116,7 @@ def diff_arrays(
     rtol: float | None = None,
     max_mismatch: float | None = None,
     min_cosine: float | None = None,
+    rules: Rules | None = None,
     pair: str = "names",
     top: int = 5,
     groups: int | None = None,

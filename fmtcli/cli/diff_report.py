@@ -27,8 +27,7 @@ def drawn(where: MismatchMap) -> list[str]:
     scales = []
     for direction, axis, cell in zip(("down", "across"), where.axes, where.cell):
         if axis is not None:
-            axis_name = where.letters[axis] if where.letters else f"axis {axis}"
-            scales.append(f"{direction}: {axis_name} ({cell} to a cell)")
+            scales.append(f"{direction}: {where.plane.name_of(axis)} ({cell} to a cell)")
     rows = []
     for number, shares in enumerate(where.shares()):
         start = "" if where.axes[0] is None else str(number * where.cell[0])

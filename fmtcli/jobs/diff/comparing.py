@@ -14,6 +14,7 @@ from fmtcli.engine.figures import Figures, Mask, measure
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import differing, window_tasks
 from fmtcli.engine.threads import run_tasks
+from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
 from fmtcli.index.sizes import Shape, c_strides, dot, unravel
 from fmtcli.index.steps import Take
@@ -29,26 +30,39 @@ _SCANNED = 2**16  # elements of a mask at a time, so that their positions take l
 Spans = tuple[tuple[int, int], ...]
 
 
-def _telling_axes(shape: Shape, letters: str | None, packings: tuple[Packing, ...]) -> list[int]:
+@immutable(eq=False)
+class Plane:
     """Up to two axes along which a packing's faults show: the tiled ones, else the longest."""
-    tiled: set[int] = set()
-    for packing in packings:
-        for axis in (packing.axes.index(name) for name in packing.tiles if name in packing.axes):
-            tiled.add(letters.find(packing.letters[axis]) if letters and packing.letters else axis)
-    long_axes = (axis for axis, size in enumerate(shape) if size > 1)
-    return sorted(sorted(long_axes, key=lambda axis: (axis in tiled, shape[axis]))[-2:])
+
+    axes: tuple[int | None, ...]  # down, if there is a second, and across
+    letters: str | None
+    tiles: dict[int, int]  # their size along each tiled axis
+
+    @classmethod
+    def of(cls, shape: Shape, letters: str | None, *packings: Packing) -> "Plane":
+        """For a logical tensor of at least two elements, which is stored in these packings."""
+        tiles: dict[int, int] = {}
+        for packing in packings:
+            for axis, name in enumerate(packing.axes):
+                if name in packing.tiles:
+                    own = letters.find(packing.letters[axis]) if letters and packing.letters else axis
+                    tiles.setdefault(own, packing.tiles[name])
+        long_axes = (axis for axis, size in enumerate(shape) if size > 1)
+        telling = sorted(sorted(long_axes, key=lambda axis: (axis in tiles, shape[axis]))[-2:])
+        return cls((None, *telling)[-2:], letters, tiles)
+
+    def name_of(self, axis: int) -> str:
+        return self.letters[axis] if self.letters else f"axis {axis}"
 
 
 class MismatchMap:
     """Counts the mismatches in a coarse grid over two axes."""
 
-    def __init__(self, shape: Shape, letters: str | None, *packings: Packing) -> None:
-        """For a logical tensor of at least two elements, which is stored in these packings."""
-        self.shape, self.letters = shape, letters
-        self.axes = (None, *_telling_axes(shape, letters, packings))[-2:]  # down, if there is a second, and across
+    def __init__(self, shape: Shape, plane: Plane, most_cells: tuple[int, int] = _MOST_CELLS) -> None:
+        self.shape, self.plane, self.axes = shape, plane, plane.axes
         self.sizes = tuple(1 if axis is None else shape[axis] for axis in self.axes)
         # Powers of two, so that cells end where tiles do.
-        self.cell = tuple(1 << (-(-size // most) - 1).bit_length() for size, most in zip(self.sizes, _MOST_CELLS))
+        self.cell = tuple(1 << (-(-size // most) - 1).bit_length() for size, most in zip(self.sizes, most_cells))
         self.counts = np.zeros([-(-size // cell) for size, cell in zip(self.sizes, self.cell)], np.int64)
 
     def add(self, box: Box, wrong: Array) -> None:

@@ -14,7 +14,7 @@ from fmtcli.files.container import Source, check_count
 from fmtcli.files.opening import open_source
 from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.judging import Judge
-from fmtcli.jobs.diff.operators import Operand, msprobe_operands, process_names
+from fmtcli.jobs.diff.operators import MSPROBE_NOTES, Operand, msprobe_operands, process_names
 from fmtcli.jobs.diff.pairing import Files
 from fmtcli.jobs.diff.report import TensorDiff, not_compared, only_in
 from fmtcli.log import Log
@@ -95,7 +95,7 @@ def listed_files(top: str, passed_over: list[str], log: Log) -> Listing:
         step, turns = _naturally("/".join(place[:-2])), {name: turn for turn, name in enumerate(operands)}
         for name in dict.fromkeys([*names, *operands]):  # a file that a dump has lost is no less a difference
             path, relative = os.path.join(folder, name), "/".join([*place, name])
-            if name.endswith((sidecar.SUFFIX, _LONG_NAMES)):
+            if name.endswith((sidecar.SUFFIX, _LONG_NAMES)) or name in MSPROBE_NOTES:
                 continue  # it describes other files, and is read with them
             key, file = _without_extension("/".join([*lasting, name])), FolderFile(relative, path)
             if name in operands:

@@ -11,8 +11,9 @@ from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
 from fmtcli.jobs.diff.aligning import Alignment, alignments, undoes_conversions, vote
-from fmtcli.jobs.diff.comparing import MismatchMap, compare, measured
+from fmtcli.jobs.diff.comparing import MismatchMap, Plane, compare, measured
 from fmtcli.jobs.diff.hints.diagnosis import Diagnosis
+from fmtcli.jobs.diff.places import Places, places_of
 from fmtcli.jobs.diff.report import TensorDiff, not_compared
 from fmtcli.jobs.diff.request import Request, suited
 from fmtcli.jobs.diff.sides import Side, read_both
@@ -49,6 +50,7 @@ class Judge:
         self.log = Log()
         self.diagnosis = Diagnosis(request, self.threads, self.log)
         self.maps: dict[str, MismatchMap] = {}
+        self.worst: Places | None = None  # if a picture is wanted
         self.used: set[str] = set()  # the options that have described some tensor
         self.doubts: list[str] = []  # for each pair that is equal only under a guess
         self._undoes: bool | None = None  # for the present two files; see `undoes_conversions`
@@ -134,9 +136,9 @@ class Judge:
 
     def _compared(self, name: str, a: Side, b: Side, ways: Sequence[Alignment]) -> TensorDiff:
         """Of two ways that fit the shapes, the one with fewer mismatches counts, or the nearer by a cosine."""
-        attempts = []
+        attempts, has_map = [], math.prod(a.value.shape) > 1
         for way in ways:
-            where = _empty_map(a, b, way) if self.request.wants_maps else None
+            where = MismatchMap(a.value.shape, _plane(a, b, way)) if has_map and self.request.wants_maps else None
             found = measured(name, a.value, b.value.moved(way.steps), self.request, self.threads, where)
             attempts.append(_Attempt(found, where, way))
         if len({each.found.equal for each in attempts}) > 1:
@@ -148,7 +150,12 @@ class Judge:
             self.maps[name] = where
         if found.equal:
             return self.confirmed(found, a, b)
-        return replace(found, hint=self.diagnosis.of_mismatches(found, a, b, way.steps))
+        found = replace(found, hint=self.diagnosis.of_mismatches(found, a, b, way.steps))
+        is_worst = self.worst is None or found.badness > self.worst.found.badness
+        if self.request.wants_picture and is_worst and has_map and found.mismatches:  # its files may be closed later
+            values, tolerance = (a.value, b.value.moved(way.steps)), self.criteria.element_tolerance
+            self.worst = places_of(found, *values, _plane(a, b, way), tolerance, self.threads)
+        return found
 
     def confirmed(self, found: TensorDiff, a: Side, b: Side) -> TensorDiff:
         """For a pair that seems equal. Look at what the comparison could not see."""
@@ -181,9 +188,9 @@ def _two_readings(converted: Side, plain: Side) -> str:
     )
 
 
-def _empty_map(a: Side, b: Side, way: Alignment) -> MismatchMap | None:
+def _plane(a: Side, b: Side, way: Alignment) -> Plane:
     letters = a.packing.letters or (None if way.steps else b.packing.letters)  # steps may have moved B's axes
-    return MismatchMap(a.value.shape, letters, a.packing, b.packing) if math.prod(a.value.shape) > 1 else None
+    return Plane.of(a.value.shape, letters, a.packing, b.packing)
 
 
 def _differs_in_scale(found: TensorDiff) -> bool:

@@ -14,6 +14,7 @@ from fmtcli.log import Log
 
 # msprobe writes STEP/PROCESS/dump.json, and beside it a folder with a file for each tensor.
 _ORDER, _TENSORS = "dump.json", "dump_tensor_data"
+MSPROBE_NOTES = (_ORDER, "stack.json", "construct.json")
 _UNRANKED_PROCESS = re.compile(r"proc\d+|rank")
 _TENSOR_FILE = re.compile(r"[^/\0]+\.(pt|npy)")
 
@@ -76,6 +77,11 @@ class Fault:
     operator: str
     inputs_agree: bool  # all were compared, and are equal
     wrong_input: TensorDiff | None
+
+    @property
+    def heading(self) -> str:
+        whose = "inputs agree and whose output does not" if self.inputs_agree else "output differs"
+        return f"first operator whose {whose}"
 
 
 def first_faults(tensors: Iterable[TensorDiff], operands: Mapping[str, Operand]) -> list[Fault]:

@@ -1,5 +1,6 @@
 """What a comparison found."""
 
+import math
 from dataclasses import dataclass, field
 from textwrap import shorten
 
@@ -52,6 +53,15 @@ class TensorDiff:
 
     def __repr__(self) -> str:
         return f"<TensorDiff {self}>"
+
+    @property
+    def share(self) -> float:
+        return (self.mismatches or 0) / (self.elements or 1)
+
+    @property
+    def badness(self) -> tuple[bool, bool, bool, float, float]:
+        distance = math.inf if self.relative_l2 is None else self.relative_l2
+        return not self.equal, self.mismatches is not None, self.not_finite > 0, distance, self.share
 
     @property
     def was_compared(self) -> bool:

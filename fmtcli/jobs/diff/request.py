@@ -149,7 +149,9 @@ class Request:
     pairs_values: bool
     top: int  # how many mismatches of each tensor are listed
     threads: int | None
+    rules: object  # for A, as they were given
     wants_maps: bool = False
+    wants_picture: bool = False
 
     def options_of(self, label: str) -> Options:
         own = self.own[label]
@@ -167,7 +169,9 @@ def diff_request(given: Mapping[str, Any], access: Access, wants_maps: bool = Fa
         _pairs_values(given["pair"]),
         _parse_top(given["top"]),
         given["threads"],
+        given.get("rules") or None,
         wants_maps,
+        given.get("picture") is not None,
     )
 
 

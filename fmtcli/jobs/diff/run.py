@@ -16,6 +16,7 @@ from fmtcli.jobs.diff.report import DiffResult, TensorDiff
 from fmtcli.jobs.diff.request import Request
 from fmtcli.jobs.diff.wording import Findings
 from fmtcli.text import flag
+from fmtcli.values.schemes.model import Model, comparable
 from fmtcli.values.selecting import NameFilter, matches, names_of
 
 
@@ -32,12 +33,23 @@ def diff_paths(a_path: str, b_path: str, request: Request) -> Findings:
         return diff_sources(a, b, request)
 
 
+def _as_compared(a: Source, b: Source, request: Request) -> tuple[Source, Source]:
+    """With A's rules applied, and with quantised layers as their values unless both sides store them alike."""
+    options, ignore_record = (request.options_of("A"), request.options_of("B")), request.access.ignore_record
+    if not request.rules:
+        return comparable(a, b, request.names, options, ignore_record)
+    from fmtcli.jobs.ruled import ruled  # it imports all of `convert`
+
+    return ruled(a, request.rules, ignore_record), Model.of(b, ignore_record).as_values(request.names, options[1])
+
+
 def diff_sources(a: Source, b: Source, request: Request) -> Findings:
     judge = Judge(request)
+    if copies := sorted({*a.other_copies, *b.other_copies}):
+        judge.log.note(f"other copies of the weights are not compared: {some_of(copies)}")
+    a, b = _as_compared(a, b, request)
     for source in (a, b):
         judge.log.take(source.log)
-        if source.other_copies:
-            judge.log.note(f"other copies of the weights are not compared: {some_of(source.other_copies)}")
     if request.pairs_values:
         return _findings(judge, compare_by_value(judge, a, b))
     files, others = Files(judge, a, b), Folders(judge, beside_checkpoint(a), beside_checkpoint(b))
@@ -57,10 +69,9 @@ def diff_sources(a: Source, b: Source, request: Request) -> Findings:
 
 
 def _diff_folders(a_path: str, b_path: str, request: Request) -> Findings:
-    if request.pairs_values:
-        raise FmtError(
-            f"{flag('pair', 'values')} cannot compare folders of files; give two files, or two checkpoint folders"
-        )
+    if request.pairs_values or request.rules:
+        option = flag("rules") if request.rules else flag("pair", "values")
+        raise FmtError(f"{option} cannot compare folders of files; give two files, or two checkpoint folders")
     judge = Judge(request)
     for path, other in ((a_path, b_path), (b_path, a_path)):
         if is_checkpoint(path):
@@ -98,7 +109,7 @@ def _findings(
     judge.diagnosis.conclude(is_one_tensor=not many)
     operator = next((fault.operator for fault in faults if fault.inputs_agree), None)
     result = DiffResult(all(tensors), tensors, log.notes(many), log.warnings(many), operator)
-    return Findings(result, judge.request, judge.maps, is_in_time_order, faults)
+    return Findings(result, judge.request, judge.maps, is_in_time_order, faults, judge.worst)
 
 
 def _check_idle_options(judge: Judge, is_equal: bool) -> None:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from fmtcli.columns import columns, printable, share, without_empty_columns
 from fmtcli.errors import counted
@@ -13,6 +14,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
 from fmtcli.jobs.diff.comparing import MismatchMap, slices
 from fmtcli.jobs.diff.operators import Fault
+from fmtcli.jobs.diff.places import Places
 from fmtcli.jobs.diff.report import DiffResult, Mismatch, TensorDiff
 from fmtcli.jobs.diff.request import Criteria, Request
 from fmtcli.text import flag, spelt
@@ -32,15 +34,7 @@ class Findings:
     maps: dict[str, MismatchMap]
     is_in_time_order: bool
     faults: Sequence[Fault]
-
-
-def _share(tensor: TensorDiff) -> float:
-    return (tensor.mismatches or 0) / (tensor.elements or 1)
-
-
-def badness(tensor: TensorDiff) -> tuple[bool, bool, bool, float, float]:
-    distance = math.inf if tensor.relative_l2 is None else tensor.relative_l2
-    return not tensor.equal, tensor.mismatches is not None, tensor.not_finite > 0, distance, _share(tensor)
+    worst: Places | None
 
 
 def _worth_telling(findings: Findings) -> list[TensorDiff]:
@@ -50,7 +44,7 @@ def _worth_telling(findings: Findings) -> list[TensorDiff]:
         for each in findings.result.tensors
         if not each.equal or (each.mismatches and findings.request.criteria.counts_mismatches)
     ]
-    return tensors if findings.is_in_time_order else sorted(tensors, key=badness, reverse=True)
+    return tensors if findings.is_in_time_order else sorted(tensors, key=attrgetter("badness"), reverse=True)
 
 
 def _in_detail(tensors: Sequence[TensorDiff], is_asked_for: bool) -> list[TensorDiff]:
@@ -87,7 +81,8 @@ def cosine_text(value: float | None) -> str:
 
 def _how_many_differ(group: Sequence[TensorDiff]) -> str:
     least, most = (
-        share(each.mismatches or 0, each.elements or 0) for each in (min(group, key=_share), max(group, key=_share))
+        share(each.mismatches or 0, each.elements or 0)
+        for each in (min(group, key=attrgetter("share")), max(group, key=attrgetter("share")))
     )
     if len(group) == 1:
         return f"{group[0].mismatches:,} of {counted(group[0].elements or 0, 'element')} differ ({most})"
@@ -141,7 +136,7 @@ def _listed(mismatches: Sequence[Mismatch]) -> list[str]:
 
 def _likeness(tensor: TensorDiff) -> Hashable:
     """Tensors share a line only if that hides nothing: no other cause, and no error of another order."""
-    orders = tuple(round(math.log10(size)) if size else None for size in (tensor.relative_l2, _share(tensor)))
+    orders = tuple(round(math.log10(size)) if size else None for size in (tensor.relative_l2, tensor.share))
     return tensor.equal, tensor.reason, tensor.hint, tensor.cosine is None, tensor.not_finite > 0, orders
 
 
@@ -206,9 +201,7 @@ def _tally(result: DiffResult, pairs_values: bool) -> str:
 
 
 def _of_fault(fault: Fault) -> list[str]:
-    if fault.inputs_agree:
-        return [f"first operator whose inputs agree and whose output does not: {printable(fault.operator)}"]
-    lines = [f"first operator whose output differs: {printable(fault.operator)}"]
+    lines = [f"{fault.heading}: {printable(fault.operator)}"]
     if (wrong := fault.wrong_input) is not None:
         lines.append(f"  its input differs already: {printable(wrong.name.rpartition('/')[2])}")
         lines += _labelled("hint", wrong.hint, "  ") if wrong.hint else []

@@ -20,6 +20,7 @@ from fmtcli.layouts.tiling import choose_tiles
 from fmtcli.log import Log
 from fmtcli.tensors.tensor import can_hold, full_shape
 from fmtcli.text import flag
+from fmtcli.values.schemes.model import Evaluated
 from fmtcli.values.value import Stored, Value
 
 _MOST_DIAGNOSED = 100  # tensors in a run
@@ -144,6 +145,8 @@ def _said(side: Side) -> Spec:
 
 def _stored_region(side: Side) -> Region | None:
     """Only a stored side can have been misread. Raw bytes that fit no reading are one axis, which any can split."""
+    if isinstance(side.tensor, Evaluated):
+        return None
     if side.reading:
         return side.value.region() if isinstance(side.value, Stored) else None
     stored, dtype = side.tensor, side.dtype
