@@ -73,6 +73,28 @@ def test_every_small_matrix_is_transposed(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize(
+    ("shape", "perm"),
+    [
+        ((130, 4096), (1, 0)),  # rows that crowd the cache
+        ((65, 2048), (1, 0)),
+        ((19, 3, 32, 9), (1, 3, 0, 2)),  # 3x3 kernels
+        ((3, 9, 19, 32), (2, 0, 3, 1)),
+        ((32, 9), (1, 0)),
+        ((9, 32), (1, 0)),
+    ],
+)
+def test_planes_with_code_of_their_own(shape, perm, dtype):
+    array = noise(shape, dtype).copy()
+    expected = array.transpose(perm)
+    found = np.empty(expected.shape, dtype)
+    plan = plan_copy(tuple(map(Axis, found.shape, expected.strides, found.strides)), array.itemsize)
+    for piece in reversed(range(plan.pieces)):  # so that what one spills is not mended by the next
+        plan.run(array.reshape(-1).view("u1"), 0, found.reshape(-1).view("u1"), 0, piece, piece + 1)
+    assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
 def test_rows_of_every_small_length_are_reversed(dtype):
     for columns in range(1, 70):
         matrix = noise((3, columns), dtype)
@@ -133,6 +155,31 @@ def test_buffers_that_do_not_match_are_refused():
             call()
     with pytest.raises(TypeError):
         native.extension.cast(bytes(8), 0, bytes(8), 1)
+
+
+@needs_extension
+def test_tables_and_scales_that_are_too_short_are_refused():
+    four, table = np.zeros(4, np.uint8), np.zeros(256, np.uint32)
+    for arguments in ((four, 1, table[1:], four, 1), (four, 2, table, four, 2), (four, 1, table, four, 2)):
+        with pytest.raises(ValueError, match="do not hold"):
+            native.extension.look_up(*arguments)
+
+    def scale(rows=(0, 1), groups=(0, 1), zeros=3, target=4, bits=8):
+        scales, out = np.ones(3, "f4"), np.empty(target, "f4")
+        indices = np.array(rows, "u4"), np.array(groups, "u4")
+        return native.extension.scale(four, native.Form(bits, 0, 0), scales, np.ones(zeros, "f4"), *indices, out, 2)
+
+    assert scale()
+    for fault in (
+        {"rows": (0, 2)},
+        {"groups": (2**32 - 1, 0)},
+        {"rows": (0,)},
+        {"zeros": 2},
+        {"target": 3},
+        {"bits": 0},
+    ):
+        with pytest.raises(ValueError, match="do not fit"):
+            scale(**fault)
 
 
 def test_runs_are_read_until_the_file_ends():
