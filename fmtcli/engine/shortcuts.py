@@ -1,7 +1,9 @@
-"""Two short ways for 4-bit and 2-bit elements. Where those of each byte stay together, the bytes move as they are.
+"""Two short ways for 4-bit and 2-bit elements.
 
-A window of widened elements covers few bytes of the files. So a batch of windows is read and written while it is still
-packed, and each of its windows is widened from memory.
+Where each byte of the target takes neighbours along one axis of the source, whole bytes move.
+
+Otherwise, a window of widened elements covers few bytes of the files. So a batch of windows is read and written while
+it is still packed, and each of its windows is widened from memory.
 """
 
 from __future__ import annotations
@@ -20,44 +22,87 @@ from fmtcli.engine.narrow import NarrowRegion, bytes_of
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.stream import Flow
 from fmtcli.engine.threads import Task
-from fmtcli.engine.windows import Cutter, Feed, Window
+from fmtcli.engine.windows import Cutter, Feed, Window, grid
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Block, Loop
 from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape, c_strides
+from fmtcli.index.steps import replacing
+
+_REGROUPED_PIECE = 2 * 1024 * 1024  # bytes; the passes over one piece stay in the cache
 
 
 def by_whole_bytes(feeds: Sequence[Feed], sink: Region) -> tuple[list[Feed], Region] | None:
-    """The same job as one that moves bytes, if its elements are narrow and those of each byte stay together."""
+    """The same job as one that moves bytes, if its elements are narrow and allow that."""
     if not isinstance(sink, NarrowRegion) or (target := sink.as_bytes()) is None:
         return None
-    coarse = []
-    for region, mapping in feeds:
-        source = region.as_bytes() if isinstance(region, NarrowRegion) else None
-        if source is None or (moves := _in_bytes(mapping, 8 // sink.bits)) is None:
-            return None
-        coarse.append(Feed(source, moves))
-    return coarse, target
+    coarse = [found for found in map(_feed_of_bytes, feeds) if found]
+    return (coarse, target) if len(coarse) == len(feeds) else None
+
+
+def _feed_of_bytes(feed: Feed) -> Feed | None:
+    region, mapping = feed
+    if not isinstance(region, NarrowRegion) or not region.shape:
+        return None
+    count, last = 8 // region.bits, len(region.shape) - 1
+    if moves := _in_bytes(mapping, count, last):
+        source = region.as_bytes()
+        return Feed(source, moves) if source else None
+    for axis in range(last):
+        if moves := _in_bytes(mapping, count, axis):
+            shape = moves.source_shape
+            return Feed(_Regrouped(region.file, 0, shape, 1, c_strides(shape), narrow=region, axis=axis), moves)
+    return None
+
+
+@immutable(eq=False, kw_only=True)
+class _Regrouped(Region):
+    """Narrow elements in bytes that each hold neighbours along another axis than the last, as a transposition needs."""
+
+    narrow: NarrowRegion
+    axis: int
+
+    def _elements(self, box: Box) -> Box:
+        count = 8 // self.narrow.bits
+        return Box(*(replacing(each, self.axis, each[self.axis] * count) for each in box))
+
+    def run_count(self, box: Box) -> int:
+        return self.narrow.run_count(self._elements(box))
+
+    def read(self, box: Box, memory: Bytes) -> View:
+        bits, start = self.narrow.bits, 0
+        cell = [min(size, max(1, _REGROUPED_PIECE // stride)) for size, stride in zip(box.shape, c_strides(box.shape))]
+        for piece in grid(box, tuple(cell)):
+            elements, out = self._elements(piece), memory[start : start + piece.size]
+            self.narrow.read(elements, codes := thread_buffer("regrouped", elements.size))
+            lanes = codes.reshape(-1, 8 // bits, math.prod(piece.shape[self.axis + 1 :])).swapaxes(0, 1)
+            found = out.reshape(lanes[0].shape)
+            higher = lanes[-1]
+            for lane in lanes[-2::-1]:
+                np.multiply(higher, 2**bits, out=found)  # NumPy has vectors for this, but not for shifts of bytes
+                higher = np.add(found, lane, out=found)
+            start += piece.size
+        return view_of_box(memory, box)
 
 
 @lru_cache(maxsize=1024)
-def _in_bytes(mapping: IndexMap, count: int) -> IndexMap | None:
-    """The mapping for bytes of `count` elements, if each byte of the target is a whole byte of the source."""
+def _in_bytes(mapping: IndexMap, count: int, source_axis: int) -> IndexMap | None:
+    """The mapping for bytes of `count` elements, if each byte of the target takes neighbours along that axis."""
     source, target = mapping.source_shape, mapping.target_shape
-    if not (source and target) or source[-1] % count or target[-1] % count:
+    if not (source and target) or source[source_axis] % count or target[-1] % count:
         return None
-    last_axes = (len(source) - 1, len(source) + len(target) - 1)
-    along = tuple(int(axis in last_axes) for axis in range(len(source) + len(target)))
+    packed_axes = (source_axis, len(source) + len(target) - 1)
+    along = tuple(int(axis in packed_axes) for axis in range(len(source) + len(target)))
 
     def divided(vector: Shape) -> Shape:
-        return tuple(each // count if is_last else each for each, is_last in zip(vector, along))
+        return tuple(each // count if is_packed else each for each, is_packed in zip(vector, along))
 
     blocks = []
     for origin, loops in mapping.blocks:
         runs = [loop for loop in loops if loop.step == along and loop.count % count == 0]
         others = [loop for loop in loops if loop.step != along]
         moves = (origin, *(loop.step for loop in others))
-        if not runs or any(move[axis] % count for move in moves for axis in last_axes):
+        if not runs or any(move[axis] % count for move in moves for axis in packed_axes):
             return None
         scaled = [Loop(loop.count, divided(loop.step)) for loop in others] + [Loop(runs[0].count // count, along)]
         blocks.append(Block(divided(origin), tuple(loop for loop in scaled if loop.count > 1)))
@@ -67,7 +112,7 @@ def _in_bytes(mapping: IndexMap, count: int) -> IndexMap | None:
 
 def rearrange_whole_bytes(words: Array, mapping: IndexMap, bits: int, threads: int) -> Bytes | None:
     """The bytes of the target, if the holders are full and the elements of each byte stay together."""
-    moves = _in_bytes(mapping, 8 // bits)
+    moves = _in_bytes(mapping, 8 // bits, len(mapping.source_shape) - 1)
     if moves is None or math.prod(moves.source_shape) != words.nbytes:
         return None
     source = bytes_of(words).reshape(moves.source_shape)

@@ -88,12 +88,24 @@ def test_plain_to_nz_and_back_moves_whole_bytes(columns):
     assert_same(np.load("back.npy"), plain)
 
 
+@pytest.mark.parametrize(("name", "bits"), [("uint4", 4), ("uint2", 2)])
+@pytest.mark.parametrize("perm", [(2, 1, 0), (0, 2, 1), (2, 0, 1)])
+@pytest.mark.parametrize("piece", [5, 60, 2**20])
+def test_a_transposition_regroups_the_elements_and_moves_bytes(name, bits, perm, piece):
+    codes = noise((8, 12, 23), "u1") % 2**bits
+    np.save("in.npy", oracle.in_words(codes, bits))
+    never_narrowed = patch.object(narrow, "gather", side_effect=AssertionError("narrowed"))
+    with windows_of(300), patch.object(shortcuts, "_REGROUPED_PIECE", piece), never_narrowed:
+        fmtcli.convert_file("in.npy", "out.npy", dtype=name, shape=codes.shape, perm=perm, **QUICKLY)
+    assert_same(np.load("out.npy"), oracle.in_words(codes.transpose(perm), bits))
+
+
 @settings(max_examples=40)
 @given(
     rows=st.sampled_from([16, 48, 80]),
     columns=st.sampled_from([32, 48, 112]),
     skipped=st.integers(0, 9),
-    types=st.tuples(TYPES, TYPES),
+    types=st.permutations([("uint4", 4), ("uint2", 2)]),
     holders=st.tuples(HOLDERS, HOLDERS),
     how=st.sampled_from(["<C", "<F", ">C", ">F"]),
     layout=st.sampled_from(["ND", "FRACTAL_NZ"]),
