@@ -15,8 +15,7 @@ from fmtcli.engine import native
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes, new_bytes
 from fmtcli.engine.small_floats import SMALL_FLOATS
-from fmtcli.errors import FmtError, counted
-from fmtcli.text import flag
+from fmtcli.errors import FmtError
 
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 _E8M0_VALUES = np.append(np.ldexp(1.0, np.arange(_E8M0_NAN) - _E8M0_BIAS), np.nan).astype(np.float32)
@@ -271,7 +270,6 @@ class Casting(Operation):
         if self.keeps_zero_bits:
             self.working_bytes = dtype.itemsize
         self._underflow = None if source.is_integer or dtype.is_integer else Underflow(dtype)
-        self.rounded: list[int] = []
 
     def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
         result = cast_bytes(operands[0], self.source, self.dtype, allocate)
@@ -290,10 +288,3 @@ class Adding(Operation):
 
     def apply(self, operands: Sequence[Bytes], allocate: Callable[[int], Bytes]) -> Bytes:
         return reduce(partial(add, dtype=self.dtype), operands)
-
-
-def rounding_warning(count: int, where: str) -> str:
-    return (
-        f"{flag('cast')} rounded {counted(count, 'value')} of {where} to whole numbers; "
-        "a cast does not quantise, so weights must be scaled before it"
-    )

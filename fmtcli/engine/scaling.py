@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine import native
 from fmtcli.engine.arithmetic import Underflow, cast_bytes, refusal, values_of
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.kernel import Bytes, View, new_bytes, separate_buffers
+from fmtcli.engine.kernel import Bytes, View, separate_buffers, thread_buffer
+from fmtcli.engine.narrow import spread
 from fmtcli.engine.regions import Region, view_of_box
+from fmtcli.engine.shortcuts import feeds_of_bytes
 from fmtcli.engine.stream import Flow
-from fmtcli.engine.windows import READ_CALL_BYTES, Part, grid
+from fmtcli.engine.windows import PYTHON_BYTES, Feeds, grid
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box
-from fmtcli.index.sizes import Shape, c_strides
+from fmtcli.index.sizes import Shape, c_strides, ceil_div
 
 FLOAT32 = DTYPES["float32"]
 # The codes that C knows, each with the size of its largest value.
@@ -51,21 +53,30 @@ def scaled(codes: Array, scales: Array, zeros: Array, result: DType) -> Bytes:
     return memory if result == FLOAT32 else cast_bytes(memory, FLOAT32, result)
 
 
-class Operand(NamedTuple):
-    """The codes, the scales or the zero points, on their way to C order."""
+class Operand:
+    """The codes, the scales or the zero points, on their way to C order. Narrow ones move as bytes where they can."""
 
-    flow: Flow
-    dtype: DType
+    def __init__(self, flow: Flow, dtype: DType) -> None:
+        packed = feeds_of_bytes(flow.feeds) if dtype.is_narrow and flow.is_copy else None
+        self.flow, self.dtype = Flow(packed) if packed else flow, dtype
+        self._in_a_byte = 8 // dtype.bits if packed else 1
+        self._feeds = Feeds(self.flow.feeds)
 
-    def parts(self, box: Box) -> list[Part]:
-        inside = [(region, mapping.within(box)) for region, mapping in self.flow.feeds]
-        return [
-            Part(region, each, region.widened(each.source_box, READ_CALL_BYTES // 8) if each.blocks else None)
-            for region, each in inside
-        ]
+    def _bytes_of(self, box: Box) -> tuple[Box, int]:
+        """Those that cover a box, and how many elements come before it in each row."""
+        first, skipped = divmod(box.start[-1], self._in_a_byte)
+        return box.along(len(box.shape) - 1, first, ceil_div(skipped + box.shape[-1], self._in_a_byte)), skipped
+
+    def cost(self, box: Box) -> float:
+        return self._feeds.cost(self._bytes_of(box)[0])
 
     def read(self, box: Box, name: str) -> Bytes:
-        return self.flow.make(box, self.parts(box), name, new_bytes)
+        held, skipped = self._bytes_of(box)
+        memory = self.flow.make(held, self._feeds.parts(held), name, partial(thread_buffer, f"{name} result"))
+        if self._in_a_byte == 1:
+            return memory
+        spread(memory, codes := thread_buffer(f"{name} spread", memory.size * self._in_a_byte), self.dtype.bits)
+        return codes.reshape(*box.shape[:-1], -1)[..., skipped : skipped + box.shape[-1]].ravel()
 
     def floats(self, box: Box, name: str) -> Array:
         return as_float32(self.read(box, name), self.dtype).reshape(box.shape)
@@ -129,8 +140,12 @@ class ScaledRegion(Region):
     result: DType
     underflow: Underflow
 
-    def run_count(self, box: Box) -> int:
-        return sum(part.region.run_count(part.box) for part in self.codes.parts(box) if part.box)
+    def read_cost(self, box: Box) -> float:
+        return PYTHON_BYTES + box.size * self.itemsize + self.codes.cost(box)
+
+    @property
+    def depth(self) -> int:
+        return 1 + max(region.depth for region, _ in self.codes.flow.feeds)
 
     def widened(self, box: Box, gap: int) -> Box:
         return box

@@ -36,8 +36,14 @@ def by_whole_bytes(feeds: Sequence[Feed], sink: Region) -> tuple[list[Feed], Reg
     """The same job as one that moves bytes, if its elements are narrow and allow that."""
     if not isinstance(sink, NarrowRegion) or (target := sink.as_bytes()) is None:
         return None
+    coarse = feeds_of_bytes(feeds)
+    return (coarse, target) if coarse else None
+
+
+def feeds_of_bytes(feeds: Sequence[Feed]) -> list[Feed] | None:
+    """Feeds whose target has the narrow elements of its last axis packed in bytes, if all of these allow that."""
     coarse = [found for found in map(_feed_of_bytes, feeds) if found]
-    return (coarse, target) if len(coarse) == len(feeds) else None
+    return coarse if len(coarse) == len(feeds) else None
 
 
 def _feed_of_bytes(feed: Feed) -> Feed | None:
@@ -174,5 +180,8 @@ def batch_tasks(flow: Flow, sink: Region, put: Put, threads: int) -> Iterator[Ta
     if not (source.is_dense and sink.is_dense) or math.prod(sink.shape) * sink.working_bytes <= budget:
         return None
     shrinking = sink.working_bytes * 8 // max(source.bits, sink.bits)  # from the widened elements to the packed ones
-    batches = Cutter(feeds, sink, sink.working_bytes, budget * shrinking).windows()
+    batches = list(Cutter(feeds, sink, sink.working_bytes, budget * shrinking).windows())
+    reads = (part.box.size for batch in batches for part in batch.parts if part.box)
+    if max(reads, default=0) * sink.working_bytes > 2 * budget * shrinking:
+        return None  # a scattered source is read in pieces
     return (partial(_move, flow, source, sink, batch, put) for batch in batches)

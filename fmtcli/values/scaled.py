@@ -10,15 +10,14 @@ import numpy as np
 from fmtcli.dtypes import DType
 from fmtcli.engine.arithmetic import Underflow, values_of
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, separate_buffers
+from fmtcli.engine.legs import stored_flow
 from fmtcli.engine.scaling import Operand, ScaledRegion, as_float32, scaled
 from fmtcli.engine.stream import Flow
 from fmtcli.errors import FmtError
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, c_strides
 from fmtcli.index.steps import Steps
-from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.values.value import Value
@@ -83,7 +82,7 @@ class Scaled(Value):
             result=self.result,
             underflow=self._underflow,
         )
-        return Flow([gathered_feed(region, *after_gathering(unpacked(ND, self.shape), steps, target))])
+        return stored_flow(region, unpacked(ND, self.shape), steps, target)
 
     def blocks_of(self, indices: Sequence[Shape]) -> list[Shape]:
         """Where the scale of each element is."""

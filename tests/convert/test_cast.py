@@ -21,7 +21,8 @@ def test_types_among_many_tensors(cli):
     np.savez("m.npz", a=matrix.view("u2"), b=matrix, c=matrix.astype("c8"))
     assert dtypes("m.npz --dtype bf16", "are read as bfloat16") == ["bfloat16", "float16", "complex64"]
     assert dtypes("m.npz --cast fp32") == ["uint16", "float32", "complex64"]
-    assert dtypes("m.npz --cast fp32 --perm 1,0 --exclude c", "'a': --cast turns its uint16")[0] == "float32"
+    assert dtypes("m.npz --cast fp32 --perm 1,0 --exclude c")[0] == "uint16"
+    assert dtypes("m.npz --cast fp32 --tensor a")[0] == "float32"
 
 
 @pytest.mark.parametrize(
