@@ -243,7 +243,7 @@ def _layer_settings(request: ConvRequest, rank: int) -> convolution.Layer:
     return convolution.Layer(stride, padding, dilation)
 
 
-def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
+def _layer(request: ConvRequest, data: Operand, weight: Operand, log: Log) -> Array:
     """The result, in the axis order of the input's origin."""
     batch, channels, *sizes = data.sizes
     filters, per_group, *kernel = weight.sizes
@@ -269,6 +269,9 @@ def _layer(request: ConvRequest, data: Operand, weight: Operand) -> Array:
     padded = batch * (channels + (c0 or 0)) * math.prod(size + 2 * each for size, each in zip(sizes, layer.padding))
     _check_cost(padded + stored + places * filters, places * stored)
     terms = per_group * math.prod(kernel)
+    if c0 and groups > 1 and not np.isfinite(data.logical()).all():
+        log.note("the weight is unpacked first, as its zeros would spread the input's NaN or infinity across groups")
+        c0 = None
     if c0:
         blocks, tiles = _widened(data.in_blocks(c0), weight.stored(), terms)
         result = convolution.cube(blocks, convolution.CubeWeight.of(tiles, packing, filters), layer)
@@ -381,14 +384,12 @@ def convolve(request: ConvRequest) -> ConvertResult:
         ]
         for_result = _result_options(request, operands)
         if is_layer:
-            result = _layer(request, data, weights[0])
+            result = _layer(request, data, weights[0], log)
         else:
             result = _volume(request, data, weights[0] if number is None else number)
         if (cast := options.transform(Cast)) and cast.dtype.is_integer and result.dtype.kind == "f":
             result = np.rint(result)  # a cast takes only whole numbers
             log.note(f"the sums are rounded to the nearest {cast.dtype.name}, and a tie to the even one")
         written = _written(request, result, operands, for_result)
-    if weights and "groups" in weights[0].packing.layout.parameters and np.isnan(result).any():
-        log.warn("the result holds NaN; a packed weight's zeros spread an input's NaN or infinity across groups")
     notes, warnings = log.notes(with_names=False) + written.notes, log.warnings(with_names=False) + written.warnings
     return replace(written, input=request.input.path, notes=notes, warnings=warnings)

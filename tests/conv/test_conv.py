@@ -143,3 +143,14 @@ def test_refusals(cli, operands, line, message):
     np.save("small.npy", np.ones((2, 2, 2), "i8"))
     np.save("large.npy", np.full((3, 3, 3), 2**40))
     cli.refuses(f"conv -o y.npy {line}", saying=message)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_stays_in_its_group(cli, odd):
+    x, w = np.ones((1, 8, 3, 3)), np.ones((8, 2, 1, 1))
+    x[0, 0, 1, 1] = odd
+    np.save("x.npy", x)
+    np.save("w.npy", w)
+    cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 16 -o packed.npy")
+    cli("conv x.npy packed.npy -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), naive(x, w, 4, (1, 1), (0, 0), (1, 1)))
