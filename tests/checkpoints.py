@@ -7,7 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
-from support import DATA, raw_safetensors
+from support import DATA, assert_same, raw_safetensors
 
 SAMPLES = DATA / "quantised"
 NAMES = sorted(path.name for path in SAMPLES.iterdir() if path.is_dir())
@@ -44,6 +44,13 @@ def assert_weights(found, wanted, sample=""):
     """A static scale comes from a division."""
     for name, weight in wanted.items():
         np.testing.assert_allclose(found[name], weight, rtol=3e-7 * ("static" in sample), atol=0, err_msg=name)
+
+
+def assert_same_tensors(found, wanted):
+    found, wanted = tensors_in(found), tensors_in(wanted)
+    assert found.keys() == wanted.keys()
+    for name in wanted:
+        assert_same(found[name], wanted[name])
 
 
 def copy_of(name, tensors=None, settings=None, to="in"):

@@ -15,6 +15,7 @@ from checkpoints import (
     NAMES,
     SAMPLES,
     Q,
+    assert_same_tensors,
     assert_weights,
     copy_of,
     document,
@@ -32,13 +33,6 @@ GPTQ_TO_NZ = "--tensor '*.qweight' --from GPTQ --origin KN --origin-shape whole 
 
 def loaded(folder, names):
     return {name: fmtcli.load(folder, name) for name in names}
-
-
-def assert_same_tensors(found, wanted):
-    found, wanted = tensors_in(found), tensors_in(wanted)
-    assert found.keys() == wanted.keys()
-    for name in wanted:
-        assert_same(found[name], wanted[name])
 
 
 @pytest.mark.parametrize("name", LLAMAS)

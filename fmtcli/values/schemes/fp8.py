@@ -78,9 +78,4 @@ class Fp8(Scheme):
 
     def describing(self, contents: Contents) -> Json:
         lists = {key: names_in(self.settings, key) for key in _LISTS}
-        # Without a list, transformers spares the head by itself.
-        updated = {key: contents.ignored(names) for key, names in lists.items() if contents.ignored(names) != names}
-        head = ["lm_head"] * ("lm_head" in contents.floats)
-        return self.settings | {
-            key: list(dict.fromkeys(names + head * (not lists[key]))) for key, names in updated.items()
-        }
+        return self.settings | {key: new for key, old in lists.items() if (new := contents.ignored(old)) != old}

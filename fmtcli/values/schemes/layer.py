@@ -13,7 +13,7 @@ from fmtcli.engine.arithmetic import Casting
 from fmtcli.errors import FmtError, some_of
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
-from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, simplified
+from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after, simplified
 from fmtcli.values.scaled import Scaled
 from fmtcli.values.schemes import parts
 from fmtcli.values.schemes.parts import Block, Part, block_in, regrouped
@@ -160,6 +160,8 @@ class Moving:
 
     def moved(self, steps: Steps) -> Moving:
         layer, roles = self.layer, self.roles
+        if len(shape := shape_after(steps, layer.shape)) < 2 or 0 in shape:
+            raise FmtError(f"the steps leave the shape {show(shape)}, which is no matrix")
         for step in simplified(steps, layer.shape):
             own = {name: part.moved(step, layer.shape) for name, part in layer.parts.items()}
             roles = _roles_after(step, roles, layer.shape)
@@ -176,8 +178,6 @@ class Moving:
     def settled(self) -> tuple[Layer, Transpose]:
         """With K last again, and the transposition that leads from there to where the steps have left it."""
         shape = self.layer.shape
-        if len(shape) < 2 or 0 in shape:
-            raise FmtError(f"the steps leave the shape {show(shape)}, which is no matrix")
         order = Transpose(tuple(sorted(range(len(shape)), key=self.roles.__getitem__)))
         layer, back = self.moved((order,)).layer, Transpose(tuple(map(order.perm.index, range(len(shape)))))
         if GROUP not in layer.parts:

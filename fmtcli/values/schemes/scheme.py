@@ -92,6 +92,19 @@ def module_name(weight: str) -> str:
     return weight.removesuffix("." + WEIGHT)
 
 
+def first_value(item: Item) -> Value:
+    """A part as it was before any conversion."""
+    value, record = item.value, item.tensor.own_record
+    if record is None and item.tensor.holder:  # the scheme says what the words hold
+        source = next(each.source for each in value.walk() if isinstance(each, Stored))
+        return Item.stored(source, item.tensor.held).value
+    if record is None:
+        return value
+    if isinstance(value, Stored) and not item.is_made:
+        value = replace(value, packing=record.packing)
+    return value.moved(inverse(record.history.steps, record.history.shape))
+
+
 class Reader:
     """Gives the parts of one layer as its scheme stored them, also where a record says that they were moved since."""
 
@@ -104,23 +117,14 @@ class Reader:
         return part_name(self.weight, part) in self._items
 
     def first(self, part: str) -> Value:
-        """As it was before any conversion."""
         name = part_name(self.weight, part)
         if name not in self._items:
             raise FmtError(f"its part '{name}' is missing")
         item = self.taken[part] = self._items[name]
-        tensor, value, record = item.tensor, item.value, item.tensor.own_record
-        if tensor.record_fault or tensor.unreadable:
+        if item.tensor.record_fault or item.tensor.unreadable:
             with about(f"its part '{name}'"):
-                tensor.require_readable()
-        if record is None:
-            if tensor.holder:  # no record says what the words hold, so the scheme does
-                source = next(each.source for each in value.walk() if isinstance(each, Stored))
-                return Item.stored(source, tensor.held).value
-            return value
-        if isinstance(value, Stored) and not item.is_made:
-            value = replace(value, packing=record.packing)
-        return value.moved(inverse(record.history.steps, record.history.shape))
+                item.tensor.require_readable()
+        return first_value(item)
 
     def misfit(self, part: str, wanted: str) -> FmtError:
         tensor = self.taken[part].tensor
@@ -212,7 +216,9 @@ class Contents:
         """A config's list of the modules that are not quantised, brought up to date."""
         floats = set(self.floats)
         kept = [name for name in before if name not in self.modules and (name in floats or name not in self.old_floats)]
-        return list(dict.fromkeys([*kept, *(name for name in self.floats if name not in self.old_floats)]))
+        new = [name for name in self.floats if name not in self.old_floats]
+        # Loaders spare the head by themselves only while there is no list.
+        return list(dict.fromkeys([*kept, *new, *["lm_head"] * bool(new and not kept and "lm_head" in floats)]))
 
 
 def float_modules(tensors: Iterable[Tensor]) -> list[str]:
