@@ -91,7 +91,12 @@ def test_the_way_back_gives_the_owners_bytes_and_settings(cli, name, there, back
         assert document("back", DESCRIPTION) == document(SAMPLES / name, DESCRIPTION)
     else:
         written, owners = settings_of("back"), settings_of(SAMPLES / name)
-        assert {key for key in owners if written.get(key) != owners[key]} <= {"version", "sparsity_config", "transform_config", "config_groups"}
+        assert {key for key in owners if written.get(key) != owners[key]} <= {
+            "version",
+            "sparsity_config",
+            "transform_config",
+            "config_groups",
+        }
 
 
 def test_the_owners_two_packings_of_one_model_become_each_other(cli):
@@ -126,8 +131,15 @@ def test_what_a_scheme_cannot_hold_is_refused_with_its_layer(cli, name, scheme, 
 
 def test_scales_are_never_rounded_or_chosen(cli):
     scales = np.full((64, 2), 3e-8, ml_dtypes.bfloat16)
-    cli.refuses("convert", copy_of("ct_w4a16_sym", {f"{Q}.weight_scale": scales}), "--scheme awq -o out/", saying=[Q, "float16 cannot hold"])
-    cli.refuses("convert", SAMPLES / "awq", "--scheme compressed-tensors --cast bf16 -o out/", saying="bfloat16 cannot hold")
+    cli.refuses(
+        "convert",
+        copy_of("ct_w4a16_sym", {f"{Q}.weight_scale": scales}),
+        "--scheme awq -o out/",
+        saying=[Q, "float16 cannot hold"],
+    )
+    cli.refuses(
+        "convert", SAMPLES / "awq", "--scheme compressed-tensors --cast bf16 -o out/", saying="bfloat16 cannot hold"
+    )
     cli("convert in --cast bf16 -o floats/")
     cli.refuses("convert floats --scheme awq -o out/", saying="never chooses a scale")
     cli.refuses("convert in --scheme gtpq -o out/", saying="did you mean gptq")
@@ -151,7 +163,9 @@ def test_a_layout_of_another_scheme_is_refused_and_names_the_option(cli):
 
 @pytest.mark.parametrize("name", LLAMAS)
 def test_a_new_name_reaches_every_part_and_the_config(cli, name):
-    convert(name, [{"match": "model.{rest*}", "rename": "m.{rest}"}, {"match": "lm_head.weight", "rename": "out.weight"}])
+    convert(
+        name, [{"match": "model.{rest*}", "rename": "m.{rest}"}, {"match": "lm_head.weight", "rename": "out.weight"}]
+    )
     check("out", {"m" + key.removeprefix("model"): each for key, each in expected(name).items()}, name)
     if name.startswith("ct"):
         assert settings_of("out")["ignore"] == ["out"]
@@ -213,7 +227,9 @@ def test_copies_in_ranks_must_agree_in_their_scales_too():
     assert f"'{UP}.weight' has different values" in refusal("r{rank}", None)
 
 
-@pytest.mark.parametrize("name", ["fp8_block", "awq", "ct_w8a8_dynamic", "gptq_asym_actorder", "ms_w8a8_static_bf16", "ms_w4a8_dynamic"])
+@pytest.mark.parametrize(
+    "name", ["fp8_block", "awq", "ct_w8a8_dynamic", "gptq_asym_actorder", "ms_w8a8_static_bf16", "ms_w4a8_dynamic"]
+)
 def test_any_step_gives_the_right_values_or_is_refused(name):
     """The weight is [64, 96]. Blocks are 32 x 32, 1 x 32 or a row, and scale_bias has runs of 6."""
     rows = np.random.default_rng(0).permutation(64)
@@ -260,7 +276,11 @@ def test_any_step_gives_the_right_values_or_is_refused(name):
     [
         ("ms_w8a8_static_bf16", FUSE, "differ in their input_scale"),
         ("gptq_asym_actorder", FUSE, "differ in their g_idx"),
-        ("ct_w8a8_dynamic", {"concat": [f"{K}.weight", f"{V}.weight"], "axis": 1, "rename": "kv.weight"}, "differ in their scale"),
+        (
+            "ct_w8a8_dynamic",
+            {"concat": [f"{K}.weight", f"{V}.weight"], "axis": 1, "rename": "kv.weight"},
+            "differ in their scale",
+        ),
         ("awq", {"sum": [f"{K}.weight", f"{V}.weight"], "rename": "kv.weight"}, "cannot be added"),
     ],
 )
@@ -271,14 +291,20 @@ def test_layers_whose_parts_cannot_be_joined_are_refused_unless_they_are_cast(na
 
 def test_short_blocks_are_not_joined_into_one(cli):
     name = "model.layers.0.self_attn.kv_a_proj_with_mqa.weight"
-    twice = [[{"match": name, "rename": ["a.weight", "b.weight"]}], [{"concat": ["a.weight", "b.weight"], "rename": "c.weight"}]]
+    twice = [
+        [{"match": name, "rename": ["a.weight", "b.weight"]}],
+        [{"concat": ["a.weight", "b.weight"], "rename": "c.weight"}],
+    ]
     assert "would mix the blocks of 128" in refusal(SAMPLES / "fp8_ragged_sharded", twice)
 
 
 def test_moved_parts_and_a_layout_go_together():
     convert("awq", [FUSE | {"steps": "n k -> k n", "to": "NZ"}], "nz/")
     fmtcli.convert_file("nz", "plain/", dst="origin")
-    check("plain", {f"{BLOCK}self_attn.qkv.weight": np.concatenate([expected("awq")[f"{each}.weight"] for each in (Q, K, V)])})
+    check(
+        "plain",
+        {f"{BLOCK}self_attn.qkv.weight": np.concatenate([expected("awq")[f"{each}.weight"] for each in (Q, K, V)])},
+    )
 
 
 def test_mxfp4_is_cut_by_the_axes_of_the_float_model():
@@ -289,7 +315,8 @@ def test_mxfp4_is_cut_by_the_axes_of_the_float_model():
 
 
 @pytest.mark.parametrize(
-    ("name", "key"), [("awq", "modules_to_not_convert"), ("fp8_block", "modules_to_not_convert"), ("ct_w4a16_sym", "ignore")]
+    ("name", "key"),
+    [("awq", "modules_to_not_convert"), ("fp8_block", "modules_to_not_convert"), ("ct_w4a16_sym", "ignore")],
 )
 def test_a_layer_that_becomes_floats_is_listed_as_ignored(cli, name, key):
     cli("convert", SAMPLES / name, f"--tensor {Q}.weight --cast bf16 -o out/")
@@ -314,7 +341,9 @@ def test_a_tied_head_is_ignored_although_it_has_no_tensor(cli):
 
 
 def test_groups_of_compressed_tensors_follow_their_layers():
-    eight, four = (settings_of(SAMPLES / name)["config_groups"]["group_0"] for name in ("ct_w8a8_dynamic", "ct_w4a16_sym"))
+    eight, four = (
+        settings_of(SAMPLES / name)["config_groups"]["group_0"] for name in ("ct_w8a8_dynamic", "ct_w4a16_sym")
+    )
     stored = {name: None for name in tensors_in(SAMPLES / "ct_w4a16_sym") if name.startswith(DOWN)}
     stored |= {name: each for name, each in tensors_in(SAMPLES / "ct_w8a8_dynamic").items() if name.startswith(DOWN)}
     copy_of("ct_w4a16_sym", stored, {"config_groups": {"a": four, "b": eight | {"targets": ["re:.*down_proj$"]}}})

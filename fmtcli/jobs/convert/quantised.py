@@ -164,6 +164,10 @@ class Quantised:
     def model(self) -> Model:
         return self.models[0]
 
+    def is_stored_part(self, item: Planned) -> bool:
+        weight = self.model.weight_of.get(item.sources[0].name)
+        return weight is not None and weight.name in self.opened
+
     def _whole(self, model: Model) -> Iterator[tuple[Weight, Layer]]:
         return ((each, each.layer) for name, each in model.weights.items() if each.layer and name not in self.opened)
 
@@ -217,55 +221,34 @@ def _planned(source: Source, tensor: Tensor) -> Planned:
 
 def _opened(model: Model, request: Request, stages: Sequence[Rules]) -> Iterator[str]:
     """The weights of which the job names a part, or describes the stored codes."""
-    names, first_rules = request.names, _first_rules(model, stages)
-    for weight in model.weights.values():
-        is_excluded = weight.is_matched(names.excluded) or weight.codes in weight.parts_matched(names.excluded)
-        is_wanted = not names.wanted or weight.is_matched(names.wanted)
-        rule, rule_takes_part = first_rules.get(weight.name, (None, False))
-        own = first_rules.get(weight.codes.name, (None, False))[0]
-        options = own.options if own and not own.only else request.options
-        if describes_codes(options) and not is_excluded and not (own and own.only):
-            takes_codes = is_wanted or weight.codes in weight.parts_matched(names.wanted)
-            if takes_codes and (not request.only or _matches_codes(weight, request.only)):
-                model.refuse_contradiction(weight, options)
-                yield weight.name
-        lists = (names.wanted, request.only, request.drop)
-        if (
-            rule_takes_part
-            or (rule and not rule.only and describes_codes(rule.options))
-            or any(weight.parts_matched(patterns) and not weight.is_matched(patterns) for patterns in lists if patterns)
-            or (is_excluded and not weight.is_matched(names.excluded))
-        ):
-            yield weight.name
+    names, rules = request.names, [rule for stage in stages for rule in stage.rules]
+    first_rules = _first_rules(model, rules)
+    for name, weight in model.weights.items():
+        own, of_codes = (first_rules.get(each, len(rules)) for each in (name, weight.codes.name))
+        rule = rules[min(own, of_codes)] if min(own, of_codes) < len(rules) else None
+        options = rule.options if rule else request.options
+        is_taken = all(weight.takes_codes(patterns) for patterns in (names.wanted, request.only) if patterns)
+        if is_taken and describes_codes(options) and not (weight.takes_codes(names.excluded) or (rule and rule.only)):
+            model.refuse_contradiction(weight, options)
+            yield name
+        # To spare a scale is no reason to take the codes without it.
+        for part in weight.parts.values():
+            number = first_rules.get(part.name, own)
+            if number < own and (rules[number].only != "skip" or part is weight.codes):
+                yield name
+        for patterns in (names.wanted, request.only, request.drop):
+            if patterns and weight.parts_matched(patterns) and not weight.is_matched(patterns):
+                yield name
+        if weight.takes_codes(names.excluded) and not weight.is_matched(names.excluded):
+            yield name
 
 
-def _matches_codes(weight: Weight, patterns: Sequence[str]) -> bool:
-    return weight.is_matched(patterns) or weight.codes in weight.parts_matched(patterns)
-
-
-def _first_rules(model: Model, stages: Sequence[Rules]) -> dict[str, tuple[Rule, bool]]:
-    """For each weight and its codes, the first rule that takes any of the layer, and whether it takes only a part."""
-    rules = [rule for stage in stages for rule in stage.rules]
+def _first_rules(model: Model, rules: Sequence[Rule]) -> dict[str, int]:
+    """For each weight and each part, the number of the first rule that matches it."""
     if not rules:
         return {}
-    order = {rule: number for number, rule in enumerate(rules)}
-    present = model.names | model.weights.keys()
-    wholes = [replace(weight.codes, name=name, aliases=()) for name, weight in model.weights.items()]
-    tensors = [*wholes, *(tensor for tensor in model.source.tensors if tensor.name in model.weight_of)]
-    first = {
-        tensor.name: min((match.rule for match in found), key=order.__getitem__)
-        for tensor, found in zip(tensors, matches_of(tensors, rules, present))
-        if found
-    }
-    found = {}
-    for name, weight in model.weights.items():
-        takers = [(first[name], False)] if name in first else []
-        for part in weight.parts.values():
-            rule = first.get(part.name)
-            if rule and part.name != name and (rule.only != "skip" or part is weight.codes):
-                takers.append((rule, True))
-        if takers:
-            found[name] = min(takers, key=lambda taker: (order[taker[0]], taker[1]))
-        if weight.codes.name in first and weight.codes.name != name:
-            found[weight.codes.name] = first[weight.codes.name], True
-    return found
+    numbers = {rule: number for number, rule in enumerate(rules)}
+    tensors = [replace(weight.codes, name=name) for name, weight in model.weights.items()]
+    tensors += [tensor for tensor in model.source.tensors if tensor.name in model.weight_of]
+    found = zip(tensors, matches_of(tensors, rules, model.names | model.weights.keys()))
+    return {tensor.name: min(numbers[match.rule] for match in own) for tensor, own in found if own}

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fmtcli.dtypes import DType
-from fmtcli.engine.arithmetic import Casting
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Container, Documents
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import product
 from fmtcli.index.steps import Steps, simplified
+from fmtcli.jobs.convert.parting import OTHER_WAYS, SCHEME_LAYOUTS, refuse_parting, reread
 from fmtcli.jobs.convert.planned import Planned
 from fmtcli.jobs.convert.quantised import (
     CAST_ALLOWS_IT,
@@ -30,14 +30,11 @@ from fmtcli.layouts.table import ND
 from fmtcli.tensors.tensor import History, Record, Tensor
 from fmtcli.text import flag
 from fmtcli.values.schemes.layer import Layer
-from fmtcli.values.schemes.model import AS_STORED, Weight, read_weight
-from fmtcli.values.schemes.scheme import Contents, Scheme, float_modules, module_name, part_name
+from fmtcli.values.schemes.model import Weight
+from fmtcli.values.schemes.scheme import Contents, Scheme, first_value, float_modules, module_name, part_name
 from fmtcli.values.schemes.table import parse_scheme
-from fmtcli.values.schemes.words import last_two_swapped, transposed
-from fmtcli.values.value import Computed, Item, Moved, Stored
-
-_SCHEME_LAYOUTS = ("GPTQ", "AWQ")
-_ANOTHER = f"{flag('scheme')} changes the scheme, and {flag('cast', 'bf16')} gives floats"
+from fmtcli.values.schemes.words import last_two_swapped, plain, transposed
+from fmtcli.values.value import Item, Moved, Stored
 
 
 @immutable(eq=False)
@@ -68,11 +65,9 @@ class Restating:
         self.model = model = quantised.model
         self.items = list(made)
         self.documents: Documents = {}
-        if model.weights:
-            with about(model.source.name):
-                self._refuse_parting(made)
-        if model.scheme or request.scheme:
-            with about(model.source.name):
+        with about(model.source.name):
+            refuse_parting(made, quantised, self.is_folder)
+            if model.scheme or request.scheme:
                 self._store(made)
 
     def _store(self, made: Sequence[Planned]) -> None:
@@ -154,7 +149,7 @@ class Restating:
         sizes: Counter[DType] = Counter()
         cast_to = set()
         for item in others:
-            is_part = item.sources[0].name in self.model.weight_of and self._is_opened(item.sources[0])
+            is_part = self.quantised.is_stored_part(item)
             if item.tensor.dtype.kind == "float" and item.tensor.dtype.bits >= 16 and not is_part:
                 sizes[item.tensor.dtype] += product(item.tensor.shape)
                 cast_to |= {item.tensor.dtype} - {item.sources[0].dtype}
@@ -166,18 +161,11 @@ class Restating:
         commonest = max(sizes, key=sizes.__getitem__, default=None)
         return commonest if commonest in cast_to else None
 
-    def _is_opened(self, part: Tensor) -> bool:
-        return self.model.weight_of[part.name].name in self.quantised.opened
-
     def _parts(self, result: _Result, scheme: Scheme, float_type: DType) -> Iterator[Planned]:
         item, weight, is_own = result.item, result.weights[0], scheme is self.model.scheme
         is_words = self._is_in_words(result, scheme)
         is_as_it_was = result.is_whole and not self.request.scheme and float_type == self.model.float_type
-        if is_as_it_was:
-            source = next(each.source for each in item.value.walk() if isinstance(each, Stored))
-            parts = {name: Planned.copy_of(source, tensor) for name, tensor in weight.parts.items()}
-        else:
-            parts = self._written(result, scheme, float_type)
+        parts = _copied(result) if is_as_it_was else self._written(result, scheme, float_type)
         codes = next(iter(parts))
         if not is_words:
             if not is_own and (parts[codes].tensor.holder or parts[codes].tensor.dtype != result.layer.codes.dtype):
@@ -202,11 +190,11 @@ class Restating:
     def _is_in_words(self, result: _Result, scheme: Scheme) -> bool:
         """Whether the codes go in the scheme's own words, and not in a layout that a record explains."""
         item, layout = result.item, result.item.packing.layout
-        if layout.name in _SCHEME_LAYOUTS:
+        if layout.name in SCHEME_LAYOUTS:
             if layout.name.lower() == scheme.method:
                 return True
             if self.is_folder:
-                raise FmtError(f"codes in the layout {layout.name} do not fit {scheme.name}; {_ANOTHER}")
+                raise FmtError(f"codes in the layout {layout.name} do not fit {scheme.name}; {OTHER_WAYS}")
         if item.tensor.dtype.kind != "float" and result.layer.codes.dtype.kind == "float":
             raise FmtError(f"its codes are {result.layer.codes.dtype.name}, which mean nothing as integers")
         own_order = (last_two_swapped(len(result.layer.shape)),) if scheme.is_transposed else ()
@@ -231,7 +219,7 @@ class Restating:
         item, shape, words = result.item, result.layer.shape, result.weights[0].words
         if self.request.no_record and self.is_folder:
             raise FmtError(
-                f"without a record, its codes would fit no scheme; leave out {flag('no_record')}; {_ANOTHER}"
+                f"without a record, its codes would fit no scheme; leave out {flag('no_record')}; {OTHER_WAYS}"
             )
         swap = (last_two_swapped(len(shape)),) if words and words.layout else ()
         first = swap[0].shape_after(shape) if swap else shape
@@ -251,7 +239,7 @@ class Restating:
         float_type: DType | None,
     ) -> None:
         model, is_own = self.model, scheme is self.model.scheme
-        for weight in self._reread(others) if self.quantised.opened else ():
+        for weight in reread(others, self.quantised, self.request.no_record):
             assert weight.layer
             layers[weight.name], parts[weight.name] = weight.layer, [part.name for part in weight.parts.values()]
         taken = {name for names in parts.values() for name in names}
@@ -268,96 +256,33 @@ class Restating:
         if is_as_before and not (float_type or self.request.scheme):
             return
         settings = scheme.settings
-        if layers and not is_as_before:
-            plain = float_modules(each for each in model.source.tensors if each.name not in model.weight_of)
+        stays = bool(layers) or not model.weights  # a config may also be for activations alone
+        if stays and not is_as_before:
+            floats = float_modules(each for each in model.source.tensors if each.name not in model.weight_of)
             old = (
-                (set(map(module_name, model.weights)), {*plain, *["lm_head"] * model.config.is_tied})
+                (set(map(module_name, model.weights)), {*floats, *["lm_head"] * model.config.is_tied})
                 if is_own
                 else ((), ())
             )
             try:
                 settings = scheme.describing(Contents(layers, parts, tensors, model.config.is_tied, *old))
             except FmtError as error:
-                raise FmtError(f"{error}; {_ANOTHER}") from None
-        self.documents = model.config.saying(scheme if layers else None, settings, float_type)
+                raise FmtError(f"{error}; {OTHER_WAYS}") from None
+        self.documents = model.config.saying(scheme if stays else None, settings, float_type)
 
-    def _reread(self, others: Sequence[Planned]) -> Iterator[Weight]:
-        """The layers whose parts were taken as stored tensors must still be layers."""
-        scheme = self.model.scheme
-        assert scheme
-        items = {item.tensor.name: item for item in others}
-        try:
-            weights = [
-                read_weight(scheme, name, items)
-                for name in dict.fromkeys(scheme.weights([*(item.tensor for item in items.values())]))
-            ]
-            for weight in weights:
-                _refuse_other_codes(weight, items[weight.codes.name], self.request.no_record)
-            taken = {part.name for weight in weights for part in weight.parts.values()}
-            for name, item in items.items():
-                if (
-                    name not in taken
-                    and item.sources[0].name in self.model.weight_of
-                    and self._is_opened(item.sources[0])
-                ):
-                    raise FmtError(f"'{name}' would be a part of no layer")
-        except FmtError as error:
-            advice = f"name whole weights, such as '{min(self.quantised.opened)}', or write a file and not a folder"
-            raise FmtError(f"the output would not fit {scheme.name}: {error}; {advice}; {_ANOTHER}") from None
-        yield from weights
 
-    def _refuse_parting(self, made: Sequence[Planned]) -> None:
-        """Parts that the stages took one by one must not lose what the others say of them."""
-        results: dict[str, list[Planned]] = defaultdict(list)
-        for item in made:
-            for each in item.sources:
-                results[each.name].append(item)
-        for name, weight in self.model.weights.items():
-            is_opened = name in self.quantised.opened
-            if (is_opened or not weight.layer) and (fault := self._parting(weight, results, is_opened)):
-                if not weight.layer:
-                    raise FmtError(f"layer '{name}': {fault}, and {self.model.why_unread(weight)}")
-                raise FmtError(f"layer '{name}': {fault}; name only the weight, and its parts follow it; {AS_STORED}")
-
-    def _parting(self, weight: Weight, results: dict[str, list[Planned]], is_opened: bool) -> str | None:
-        """A job that names a part, or describes the codes, may do more."""
-        codes, parts = weight.codes.name, [part.name for part in weight.parts.values()]
-        is_named_as_weight = codes == weight.name
-        for name in ([codes] if is_named_as_weight else []) if is_opened else parts:
-            if any(map(_is_cast_to_float, results[name])):
-                return f"a cast of '{name}' would not apply its scales"
-        moved = [name for name in parts if not all(only_transposed(item.value) for item in results[name])]
-        if moved and (not is_opened or (moved == [codes] and (is_named_as_weight or self.is_folder))):
-            return f"moving '{moved[0]}' would part the codes from their scales"
-        if is_opened and (weight.layer or not self.is_folder):
-            return None
-        present = [name for name in parts if results[name]]
-        if present and (missing := [name for name in parts if name not in present]):
-            return f"the output would have '{present[0]}' without '{missing[0]}'"
-        stem = len(module_name(weight.name))
-        stems = {tuple(item.tensor.name.removesuffix(name[stem:]) for item in results[name]) for name in present}
-        return "its parts would not be renamed alike" if len(stems) > 1 else None
+def _copied(result: _Result) -> dict[str, Planned]:
+    """The parts as they are stored. Where --to origin has taken the weight's record, theirs are undone too."""
+    item, weight = result.item, result.weights[0]
+    source = next(each.source for each in item.value.walk() if isinstance(each, Stored))
+    parts = {name: Planned.copy_of(source, tensor) for name, tensor in weight.parts.items()}
+    for name, part in parts.items():
+        if item.tensor.record is None and part.tensor.record and part.tensor is not weight.codes:
+            parts[name] = _planned(plain(first_value(part)), part.sources)
+    return parts
 
 
 def _planned(part: Item, sources: tuple[Tensor, ...]) -> Planned:
     tensor = replace(part.tensor, axes_before=(None,) * len(part.tensor.shape))
     # The writer would copy a stored value's bytes as they lie, whatever packing is wanted.
     return Planned(tensor, Moved(part.value, ()), part.packing, True, sources=sources)
-
-
-def _is_cast_to_float(item: Planned) -> bool:
-    casts = (each for each in item.value.walk() if isinstance(each, Computed) and isinstance(each.operation, Casting))
-    return item.is_made and any(each.dtype.kind == "float" for each in casts)
-
-
-def _refuse_other_codes(weight: Weight, item: Planned, no_record: bool) -> None:
-    assert weight.layer and weight.words
-    record, read_as = item.tensor.own_record, item.sources[0].dtype
-    if record and record.layout.name in _SCHEME_LAYOUTS and record.layout.name != weight.words.layout:
-        raise FmtError(f"'{item.tensor.name}' would be in the layout {record.layout.name}")
-    for part in weight.parts.values() if no_record else ():
-        own = part.own_record
-        if own and own.layout.name != weight.words.layout and (own.history.steps or part.holder or own.layout != ND):
-            raise FmtError(f"only a record could explain '{part.name}', and {flag('no_record')} leaves that out")
-    if weight.layer.is_symmetric and (read_as.kind, item.tensor.dtype.kind) == ("uint", "int"):
-        raise FmtError(f"'{item.tensor.name}' would have unsigned codes in a signed type, where they lie around 0")

@@ -57,6 +57,9 @@ class Weight:
     def is_matched(self, patterns: Iterable[str]) -> bool:
         return any(matches(self.names, pattern) for pattern in patterns)
 
+    def takes_codes(self, patterns: Sequence[str]) -> bool:
+        return any(matches((*self.names, *names_of(self.codes)), pattern) for pattern in patterns)
+
     def parts_matched(self, patterns: Sequence[str]) -> list[Tensor]:
         """By patterns that do not match the weight itself."""
         own = [pattern for pattern in patterns if not matches(self.names, pattern)]
@@ -243,9 +246,8 @@ class Model:
 
     def _shown(self, weight: Weight, names: NameFilter, options: Options, keeps_parts: bool) -> list[Tensor]:
         parts, asked = list(weight.parts.values()), weight.parts_matched(names.wanted)
-        is_chosen = not names.wanted or weight.is_matched(names.wanted)
         if describes_codes(options):
-            if (is_chosen or weight.codes in asked) and not weight.is_matched(names.excluded):
+            if (not names.wanted or weight.takes_codes(names.wanted)) and not weight.takes_codes(names.excluded):
                 self.refuse_contradiction(weight, options)
             return parts
         others = [each for each in (parts if keeps_parts else asked) if each.name != weight.name]
