@@ -134,6 +134,8 @@ def _described(
 ) -> Iterator[Described]:
     """The stored tensors. To be measured, each quantised weight is listed before its parts."""
     source = model.as_values(names, options, keeps_parts=True) if stats else model.source
+    if names.wanted and not stats:  # the codes come first, as they stand for the weight
+        source = model.listing_as({name: list(weight.parts.values()) for name, weight in model.weights.items()})
     listed = {tensor.name for tensor in source.tensors}
 
     def with_parts(patterns: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Checks a job that takes the parts of a layer one by one: because it names them, or because no scheme explains them."""
+"""Checks a job that takes a layer's parts one by one, because it names them, or because no scheme explains them."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

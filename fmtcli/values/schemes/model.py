@@ -240,6 +240,9 @@ class Model:
             return self.source
         with about(self.source.name):
             stand_ins = {name: self._shown(each, names, options, keeps_parts) for name, each in self.weights.items()}
+        return self.listing_as(stand_ins)
+
+    def listing_as(self, stand_ins: Mapping[str, Sequence[Tensor]]) -> Source:
         view = copy(self.source)
         view.tensors = self.listing(stand_ins)
         return view

@@ -11,7 +11,6 @@ import numpy as np
 from fmtcli.dtypes import DTYPES, UINT4B8, DType
 from fmtcli.engine.arithmetic import Operation, cast, values_of
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.gathering import gathered_feed
 from fmtcli.engine.kernel import Bytes, separate_buffers
 from fmtcli.engine.narrow import widen
 from fmtcli.engine.stream import Flow
@@ -20,7 +19,6 @@ from fmtcli.files.memory import source_of_arrays
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import Shape, show
 from fmtcli.index.steps import Steps, Transpose
-from fmtcli.layouts.mappings import after_gathering
 from fmtcli.layouts.names import find_layout
 from fmtcli.layouts.packing import Packing, bind, unpacked
 from fmtcli.layouts.parameters import Parameters
@@ -93,7 +91,7 @@ class Derived(Value):
         return Stored(source, source.tensors[0], self.packing)
 
     def flow(self, target: Packing, steps: Steps = ()) -> Flow:
-        return Flow([gathered_feed(self._stored().region(), *after_gathering(self.packing, steps, target))])
+        return self._stored().flow(target, steps)
 
     def elements(self, indices: Sequence[Shape]) -> Bytes:
         return self._stored().elements(indices)
