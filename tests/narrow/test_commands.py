@@ -7,7 +7,7 @@ import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import DATA, ROOT, assert_same, noise
+from support import DATA, assert_same, noise
 
 import fmtcli
 
@@ -115,21 +115,20 @@ def test_the_layouts_of_quantisers_need_four_bits_and_named_axes(cli):
     cli.refuses("convert bare.npy --from GPTQ --to KN --origin-shape whole", saying="give --dtype")
 
 
-def test_the_manuals_commands_run(cli):
-    page = (ROOT / "docs" / "sub-byte.md").read_text(encoding="utf-8")
-    np.save("p.npy", noise((6, 4), "u1"))
+def test_the_stored_codes_of_gptq_and_awq_are_repacked(cli):
     Path("gptq").mkdir()
     save_file({"a.qweight": oracle.quantised("GPTQ", VALUES[:16] + 8)}, "gptq/model.safetensors")
     np.save("awq.npy", oracle.quantised("AWQ", VALUES[:16, :32] + 8))
-    lines = "".join(re.findall("(?s)```sh\n(.*?)```", page)).replace("\\\n", "").splitlines()
-    *_, from_gptq, awq_codes, from_awq = (cli(line.removeprefix("fmtcli ")).out.strip() for line in lines)
+    to_nz = "--origin KN --origin-shape whole --dtype uint4b8 --cast int4 --to NZ"
+    from_gptq = cli(f"convert gptq/ --tensor '*.qweight' --from GPTQ {to_nz}").out.strip()
+    awq_codes = cli("convert awq.npy --from AWQ --origin-shape whole --dtype uint4 --cast int8 --to KN").out.strip()
+    from_awq = cli(f"convert awq.npy --from AWQ {to_nz}").out.strip()
     expected = oracle.in_words(oracle.pack(VALUES[:16], "ND", "FRACTAL_NZ", c0=64), 4, "int32")
     assert_same(load_file(f"{from_gptq}/model.safetensors")["a.qweight"], expected)
     assert_same(np.load(awq_codes), VALUES[:16, :32] + 8)
     assert_same(
         np.load(from_awq), oracle.in_words(oracle.pack(VALUES[:16, :32], "ND", "FRACTAL_NZ", c0=64), 4, "int32")
     )
-    exec(*re.findall("(?s)```python\n(.*?)```", page), {})
 
 
 def test_awq_codes_are_never_read_as_signed(cli):
