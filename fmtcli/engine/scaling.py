@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -33,6 +34,7 @@ _FORMS = {
     "uint4b8": (native.Form(4, 0, 8), 8),
 }
 _SAFE_SIZE = {"float16": 65504.0, "bfloat16": 3e38, "float32": 3e38}  # no result up to this overflows
+_FEW_SCALES = 512 * 1024  # up to this many are read once for the whole tensor
 _PIECE = 64 * 1024  # elements that NumPy computes at a time
 
 
@@ -58,7 +60,7 @@ class Operand:
 
     def __init__(self, flow: Flow, dtype: DType) -> None:
         packed = feeds_of_bytes(flow.feeds) if dtype.is_narrow and flow.is_copy else None
-        self.flow, self.dtype = Flow(packed) if packed else flow, dtype
+        self.flow, self.dtype, self.shape = Flow(packed) if packed else flow, dtype, flow.shape
         self._in_a_byte = 8 // dtype.bits if packed else 1
         self._feeds = Feeds(self.flow.feeds)
 
@@ -79,7 +81,21 @@ class Operand:
         return codes.reshape(*box.shape[:-1], -1)[..., skipped : skipped + box.shape[-1]].ravel()
 
     def floats(self, box: Box, name: str) -> Array:
-        return as_float32(self.read(box, name), self.dtype).reshape(box.shape)
+        """In memory of their own."""
+        memory = self.read(box, name)
+        return as_float32(memory.copy() if self.dtype == FLOAT32 else memory, self.dtype).reshape(box.shape)
+
+
+@immutable(eq=False)
+class _Blocks:
+    """The scales and the zero points of a box of blocks, as float32."""
+
+    scales: Array
+    zeros: Array
+
+    @cached_property
+    def largest(self) -> tuple[float, float]:
+        return float(np.abs(self.scales).max()), float(np.abs(self.zeros).max())
 
 
 @immutable(eq=False)
@@ -88,9 +104,8 @@ class _Window:
 
     codes: Bytes
     dtype: DType
-    scales: Array
-    zeros: Array
-    blocks: list[Array]  # along each axis, where the scale of each position is
+    blocks: _Blocks
+    places: list[Array]  # along each axis, where the scale of each position is
 
     def compute(self, memory: Bytes, result: DType) -> None:
         if not self._compute_in_c(memory, result):
@@ -106,26 +121,27 @@ class _Window:
         if not native.extension or self.dtype.name not in _FORMS:
             return False
         form, largest = _FORMS[self.dtype.name]
-        if not (largest + _largest(self.zeros)) * _largest(self.scales) <= _SAFE_SIZE[result.name]:
+        scale, zero = self.blocks.largest
+        if not (largest + zero) * scale <= _SAFE_SIZE[result.name]:
             return False
-        *leading, groups = self.blocks
-        rows = sum(at * stride for at, stride in zip(np.ix_(*leading), c_strides(self.scales.shape)))
+        *leading, groups = self.places
+        rows = sum(at * stride for at, stride in zip(np.ix_(*leading), c_strides(self.blocks.scales.shape)))
         indices = (np.asarray(each, np.uint32) for each in (rows, groups))
-        scales, zeros, rows, groups = (each.reshape(-1).view(np.uint8) for each in (self.scales, self.zeros, *indices))
+        scales, zeros, rows, groups = (
+            each.reshape(-1).view(np.uint8) for each in (self.blocks.scales, self.blocks.zeros, *indices)
+        )
         return native.extension.scale(self.codes, form, scales, zeros, rows, groups, memory, native.FLOATS[result.name])
 
     def _pieces(self, result: DType) -> Iterator[tuple[Box, Bytes]]:
         shape = self.codes.shape
         cell = (*(1,) * len(shape), max(1, _PIECE // shape[-1]), _PIECE)[-len(shape) :]
         for piece in grid(Box.whole(shape), cell):
-            *leading, groups = (each[at] for each, at in zip(self.blocks, piece.slices))
-            scales, zeros = (each[np.ix_(*leading)].take(groups, -1) for each in (self.scales, self.zeros))
+            *leading, groups = (each[at] for each, at in zip(self.places, piece.slices))
+            scales, zeros = (
+                each[np.ix_(*leading)].take(groups, -1) for each in (self.blocks.scales, self.blocks.zeros)
+            )
             codes = values_of(self.codes[piece.slices].ravel(), self.dtype).astype(np.float32, copy=False)
             yield piece, scaled(codes.reshape(piece.shape), scales, zeros, result)
-
-
-def _largest(values: Array) -> float:
-    return float(np.abs(values).max())
 
 
 @immutable(eq=False, kw_only=True)
@@ -150,22 +166,28 @@ class ScaledRegion(Region):
     def widened(self, box: Box, gap: int) -> Box:
         return box
 
-    def _blocks(self, box: Box) -> tuple[Box, list[Array]]:
-        """The scales that a box needs, and along each axis, which of those each position has."""
-        numbers = [np.arange(at.start, at.stop) // size for at, size in zip(box.slices, self.block)]
+    def _read_blocks(self, box: Box) -> _Blocks:
+        scales = self.scales.floats(box, "scales")
+        return _Blocks(scales, self.zeros.floats(box, "zeros") if self.zeros else np.zeros_like(scales))
+
+    @cached_property
+    def _all_blocks(self) -> _Blocks:
+        return self._read_blocks(Box.whole(self.scales.shape))
+
+    def _blocks(self, box: Box) -> tuple[_Blocks, list[Array]]:
+        """Those that a box needs, and along each axis, which of them each position has."""
+        places = [np.arange(at.start, at.stop) // size for at, size in zip(box.slices, self.block)]
         if self.groups is not None:
-            numbers[-1] = self.groups[box.slices[-1]]
-        start = tuple(int(each.min()) for each in numbers)
-        numbers = [each - first for each, first in zip(numbers, start)]
-        return Box(start, tuple(int(each.max()) + 1 for each in numbers)), numbers
+            places[-1] = self.groups[box.slices[-1]]
+        if math.prod(self.scales.shape) <= _FEW_SCALES:
+            return self._all_blocks, places
+        start = tuple(int(each.min()) for each in places)
+        places = [each - first for each, first in zip(places, start)]
+        return self._read_blocks(Box(start, tuple(int(each.max()) + 1 for each in places))), places
 
     def read(self, box: Box, memory: Bytes) -> View:
-        blocks, numbers = self._blocks(box)
         with separate_buffers("scaled"):
-            codes = self.codes.read(box, "codes").reshape(box.shape)
-            scales = self.scales.floats(blocks, "scales")
-            zeros = self.zeros.floats(blocks, "zeros") if self.zeros else np.zeros_like(scales)
-        window = _Window(codes, self.codes.dtype, scales, zeros, numbers)
+            window = _Window(self.codes.read(box, "codes").reshape(box.shape), self.codes.dtype, *self._blocks(box))
         window.compute(memory, self.result)
         self.underflow.watch(memory, window.has_nonzero)
         return view_of_box(memory, box, self.itemsize)

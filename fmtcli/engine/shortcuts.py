@@ -29,6 +29,7 @@ from fmtcli.index.mapping import Box, IndexMap
 from fmtcli.index.sizes import Shape, c_strides
 from fmtcli.index.steps import replacing
 
+_LITTLE_BYTES = 1024 * 1024  # may be read at once, whatever the budget
 _REGROUPED_PIECE = 2 * 1024 * 1024  # bytes; the passes over one piece stay in the cache
 
 
@@ -182,6 +183,6 @@ def batch_tasks(flow: Flow, sink: Region, put: Put, threads: int) -> Iterator[Ta
     shrinking = sink.working_bytes * 8 // max(source.bits, sink.bits)  # from the widened elements to the packed ones
     batches = list(Cutter(feeds, sink, sink.working_bytes, budget * shrinking).windows())
     reads = (part.box.size for batch in batches for part in batch.parts if part.box)
-    if max(reads, default=0) * sink.working_bytes > 2 * budget * shrinking:
+    if max(reads, default=0) * sink.working_bytes > max(2 * budget * shrinking, _LITTLE_BYTES):
         return None  # a scattered source is read in pieces
     return (partial(_move, flow, source, sink, batch, put) for batch in batches)

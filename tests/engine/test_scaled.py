@@ -8,7 +8,7 @@ import pytest
 from support import windows_of
 
 from fmtcli.dtypes import DTYPES
-from fmtcli.engine import native
+from fmtcli.engine import native, scaling
 from fmtcli.engine.stream import load
 from fmtcli.errors import FmtError
 from fmtcli.files.memory import source_of_arrays
@@ -92,11 +92,14 @@ def test_every_code_and_result(name, result, has_zeros):
         ((2, 2500), (1, 1100)),
     ],
 )
-def test_windows_may_cut_through_blocks(shape, block, is_shuffled):
+def test_windows_may_cut_through_blocks(shape, block, is_shuffled, monkeypatch):
     value, expected = weight(shape=shape, block=block, is_shuffled=is_shuffled)
     assert value.whole().tobytes() == expected.tobytes()
     with windows_of(700):
         assert value.whole().tobytes() == expected.tobytes()
+        monkeypatch.setattr(scaling, "_FEW_SCALES", 0)
+        assert value.whole().tobytes() == expected.tobytes()
+    assert value.moved((Take.of(len(shape) - 1, range(3, 8)),)).whole().tobytes() == expected[..., 3:8].tobytes()
     last = tuple(size - 1 for size in shape)
     assert value.elements([last]).tobytes() == expected[last].tobytes()
 
