@@ -20,12 +20,12 @@ def expected_of(path):
     return {name: (dtype, tuple(shape), bytes.fromhex(data)) for name, (dtype, shape, data) in entries.items()}
 
 
-def contents(cli, path):
+def contents(cli, path, *options):
     """The same, as fmtcli reads them. Raw output can hold every type."""
     found = {}
     with open_source(str(path), Access()) as source:
         for tensor in source.tensors:
-            cli("convert -q -f --no-sync -o out.bin --tensor", tensor.name, path)
+            cli("convert -q -f --no-sync -o out.bin --tensor", tensor.name, path, *options)
             data = Path("out.bin").read_bytes()
             if tensor.dtype.is_narrow:
                 data = without_row_padding(data, tensor.shape, tensor.dtype.bits)
@@ -127,7 +127,8 @@ def assert_reads_as_expected(cli, path):
         for name, array in arrays.items():
             shape = (*array.shape[:-1], 2 * array.shape[-1]) if dtypes[name] == "int4" else array.shape
             expected[path.stem if name == "data" else name] = dtypes[name], shape, array.tobytes()
-    assert contents(cli, path) == expected
+    options = ["--ignore-record"] if "int4" in dtypes.values() else []  # else codes may not leave their scales
+    assert contents(cli, path, *options) == expected
 
 
 def mindspore_entry(name, dims, kind, data):

@@ -204,6 +204,7 @@ class Container:
     has_sidecar: bool = False  # for records that it has no room for
     copies_unread_data: bool = False  # to its own kind, such as a dataset whose compression is unknown
     own_narrow_type: DType | None = None  # which it can list without a holder
+    int4_holder: DType | None = None  # the usual one, if its framework knows int4 in that holder
     trial_read: Callable[[File], None] | None = None  # in a child process, where a damaged file can crash the reader
 
     def read(self, file: File) -> Source:

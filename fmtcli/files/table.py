@@ -5,7 +5,7 @@ Every job imports this table, so a module imports a slow library only when it ne
 
 import os
 
-from fmtcli.dtypes import E2M1
+from fmtcli.dtypes import DTYPES, E2M1
 from fmtcli.errors import FmtError, suggestion
 from fmtcli.files.container import Container
 from fmtcli.files.foreign import WEIGHT_EXTENSIONS
@@ -34,7 +34,7 @@ SAFETENSORS = Container(
 )
 SHARDED = Container("sharded", (), safetensors, safetensors, own_narrow_type=E2M1, folder=checkpoint)
 RAW = Container("raw", (".bin", ".raw"), raw, raw, holds_one_tensor=True, is_headerless=True, has_sidecar=True)
-MINDSPORE = Container("mindspore", (".ckpt",), mindspore, mindspore)
+MINDSPORE = Container("mindspore", (".ckpt",), mindspore, mindspore, int4_holder=DTYPES["int8"])
 
 # An input is of the first kind whose reader recognises it.
 CONTAINERS = (

@@ -62,7 +62,8 @@ def test_what_a_destination_cannot_hold_is_named(cli):
         unfit = [name for name in arrays if arrays[name].dtype.kind == "U" or arrays[name].dtype == "c16"]
     line = (TO_5HD, FILES / "compressed.npz", "-o", "out.safetensors")
     cli.refuses(*line, saying=[*unfit, "--drop"])
-    assert "left out" in cli(*line, *(f"--drop={name}" for name in unfit)).err
+    cli(*line, *(f"--drop={name}" for name in unfit))
+    assert raw_safetensors("out.safetensors").keys().isdisjoint(unfit)
 
 
 def test_metadata_that_is_left_out_is_named_unless_it_is_the_format(cli):
