@@ -136,7 +136,7 @@ def _totals(result: ConvertResult, converted: list[TensorResult]) -> list[tuple[
     kinds = f" ({', '.join(dtypes)})" if dtypes else ""
     copied = [tensor for tensor in result.tensors if tensor.action == "copied"]
     total = f"{counted(len(converted), 'tensor')} converted{kinds}, {len(copied):,} copied"
-    renamed = sum(tensor.made_from != (tensor.name,) for tensor in result.tensors)
+    renamed = sum(tensor.name not in tensor.made_from for tensor in result.tensors)
     rows = [("total", total + (f"; {renamed:,} with a new name" if renamed and not result.added else ""))]
     # A matrix or a kernel that was only copied may be one that the options missed.
     names = fold_names(tensor.name for tensor in copied if len(tensor.shape) >= 2)

@@ -1,6 +1,7 @@
 """--verify shares no mistake with the writer: each test puts one into the code that the writer uses."""
 
 import os
+import shutil
 import tracemalloc
 
 import h5py
@@ -8,9 +9,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import noise
+from support import DATA, noise
 
-from fmtcli.engine import arithmetic, native
+from fmtcli.engine import arithmetic, native, scaling
 from fmtcli.engine.regions import Region
 from fmtcli.files.formats import safetensors
 from fmtcli.layouts import mappings
@@ -119,3 +120,13 @@ def test_the_convolution_takes_little_memory_for_a_long_diagonal_or_row(cli, sha
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert "skipped" not in outcome.err and peak < 160 * 2**20
+
+
+@pytest.mark.parametrize("name", ["fp8_ragged_sharded", "gptq_asym_actorder", "awq", "mxfp4"])
+def test_scales_that_are_wrongly_applied(cli, monkeypatch, name):
+    shutil.copytree(DATA / "quantised" / name, "model")
+    assert "skipped" not in cli("convert model --cast bf16 --verify -o right").err
+    scaled = scaling.scaled
+    monkeypatch.setattr(native, "extension", None)
+    monkeypatch.setattr(scaling, "scaled", lambda codes, scales, *more: scaled(codes, scales * 2, *more))
+    assert_caught(cli, "convert model --cast bf16 -o wrong")

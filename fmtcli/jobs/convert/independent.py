@@ -12,7 +12,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fmtcli.dtypes import DType
+from fmtcli.dtypes import DTYPES, DType
 from fmtcli.engine.arithmetic import Adding, Casting, numpy_type, values_of
 from fmtcli.engine.arrays import Array
 from fmtcli.engine.kernel import Bytes
@@ -27,6 +27,7 @@ from fmtcli.index.sizes import Shape, sample_indices, show, unravel
 from fmtcli.index.steps import reorder
 from fmtcli.layouts.packing import Packing
 from fmtcli.tensors.tensor import Tensor
+from fmtcli.values.scaled import Scaled
 from fmtcli.values.value import Computed, Joined, Moved, Stored, Value
 
 Number = Fraction | float  # a float only for infinity and NaN
@@ -148,10 +149,6 @@ def _read(region: Region, offsets: list[int]) -> list[bytes]:
     return [region.elements([unravel(offset, region.shape)]).tobytes() for offset in offsets]
 
 
-class _NotRestated(Exception):
-    """A value is computed in a way that is not stated here."""
-
-
 def _followed(value: Value, indices: list[Shape]) -> list[bytes | list[Number]]:
     """Each element as it is stored or, once it is computed, as exact numbers."""
     if isinstance(value, Stored):
@@ -160,11 +157,24 @@ def _followed(value: Value, indices: list[Shape]) -> list[bytes | list[Number]]:
         return _followed(value.value, [value.before(index) for index in indices])
     if isinstance(value, Joined):
         return [_followed(part, [index])[0] for part, index in map(value.before, indices)]
+    if isinstance(value, Scaled):
+        return [[number] for number in _scaled(value, indices)]
     if not (isinstance(value, Computed) and isinstance(value.operation, Casting | Adding)):
-        raise _NotRestated
+        # Such as a fill or a layer's zero points. The value answers itself, though by no road that the writer takes.
+        return [element.tobytes() for element in value.elements(indices).reshape(len(indices), -1)]
     operands = [[_numbers(element, each.dtype) for element in _followed(each, indices)] for each in value.operands]
     add = partial(_rounded_sum, dtype=value.dtype)
     return [[nearest(reduce(add, terms), value.dtype) for terms in zip(*numbers)] for numbers in zip(*operands)]
+
+
+def _scaled(value: Scaled, indices: list[Shape]) -> list[Number]:
+    def reals(part: Value, places: list[Shape]) -> list[Number]:
+        return [_numbers(element, part.dtype)[0] for element in _followed(part, places)]
+
+    blocks, single = value.blocks_of(indices), partial(nearest, dtype=DTYPES["float32"])
+    zeros = reals(value.zeros, blocks) if value.zeros else [Fraction(0)] * len(blocks)
+    terms = zip(reals(value.codes, indices), zeros, reals(value.scales, blocks))
+    return [nearest(single(single(code - zero) * scale), value.dtype) for code, zero, scale in terms]
 
 
 def _rounded_sum(a: Number, b: Number, dtype: DType) -> Number:
@@ -175,16 +185,11 @@ def _numbers(element: bytes | list[Number], dtype: DType) -> list[Number]:
     return numbers_in(element, dtype) if isinstance(element, bytes) else element
 
 
-def check_sample(value: Value, result: Stored) -> str | None:
-    """Returns what was skipped and why, if the check cannot be made."""
+def check_sample(value: Value, result: Stored) -> None:
     if result.dtype.is_sub_byte and not result.dtype.is_narrow:
-        return None  # it was copied as bytes
+        return  # it was copied as bytes
     indices = list(sample_indices(value.shape, _SAMPLED))
-    try:
-        wanted = _followed(value, indices)
-    except _NotRestated:
-        return "the single elements, as their arithmetic has no second statement,"
-    for index, expected, found in zip(indices, wanted, _followed(result, indices)):
+    for index, expected, found in zip(indices, _followed(value, indices), _followed(result, indices)):
         if isinstance(expected, bytes):
             is_right = expected == found
         else:  # NaN is not equal to itself
@@ -193,7 +198,6 @@ def check_sample(value: Value, result: Stored) -> str | None:
             raise VerificationError(
                 f"element {show(index)} is not where the layout's formula puts it, or has another value"
             )
-    return None
 
 
 _MOST_ROWS = 2**20  # of the packed weight; each has a sum in memory

@@ -86,7 +86,7 @@ def _verify_tensor(item: Planned, result: Stored, threads: int, advance: Advance
         if dirty:
             raise VerificationError(f"padding is not zero in {counted(dirty, 'place')}, the first at offset {first}")
         advance(dtype.nbytes(target.padding))
-    skipped = check_sample(item.value, result)
+    check_sample(item.value, result)
     if copied or "groups" not in target.layout.parameters or target.is_unpacked:
-        return skipped
-    return check_convolution(item.value, target, written, threads) or skipped
+        return None
+    return check_convolution(item.value, target, written, threads)
