@@ -70,13 +70,16 @@ class Extension(Protocol):
         """Fill `wrong`, and give the fields of `Figures` from `ab` on. They mean nothing unless `aa + bb` is finite."""
 
     def spread(self, packed: Bytes, codes: Bytes, bits: int, /) -> None:
-        """As in bits.py."""
+        """As in narrow.py."""
 
     def gather(self, codes: Bytes, packed: Bytes, bits: int, /) -> None:
-        """As in bits.py."""
+        """As in narrow.py."""
 
     def fold_crc(self, data: memoryview, state: int, /) -> bytes:
         """One block that stands for the whole blocks of `data`, as in c/native.h. Empty if the processor cannot."""
+
+    def pair(self, source: Bytes, target: Bytes, row_bytes: int, /) -> None:
+        """Of each two rows of 4-bit elements, put the two of a column into one byte, the first row's lowest."""
 
     def read_runs(self, descriptor: int, memory: Bytes, offsets: bytes, length: int, /) -> int:
         """Read the `length` bytes at each int64 offset, until a read fails or falls short. Counts the whole runs."""

@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from fmtcli.engine import stream, windows
+from fmtcli.engine import native, stream, windows
 from fmtcli.engine.arrays import Array, rearrange
 from fmtcli.engine.kernel import Bytes, View, thread_buffer
 from fmtcli.engine.narrow import NarrowRegion, bytes_of
@@ -30,7 +30,7 @@ from fmtcli.index.sizes import Shape, c_strides
 from fmtcli.index.steps import replacing
 
 _LITTLE_BYTES = 1024 * 1024  # may be read at once, whatever the budget
-_REGROUPED_PIECE = 2 * 1024 * 1024  # bytes; the passes over one piece stay in the cache
+_REGROUPED_PIECE = 1024 * 1024  # bytes; the passes over one piece stay in the cache
 
 
 def by_whole_bytes(feeds: Sequence[Feed], sink: Region) -> tuple[list[Feed], Region] | None:
@@ -77,19 +77,26 @@ class _Regrouped(Region):
         return self.narrow.run_count(self._elements(box))
 
     def read(self, box: Box, memory: Bytes) -> View:
-        bits, start = self.narrow.bits, 0
         cell = [min(size, max(1, _REGROUPED_PIECE // stride)) for size, stride in zip(box.shape, c_strides(box.shape))]
+        start = 0
         for piece in grid(box, tuple(cell)):
-            elements, out = self._elements(piece), memory[start : start + piece.size]
-            self.narrow.read(elements, codes := thread_buffer("regrouped", elements.size))
-            lanes = codes.reshape(-1, 8 // bits, math.prod(piece.shape[self.axis + 1 :])).swapaxes(0, 1)
-            found = out.reshape(lanes[0].shape)
-            higher = lanes[-1]
-            for lane in lanes[-2::-1]:
-                np.multiply(higher, 2**bits, out=found)  # NumPy has vectors for this, but not for shifts of bytes
-                higher = np.add(found, lane, out=found)
+            self._read_piece(self._elements(piece), memory[start : start + piece.size])
             start += piece.size
         return view_of_box(memory, box)
+
+    def _read_piece(self, elements: Box, out: Bytes) -> None:
+        bits, row = self.narrow.bits, math.prod(elements.shape[self.axis + 1 :])
+        first, count, packed = elements.start[-1], elements.shape[-1], self.narrow.as_bytes()
+        if native.extension and bits == 4 and packed and first % 2 == count % 2 == 0:
+            in_bytes = elements.along(len(self.shape) - 1, first // 2, count // 2)
+            packed.read(in_bytes, rows := thread_buffer("regrouped", out.size))
+            return native.extension.pair(rows, out, row // 2)
+        self.narrow.read(elements, codes := thread_buffer("regrouped", elements.size))
+        lanes = codes.reshape(-1, 8 // bits, row).swapaxes(0, 1)
+        found, higher = out.reshape(lanes[0].shape), lanes[-1]
+        for lane in lanes[-2::-1]:
+            np.multiply(higher, 2**bits, out=found)  # NumPy has vectors for this, but not for shifts of bytes
+            higher = np.add(found, lane, out=found)
 
 
 @lru_cache(maxsize=1024)

@@ -202,6 +202,17 @@ def test_bits_are_spread_and_gathered_lowest_first(bits, size):
     assert np.array_equal(again, packed)
 
 
+@needs_extension
+@pytest.mark.parametrize("row", [1, 15, 16, 70])
+def test_nibbles_are_paired_down_their_columns(row):
+    rows = noise((3, 2, row), "u1")
+    codes = np.stack([rows % 16, rows // 16], axis=-1)
+    native.extension.pair(rows, found := np.empty(rows.size, np.uint8), row)
+    assert np.array_equal(found, (codes[:, 0] + 16 * codes[:, 1]).ravel())
+    with pytest.raises(ValueError, match="do not hold"):
+        native.extension.pair(rows, found, 2 * row)
+
+
 def test_the_version_says_on_stderr_when_the_extension_is_not_in_use():
     assert bool(process("--version").stderr) == (native.extension is None)
     shutil.copytree(ROOT / "fmtcli", "fmtcli", ignore=shutil.ignore_patterns("*.so", "__pycache__"))

@@ -91,8 +91,9 @@ def test_plain_to_nz_and_back_moves_whole_bytes(columns):
 @pytest.mark.parametrize(("name", "bits"), [("uint4", 4), ("uint2", 2)])
 @pytest.mark.parametrize("perm", [(2, 1, 0), (0, 2, 1), (2, 0, 1)])
 @pytest.mark.parametrize("piece", [5, 60, 2**20])
-def test_a_transposition_regroups_the_elements_and_moves_bytes(name, bits, perm, piece):
-    codes = noise((8, 12, 23), "u1") % 2**bits
+@pytest.mark.parametrize("columns", [23, 70])
+def test_a_transposition_regroups_the_elements_and_moves_bytes(name, bits, perm, piece, columns):
+    codes = noise((8, 4, columns), "u1") % 2**bits
     np.save("in.npy", oracle.in_words(codes, bits))
     never_narrowed = patch.object(narrow, "gather", side_effect=AssertionError("narrowed"))
     with windows_of(300), patch.object(shortcuts, "_REGROUPED_PIECE", piece), never_narrowed:

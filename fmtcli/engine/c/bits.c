@@ -1,4 +1,4 @@
-/* Elements of 4 or 2 bits, to a byte each and back, as in bits.py. The compiler turns these loops into vectors. */
+/* Elements of 4 or 2 bits, to a byte each and back, as in narrow.py. The compiler turns these loops into vectors. */
 
 #include "native.h"
 
@@ -25,4 +25,15 @@ void spread_bits(const uint8_t *packed, uint8_t *codes, ptrdiff_t bytes, int bit
 
 void gather_bits(const uint8_t *codes, uint8_t *packed, ptrdiff_t bytes, int bits) {
     bits == 4 ? gather(codes, packed, bytes, 4) : gather(codes, packed, bytes, 2);
+}
+
+void pair_nibbles(const uint8_t *source, uint8_t *target, ptrdiff_t bytes, ptrdiff_t row) {
+    for (ptrdiff_t at = 0; at < bytes; at += 2 * row) {
+        const uint8_t *upper = source + at, *lower = upper + row;
+        for (ptrdiff_t i = 0; i < row; i++) {
+            const uint8_t a = upper[i], b = lower[i];
+            target[at + 2 * i] = (a & 0x0f) | b << 4;
+            target[at + 2 * i + 1] = a >> 4 | (b & 0xf0);
+        }
+    }
 }

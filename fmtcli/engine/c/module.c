@@ -182,6 +182,21 @@ static PyObject *repack(PyObject *arguments, bool spreads) {
 static PyObject *spread(PyObject *Py_UNUSED(module), PyObject *arguments) { return repack(arguments, true); }
 static PyObject *gather(PyObject *Py_UNUSED(module), PyObject *arguments) { return repack(arguments, false); }
 
+static PyObject *pair(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer source, target;
+    Py_ssize_t row;
+    if (!PyArg_ParseTuple(arguments, "y*w*n", &source, &target, &row)) return NULL;
+    bool fits = source.len == target.len && row > 0 && row <= source.len / 2 && source.len % (2 * row) == 0;
+    if (fits) {
+        Py_BEGIN_ALLOW_THREADS;
+        pair_nibbles(source.buf, target.buf, source.len, row);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&source);
+    PyBuffer_Release(&target);
+    return fits ? Py_NewRef(Py_None) : refuse(UNEQUAL);
+}
+
 /* From Python, threads that each make thousands of small reads would queue for the GIL after every one. */
 static PyObject *read_runs(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int descriptor;
@@ -224,6 +239,7 @@ static PyMethodDef functions[] = {
     {"spread", spread, METH_VARARGS, NULL},
     {"gather", gather, METH_VARARGS, NULL},
     {"fold_crc", fold, METH_VARARGS, NULL},
+    {"pair", pair, METH_VARARGS, NULL},
     {"read_runs", read_runs, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

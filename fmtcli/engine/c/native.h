@@ -48,6 +48,7 @@ void copy_planes(const Nest *nest, const char *source, const char *source_end, c
 /* `bytes` is the size of the packed side, and `bits` is 4 or 2. */
 void spread_bits(const uint8_t *packed, uint8_t *codes, ptrdiff_t bytes, int bits);
 void gather_bits(const uint8_t *codes, uint8_t *packed, ptrdiff_t bytes, int bits);
+void pair_nibbles(const uint8_t *source, uint8_t *target, ptrdiff_t bytes, ptrdiff_t row);
 
 typedef enum { FLOAT16, BFLOAT16, FLOAT32, KIND_COUNT } Kind; /* as `FLOATS` in native.py */
 
