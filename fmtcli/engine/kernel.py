@@ -23,6 +23,8 @@ Bytes = NDArray[np.uint8]
 CACHE_LINE = 64
 HUGE_PAGE = 2 * 1024 * 1024
 LEAST_ALIGNED = 1024 * 1024
+THIN_BYTES = 4
+TURNED_BYTES = 1024 * 1024
 NUMPY_TILE_BYTES = 128 * 1024  # repays a call from Python, and fits the L2 cache
 WIDEST_NUMPY_ELEMENT = 512  # a run that is contiguous on both sides moves as one element, up to where a loop is as fast
 
@@ -46,9 +48,41 @@ class CopyPlan(NamedTuple):
 def plan_copy(axes: tuple[Axis, ...], itemsize: int) -> CopyPlan:
     if native.extension is None:
         return _plan_for_numpy(fused(axes), itemsize)
+    if thin := _plan_for_thin_columns(fused(axes), itemsize):
+        return thin
     loops, itemsize = nest(fused(axes), itemsize)
     packed = struct.pack(f"{4 * len(loops)}n", *itertools.chain(*loops))
     return CopyPlan(math.prod(loop.turns for loop in loops[:-2]), partial(native.extension.copy, packed, itemsize))
+
+
+def _plan_for_thin_columns(axes: list[Axis], itemsize: int) -> CopyPlan | None:
+    """For a transposition that also shuffles the source's columns a few at a time, as AWQ's words need.
+
+    So few columns fill no vector. Each piece is transposed as it lies, and then its long rows go to their places.
+    """
+    if len(axes) < 3 or axes[-1].target != itemsize:
+        return None
+    down, (*inner, outer) = axes[-1], sorted(axes[:-1], key=lambda axis: axis.source)
+    row, group = down.size * itemsize, math.prod(axis.size for axis in inner)
+    lie_together = [axis.source for axis in (*inner, outer)] == [itemsize, *(a.size * a.source for a in inner)]
+    step = TURNED_BYTES // (row * group)
+    if not lie_together or inner[0].size * itemsize > THIN_BYTES:
+        return None
+    if min(row, min(step, outer.size) * group) < CACHE_LINE:
+        return None
+
+    def run(source: Bytes, source_offset: int, target: Bytes, target_offset: int, first: int, stop: int) -> None:
+        for start in range(first * step, stop * step, step):
+            columns = (*inner, outer._replace(size=min(step, outer.size - start)))
+            count = group * columns[-1].size
+            turned = thread_buffer("turned", count * row)
+            turn = plan_copy((Axis(count, itemsize, row), down), itemsize)
+            turn.run(source, source_offset + start * outer.source, turned, 0, 0, turn.pieces)
+            rows = (axis._replace(source=axis.source * down.size) for axis in columns)
+            place = plan_copy((*rows, down._replace(source=itemsize)), itemsize)
+            place.run(turned, 0, target, target_offset + start * outer.target, 0, place.pieces)
+
+    return CopyPlan(-(-outer.size // step), run)
 
 
 def element_type(itemsize: int) -> np.dtype[Any]:
