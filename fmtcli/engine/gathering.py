@@ -15,7 +15,7 @@ from fmtcli.engine.kernel import CACHE_LINE, Bytes, View, element_type, separate
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.stream import Flow, Intermediate
-from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, feed, most_read
+from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, cost_in_pieces, feed, most_read
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Block, Loop
 from fmtcli.index.mapping import Box, IndexMap
@@ -84,13 +84,17 @@ class _Gathered(Region):
 
         return in_order
 
+    def _uncut(self, box: Box) -> int | None:
+        """Filling some places of an inner axis takes ten times as long as filling all."""
+        return self.axis if math.prod(box.shape[self.axis + 1 :]) * self.itemsize < CACHE_LINE else None
+
     def _route(self, box: Box) -> tuple[float, Region, list[Box], Array]:
         """The cost, what to read, its boxes, and for each position of `box`, the position there."""
         axis, wanted = self.axis, self.positions[box.slices[self.axis]]
         _, distinct = self._sorted(box.start[axis], box.shape[axis])
         low, count = int(distinct[0]), len(distinct)
         span = box.along(axis, low, int(distinct[-1]) - low + 1)
-        cost = self.whole.read_cost(span)
+        cost = cost_in_pieces(self.whole, span, most_read(box.size * self.itemsize), self._uncut(box))
         route = cost, self.whole, [span], wanted
         if count == span.shape[axis]:
             return route
@@ -120,8 +124,7 @@ class _Gathered(Region):
         _, region, spans, wanted = self._route(box)
         places, _ = self._sorted(box.start[axis], box.shape[axis])
         in_order = wanted[places]
-        # Filling some places of an inner axis takes ten times as long as filling all.
-        uncut = axis if math.prod(box.shape[axis + 1 :]) * self.itemsize < CACHE_LINE else None
+        uncut = self._uncut(box)
         cells = (cell for span in spans for cell in cells_to_read(region, span, most_read(memory.size), uncut))
         with separate_buffers("gathered"):
             for cell in cells:

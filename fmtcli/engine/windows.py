@@ -53,15 +53,7 @@ class Part(NamedTuple):
     def cost(self) -> float:
         if self.box is None:
             return 0
-        region, box = self.region, self.box
-        count = -(-box.size * region.itemsize // most_read(self.mapping.moved * region.itemsize))  # of pieces
-        pieces = [
-            box.along(axis, box.start[axis], size // count) for axis, size in enumerate(box.shape) if size >= count
-        ]
-        if count > 1 and region.depth and pieces:  # each piece of an intermediate may cost as much as all of it
-            cost = min(region.read_cost(piece) * box.size / piece.size for piece in pieces)
-        else:
-            cost = region.read_cost(box)
+        cost = cost_in_pieces(self.region, self.box, most_read(self.mapping.moved * self.region.itemsize))
         if len(self.mapping.blocks) > 1 and self.box.size > 4 * self.mapping.moved:  # pieces will skip the gaps
             shapes = self.mapping.source_shape, self.mapping.target_shape
             boxes = (IndexMap(*shapes, [block]).source_box for block in self.mapping.blocks)
@@ -89,6 +81,16 @@ def _widened(region: Region, box: Box) -> Box:
 def most_read(window_bytes: int) -> int:
     """The bytes of source that are read at once for a window. Ragged edges make a source a little the larger."""
     return max(window_bytes * 9 // 8, CACHED_BYTES)
+
+
+def cost_in_pieces(region: Region, box: Box, most_bytes: int, uncut: int | None = None) -> float:
+    """Of reading a box that may not fit in memory. Each piece of an intermediate may cost as much as all of it."""
+    count = -(-box.size * region.itemsize // most_bytes)
+    axes = [axis for axis, size in enumerate(box.shape) if size >= count and axis != uncut]
+    if count == 1 or not (region.depth and axes):
+        return region.read_cost(box)
+    pieces = (box.along(axis, box.start[axis], box.shape[axis] // count) for axis in axes)
+    return min(region.read_cost(piece) * box.size / piece.size for piece in pieces)
 
 
 def cells_to_read(region: Region, box: Box, most_bytes: int, uncut: int | None = None) -> Iterator[Box]:

@@ -108,7 +108,7 @@ class Writer:
         wants_dtype_names = not request.no_record and (has_holders or not request.options.restore)
         needs_sidecar = has_records or (wants_dtype_names and any(tensor.needs_dtype_name for tensor in tensors))
         if needs_sidecar and not staging.is_stream:
-            staging.write_sidecar(sidecar.text_for(file, output.container.name, tensors))
+            staging.write_sidecar(sidecar.text_for(file, output.container.name, tensors, self.threads))
         elif needs_sidecar and not output.container.holds_one_tensor:
             advice = f"pipe safetensors instead, or give {flag('no_record')}"
             raise FmtError(f"the layout records do not fit in an .npz, and a pipe has no room for a sidecar; {advice}")
