@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -88,14 +88,14 @@ class _Gathered(Region):
         """Filling some places of an inner axis takes ten times as long as filling all."""
         return self.axis if math.prod(box.shape[self.axis + 1 :]) * self.itemsize < CACHE_LINE else None
 
-    def _route(self, box: Box) -> tuple[float, Region, list[Box], Array]:
+    def _route(self, box: Box) -> tuple[float, Region, Iterable[Box], Array]:
         """The cost, what to read, its boxes, and for each position of `box`, the position there."""
         axis, wanted = self.axis, self.positions[box.slices[self.axis]]
         _, distinct = self._sorted(box.start[axis], box.shape[axis])
         low, count = int(distinct[0]), len(distinct)
         span = box.along(axis, low, int(distinct[-1]) - low + 1)
         cost = cost_in_pieces(self.whole, span, most_read(box.size * self.itemsize), self._uncut(box))
-        route = cost, self.whole, [span], wanted
+        route: tuple[float, Region, Iterable[Box], Array] = cost, self.whole, [span], wanted
         if count == span.shape[axis]:
             return route
         gaps = np.flatnonzero(np.diff(distinct) * (cost / span.shape[axis]) > 2 * PYTHON_BYTES)
@@ -104,12 +104,7 @@ class _Gathered(Region):
             sizes = distinct[np.append(gaps, -1)] - starts + 1
             cost = len(sizes) * (self.whole.read_cost(box.along(axis, low, int(sizes.mean()))) + PYTHON_BYTES)
             if cost < route[0]:
-                route = (
-                    cost,
-                    self.whole,
-                    [box.along(axis, *each) for each in zip(starts.tolist(), sizes.tolist())],
-                    wanted,
-                )
+                route = cost, self.whole, map(partial(box.along, axis), map(int, starts), map(int, sizes)), wanted
         listed, every = _listed(self.whole, axis, distinct), box.along(axis, 0, count)
         if listed and (cost := listed.read_cost(every)) < route[0]:
             route = cost, listed, [every], np.searchsorted(distinct, wanted)

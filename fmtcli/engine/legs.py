@@ -9,7 +9,7 @@ from fmtcli.engine.gathering import gathered, is_stored, positions_of
 from fmtcli.engine.regions import Region
 from fmtcli.engine.stream import Flow, Intermediate
 from fmtcli.engine.windows import Feed, feed, unmerged_feed
-from fmtcli.index.mapping import Box, IndexMap
+from fmtcli.index.mapping import Box, IndexMap, identity, unmerged_source
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.mappings import Leg, last_leg
@@ -36,6 +36,8 @@ def relayed_flow(
     region = _region_of(flow_to(leg.start, leg.before), itemsize)
     if leg.take and 0 not in leg.mapping.source_shape:
         region = gathered(region, leg.take.axis, positions_of(leg.take))
+        if unmerged_source(leg.mapping) is not leg.mapping:  # windows may then need all of it, and have it made once
+            region = Intermediate.of(Flow([Feed(region, identity(region.shape))]), itemsize)
     return Flow([_feed(region, leg.mapping)])
 
 

@@ -194,9 +194,9 @@ class Region:
     def refined(self, fine_shape: Shape) -> Region:
         if fine_shape == self.shape:
             return self
-        if 0 in fine_shape:
-            return replace(self, shape=fine_shape, strides=fine_shape)
-        return replace(self, shape=fine_shape, strides=refined_strides(self.shape, self.strides, fine_shape))
+        assert type(self) is Region  # one that is not stored has no other shape
+        strides = fine_shape if 0 in fine_shape else refined_strides(self.shape, self.strides, fine_shape)
+        return Region(self.file, self.offset, fine_shape, self.itemsize, strides, self.swap)
 
     def rebuilt(self, change: Callable[[Region], Region]) -> Region:
         """After a change to the region that it picks its elements from, which for most is itself."""

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -48,6 +48,9 @@ def _spare_buffer(size: int) -> Bytes:
     return thread_buffer("source", size)
 
 
+_run_start = lru_cache(maxsize=64)(IndexMap.run_start)  # many small tensors share a mapping
+
+
 def copy_parts(parts: Sequence[Part], box: Box, memory: Bytes) -> None:
     """Fill a box of the target, in C order, with the elements that some feeds put there, and zeros for padding."""
     itemsize, parts = parts[0].region.itemsize, [part for part in parts if part.box]
@@ -56,7 +59,7 @@ def copy_parts(parts: Sequence[Part], box: Box, memory: Bytes) -> None:
     for part in parts:
         region = part.region
         for mapping, read in part.pieces(most_read(memory.size)):
-            if region.is_c_order and (start := mapping.run_start(read, box)) is not None:
+            if (start := _run_start(mapping, read, box)) is not None and region.is_c_order:
                 region.read(read, memory[start * itemsize : (start + read.size) * itemsize])
             else:
                 source = region.read(read, _spare_buffer(read.size * itemsize))

@@ -20,6 +20,7 @@ from fmtcli.index.sizes import Shape
 CACHED_BYTES = 4 * 1024 * 1024
 CACHED_WORTH = 1.1
 PYTHON_BYTES = 256 * 1024  # what Python spends on a read of its own, as the bytes that could be moved in that time
+_RAGGED_BLOCKS = 4  # which any window may have at the edges of its tiles
 _FEW_FEEDS = 4  # more are first sorted out by their boxes
 
 
@@ -58,7 +59,7 @@ class Part(NamedTuple):
             shapes = self.mapping.source_shape, self.mapping.target_shape
             boxes = (IndexMap(*shapes, [block]).source_box for block in self.mapping.blocks)
             cost = min(cost, sum(self.region.read_cost(_widened(self.region, box)) + PYTHON_BYTES for box in boxes))
-        return cost
+        return cost + PYTHON_BYTES * max(0, len(self.mapping.blocks) - _RAGGED_BLOCKS)
 
     def pieces(self, most_bytes: int) -> Iterator[tuple[IndexMap, Box]]:
         """Boxes to read, each with the elements that come from it."""

@@ -80,6 +80,7 @@ def stored_shape(value: object) -> Shape:
     return tuple(value)
 
 
+@lru_cache(maxsize=1024)
 def refined_strides(shape: Shape, strides: Shape, fine_shape: Shape) -> Shape:
     """The strides of the same non-empty array when its axes are split into `fine_shape`.
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from fmtcli import interrupts
+from fmtcli.engine.checksums import Summing
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.shortcuts import batch_tasks, by_whole_bytes
@@ -46,6 +47,8 @@ class Writer:
             staging.write(member.name, member.text)
         else:
             file = File.create(staging.place(member.name), member_path(staging.name, member))
+            if output.container.holds_one_tensor and output.tensors[0].needs_entry:
+                file = Summing(file)  # for the sidecar's CRC, which would else read it all again
             written = self.write_tensors(file, output, member)
             self.plan.source.log.take(written.log)
             if not written.keeps_records:
@@ -53,17 +56,18 @@ class Writer:
 
     def write_tensors(self, file: File, output: Output, member: Member) -> Written:
         """And verify them, if that is asked."""
-        own = [replace(output.by_name[each.name], tensor=member.as_written(each)) for each in member.tensors]
+        own = [_as_written(output.by_name[each.name], member.as_written(each)) for each in member.tensors]
         items = {item.tensor.name: item for item in own}
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
             for tensor, held in places:
                 interrupts.check()
-                for task in self._tasks(items[tensor.name], held) if tensor.nbytes else ():
-                    if tensor.nbytes < _SMALL_TENSOR_BYTES:
-                        self._run(items[tensor.name], task)
-                    else:
-                        yield partial(self._run, items[tensor.name], task)
+                item = items[tensor.name]
+                if tensor.nbytes >= _SMALL_TENSOR_BYTES:
+                    yield from (partial(self._run, item, task) for task in self._tasks(item, held))
+                elif tensor.nbytes:
+                    for task in self._tasks(item, held):
+                        self._run(item, task)
 
         def fill(places: Iterable[tuple[Tensor, Region]]) -> None:
             run_tasks(tasks(places), self.threads)
@@ -81,8 +85,11 @@ class Writer:
         return written
 
     def _run(self, item: Planned, task: Task) -> None:
-        with self.plan.source.about(item.sources[0] if item.sources else item.tensor):
+        try:
             task()
+        except FmtError:  # a `with` for every task is a tenth of a small tensor's time
+            with self.plan.source.about(item.sources[0] if item.sources else item.tensor):
+                raise
 
     def _finish(self, item: Planned) -> None:
         other_way = f"spare it with {flag('exclude')}" if len(self.plan.source.tensors) > 1 else ""
@@ -119,6 +126,10 @@ class Writer:
 
 def member_path(output: str, member: Member) -> str:
     return os.path.join(output, member.name) if member.name else output
+
+
+def _as_written(item: Planned, tensor: Tensor) -> Planned:
+    return item if tensor is item.tensor else replace(item, tensor=tensor)
 
 
 def _ends(item: Planned, held: Region) -> tuple[Flow, Region]:
