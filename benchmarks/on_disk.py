@@ -19,6 +19,13 @@ TO_NZ = ("--from", "ND", "--to", "NZ")
 COLUMNS = 32768
 # A child's peak memory starts from its parent's, so a small process stands between.
 PEAK = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+# What a user would write for small tensors of 16 filters and 16 channels. It checks nothing, and keeps no record.
+SCRIPT = """
+from safetensors.numpy import load_file, save_file
+def packed(w):
+    return w.reshape(1, 16, 1, 16, -1).transpose(2, 4, 0, 1, 3).copy().reshape(-1, 1, 16, 16)
+save_file({name: packed(w) for name, w in load_file("small.safetensors").items()}, "out.safetensors")
+"""
 
 
 def call(*command):
@@ -166,6 +173,10 @@ def small_jobs(rounds):
         clear()
         assert json.loads(call(FMTCLI, *convert, "--verify", "--json"))["verified"]
         yield against("numpy", name, *convert)
+    save_file({f"t{n}": noise((16, 16, 1, 1), n) for n in range(40000)}, "small.safetensors")
+    contenders = {"ours": partial(call, FMTCLI, *convert, "-q"), "script": partial(call, sys.executable, "-c", SCRIPT)}
+    ours, script = in_turn(contenders, min(rounds, 3), clear).values()
+    yield ["40,000 small tensors", f"{ours * 1000:.0f}", "a script", f"{script * 1000:.0f}", f"{ours / script:.2f}"]
 
 
 def run_large(rounds, with_huge):

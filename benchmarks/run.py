@@ -6,11 +6,15 @@ import re
 import tempfile
 from pathlib import Path
 
+import casts
 import chart
 import containers
 import headlines
+import hints
 import in_memory
 import on_disk
+import quantised
+import schemes
 import sub_byte
 import sweep
 import whole_models
@@ -37,6 +41,10 @@ PARTS = {
     "steps": lambda arguments: with_steps.run(arguments.rounds or 5),
     "chains": lambda arguments: sweep.run(arguments.rounds or 2),
     "nibbles": lambda arguments: sub_byte.run(arguments.rounds or 5),
+    "casts": lambda arguments: casts.run(arguments.rounds or 3),
+    "quantised": lambda arguments: quantised.run(arguments.rounds or 5),
+    "schemes": lambda arguments: schemes.run(arguments.rounds or 5),
+    "hints": lambda arguments: hints.run(arguments.rounds or 2),
     "models": lambda arguments: containers.run(arguments.rounds or 2, not arguments.skip_huge),
     "frameworks": lambda arguments: containers.run_written(arguments.rounds or 3),
     "ranks": lambda arguments: whole_models.run(arguments.rounds or 3),

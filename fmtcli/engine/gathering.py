@@ -15,7 +15,7 @@ from fmtcli.engine.kernel import CACHE_LINE, Bytes, View, element_type, separate
 from fmtcli.engine.narrow import NarrowRegion
 from fmtcli.engine.regions import Region, view_of_box
 from fmtcli.engine.stream import Flow, Intermediate
-from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, cost_in_pieces, feed, most_read
+from fmtcli.engine.windows import PYTHON_BYTES, Feed, cells_to_read, cost_in_pieces, most_read
 from fmtcli.immutable import immutable
 from fmtcli.index.blocks import Block, Loop
 from fmtcli.index.mapping import Box, IndexMap
@@ -41,15 +41,6 @@ def gathered(region: Region, axis: int, positions: Array) -> Region:
     shape = replacing(region.shape, axis, len(positions))
     strides = c_strides(shape, region.itemsize)
     return _Gathered(region.file, 0, shape, region.itemsize, strides, whole=region, axis=axis, positions=positions)
-
-
-def gathered_feed(region: Region, take: Take | None, mapping: IndexMap) -> Feed:
-    """The feed of a stored tensor, from which `take` is taken before the mapping applies."""
-    if take is None or 0 in mapping.source_shape:
-        return feed(region, mapping)
-    shape = mapping.source_shape
-    length = math.prod(region.shape) * shape[take.axis] // math.prod(shape)  # of that axis, as it is stored
-    return Feed(gathered(region.refined(replacing(shape, take.axis, length)), take.axis, positions_of(take)), mapping)
 
 
 @immutable(eq=False, kw_only=True)

@@ -11,8 +11,7 @@ import numpy as np
 
 from fmtcli import interrupts
 from fmtcli.engine.arrays import Array
-from fmtcli.engine.regions import READ_CALL_BYTES as READ_CALL_BYTES
-from fmtcli.engine.regions import WRITE_CALL_BYTES, Region
+from fmtcli.engine.regions import READ_CALL_BYTES, WRITE_CALL_BYTES, Region
 from fmtcli.index.mapping import Box, IndexMap, unmerged_source
 from fmtcli.index.sizes import Shape
 

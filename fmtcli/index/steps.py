@@ -18,7 +18,6 @@ from fmtcli.index.blocks import Coordinate, Index, LeftOut
 from fmtcli.index.sizes import Shape, c_strides, product, show
 from fmtcli.limits import MAX_STEP_CHARACTERS
 
-_MOST_TRACED_RUNS = 32
 _Entry = TypeVar("_Entry")
 
 
@@ -256,20 +255,3 @@ def reorder(letters: str, shape: Shape, wanted: str) -> Steps:
     size = dict(zip(letters, shape))
     perm = sorted(range(len(letters)), key=lambda axis: wanted.find(letters[axis]))
     return simplified((Transpose(tuple(perm)), Reshape(tuple(size.get(letter, 1) for letter in wanted))), shape)
-
-
-def hoisted_list(steps: Steps) -> tuple[Take | None, Steps]:
-    """A long irregular list that can be taken before the other steps, if there is one, and those other steps.
-
-    Tracing it would take a block for every two positions, so the engine gathers it as it reads.
-    """
-    for number, take in enumerate(steps):
-        if isinstance(take, Take) and len(take.runs) > _MOST_TRACED_RUNS:
-            axis = take.axis
-            for step in reversed(steps[:number]):
-                if isinstance(step, Transpose):
-                    axis = step.perm[axis]
-                elif not isinstance(step, Take) or step.axis == axis:
-                    return None, steps
-            return Take(axis, take.runs), steps[:number] + steps[number + 1 :]
-    return None, steps

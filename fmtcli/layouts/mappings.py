@@ -10,7 +10,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.blocks import TooIrregular
 from fmtcli.index.mapping import IndexMap
 from fmtcli.index.sizes import Shape, c_strides, dot, product
-from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, hoisted_list, shape_after, source_of
+from fmtcli.index.steps import Embed, Reshape, Steps, Take, Transpose, shape_after, source_of
 from fmtcli.layouts.packing import Packing, unpacked
 from fmtcli.layouts.table import ND
 from fmtcli.limits import MAX_BLOCKS
@@ -110,14 +110,6 @@ def source_axis(route: tuple[Leg, ...], target_axis: int) -> int | None:
     if axis is None or (leg.take and leg.take.axis == axis):
         return None
     return source_axis(tuple(earlier), axis) if earlier else axis
-
-
-def after_gathering(source: Packing, steps: Steps, target: Packing) -> tuple[Take | None, IndexMap]:
-    """The positions to gather from the stored tensor first, if that is quicker, and the mapping from there."""
-    take, rest = hoisted_list(steps)
-    if take is None or not source.is_unpacked:
-        return None, connect(source, steps, target)
-    return take, connect(unpacked(ND, take.shape_after(source.shape)), rest, target)
 
 
 def unpacking(source: Packing, steps: Steps = ()) -> IndexMap:
