@@ -151,14 +151,10 @@ def _described(
 
 
 def _of_model(info: TensorInfo, described: Described, model: Model) -> TensorInfo:
-    weight = model.weight_of.get(info.name)
-    if (
-        described.listed.unreadable
-        and info.name in model.weights
-        and described.listed not in model.weights[info.name].parts.values()
-    ):
-        raise FmtError(described.listed.unreadable)
-    if isinstance(described.listed, Evaluated):  # it takes the room of its codes, if it takes their place
+    weight, listed = model.weight_of.get(info.name), described.listed
+    if listed.unreadable and info.name in model.weights and listed not in model.weights[info.name].parts.values():
+        raise FmtError(listed.unreadable)  # it stands for values that no scheme explains
+    if isinstance(listed, Evaluated):  # it takes the room of its codes, if it takes their place
         return replace(info, bytes=weight.codes.nbytes if weight else 0)
     return replace(info, part_of=weight.name) if weight and (model.scheme or model.unknown) else info
 

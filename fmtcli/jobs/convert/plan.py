@@ -283,7 +283,8 @@ def _holder(item: Planned, container: Container, log: Log) -> DType | None:
         return None
     if item.conversion and item.conversion.asked_holder:
         return item.conversion.asked_holder
-    holder = item.tensor.holder or item.sources[0].holder or UINT8
+    usual = container.int4_holder if dtype.name == "int4" else None
+    holder = item.tensor.holder or item.sources[0].holder or usual or UINT8
     if dtype != container.own_narrow_type:
         return holder
     if shape and shape[-1] * dtype.bits % 8 == 0:

@@ -266,11 +266,10 @@ class Model:
 def compares_parts(a: Model, b: Model) -> bool:
     """Whether two checkpoints store their layers alike, so that equal values have equal parts."""
     if not (a.scheme and b.scheme):
-        # Codes that no scheme explains can be compared only with other codes.
-        sides = ((one, other) for one, other in ((a, b), (b, a)) if not one.scheme)
-        return any(other.names & (one.weight_of.keys() - one.weights.keys()) for one, other in sides) or not (
-            a.scheme or b.scheme or bool(a.weights) != bool(b.weights)
-        )
+        # Codes that no scheme explains can be compared only with codes that have the same parts beside them.
+        unexplained = [(one, other) for one, other in ((a, b), (b, a)) if not one.scheme]
+        shares_parts = any(other.names & (one.weight_of.keys() - one.weights.keys()) for one, other in unexplained)
+        return shares_parts or (len(unexplained) == 2 and bool(a.weights) == bool(b.weights))
 
     def form(weight: Weight) -> list[object]:
         return [(part, tensor.dtype, tensor.shape, tensor.record) for part, tensor in weight.parts.items()]
