@@ -99,6 +99,26 @@ def test_the_way_back_gives_the_owners_bytes_and_settings(cli, name, there, back
         }
 
 
+@pytest.mark.parametrize("options", ["--cast bf16", "--scheme compressed-tensors"])
+def test_a_model_that_leaves_modelslim_gets_the_file_names_that_loaders_seek(cli, options):
+    cli("convert", SAMPLES / "ms_w8a8_dynamic", options, "-o out/")
+    assert sorted(os.listdir("out")) == [
+        "config.json",
+        "model-00001-of-00001.safetensors",
+        "model.safetensors.index.json",
+    ]
+    assert set(document("out", "model.safetensors.index.json")["weight_map"].values()) == {
+        "model-00001-of-00001.safetensors"
+    }
+
+
+def test_the_advice_for_a_zero_point_of_0_in_v1_works():
+    rules, name = [{"match": "*_proj.weight", "steps": "[::-1]"}], "gptq_v1_zero0_gptqmodel"
+    assert "gptq-v2" in refusal(name, rules)
+    convert(name, rules, scheme="gptq-v2")
+    check("out", {key: weight[::-1] for key, weight in expected(name).items()})
+
+
 def test_the_owners_two_packings_of_one_model_become_each_other(cli):
     cli("convert", SAMPLES / "gptq_v1_zero0_gptqmodel", "--scheme awq -o out/")
     assert_same_tensors("out", SAMPLES / "awq")

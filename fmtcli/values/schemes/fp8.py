@@ -69,7 +69,7 @@ class Fp8(Scheme):
             return plain(layer.part(name, None, None).moved((Reshape(layer.shape[:-2]),)))
 
         part, _, in_bytes = layer.form.partition(" ")
-        is_single = not any(self.block) or not any(layer.block)
+        is_single = not any(self.block) or layer.block == (None, None)
         scales = single(SCALE) if is_single else plain(layer.part(SCALE, *self.block))
         if in_bytes:
             scales = replace(scales, tensor=replace(scales.tensor, dtype=UINT8))

@@ -114,8 +114,8 @@ class Layer:
         """In the type of the codes, one for each scale."""
         dtype = self.codes.dtype
         if ZERO not in self.parts:
-            return constant(0, dtype, self.parts[SCALE].value.shape)
-        return exactly(self.parts[ZERO].value, dtype, "zero points")
+            return constant(0, dtype, self.part(SCALE, *self.block[-2:]).shape)
+        return exactly(self.part(ZERO, *self.block[-2:]), dtype, "zero points")
 
     def groups(self, dtype: DType) -> Value:
         """The group of each input, for each matrix."""

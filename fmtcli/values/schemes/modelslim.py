@@ -172,7 +172,7 @@ class ModelSlim(Scheme):
             size = self.group_size if kind == _WEIGHTS_ONLY and layer.block[-1] else None
             scales = items[_SCALE].value if _SCALE in items else layer.part(SCALE, 1, size)
             has_offsets = kind == _WEIGHTS_ONLY and ZERO in layer.parts
-            offsets = layer.parts[ZERO].value if has_offsets else constant(0, FLOAT32, scales.shape)
+            offsets = layer.part(ZERO, 1, size) if has_offsets else constant(0, FLOAT32, scales.shape)
             items[_SCALE] = plain(exactly(scales, FLOAT32, "scales"))
             items[_OFFSET] = plain(exactly(offsets, FLOAT32, "offsets"))
         return items

@@ -77,10 +77,13 @@ class Part:
 
     def in_blocks(self, block: Block, shape: Shape) -> Value:
         """Its value, if a scheme with these blocks can hold it."""
-        for own, wanted, size in zip(self.block, block, shape):
-            if min(own or size, size) != min(wanted or size, size):
+        value = self.value
+        for axis, (own, wanted, size) in enumerate(zip(self.block, block, shape)):
+            if own is None and size > 1 and axis < len(shape) - 2 and not self.needs_every_input:
+                value = value.moved((Repeat(axis, size),))  # each matrix of a stack gets a copy
+            elif min(own or size, size) != min(wanted or size, size):
                 raise FmtError(f"its {self.name} has blocks of {shown(self.block)}, where {shown(block)} are needed")
-        return self.value
+        return value
 
 
 def joined(parts: Sequence[Part], sizes: Sequence[int], axis: int) -> Part:
