@@ -53,7 +53,11 @@ def _result(item: Planned) -> _Result:
     found = only_transposed(item.value)
     if found and isinstance(found[0], Codes):
         return _Result(item, found[0].layer, simplified(found[1], found[0].shape), weights, is_whole=True)
-    layer, back = followed(item.value).settled()
+    moving = followed(item.value)
+    try:
+        layer, back = moving.settled()
+    except FmtError as error:
+        raise FmtError(f"{error}; {CAST_ALLOWS_IT}") from None
     return _Result(item, layer, simplified((back,), layer.shape), weights, is_whole=False)
 
 
