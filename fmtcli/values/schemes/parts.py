@@ -58,7 +58,7 @@ class Part:
                 raise self._broken()
             return self._with(Reshape(grid_of(step.shape, reshaped) + further), reshaped)
         if isinstance(step, Repeat):
-            is_one = math.prod(self.value.shape) == 1 and None in block
+            is_one = None in block and math.prod(self.value.shape[: len(shape) - 1]) == 1  # for all rows
             return self._with(None if is_one else step, replacing(block, step.axis, None if is_one else 1))
         assert isinstance(step, Take)
         edge, size = block[step.axis], shape[step.axis]
