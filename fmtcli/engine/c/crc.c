@@ -28,5 +28,6 @@ bool fold_crc(const char *data, ptrdiff_t blocks, uint32_t state, char *rest) {
         return true;
     }
 #endif
+    (void)data, (void)blocks, (void)state, (void)rest; /* which other processors leave unused */
     return false;
 }
