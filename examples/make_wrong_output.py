@@ -1,4 +1,4 @@
-"""Writes golden.bin and output.bin: a matrix product, and what a faulty kernel makes of it. No NPU is involved."""
+"""Writes golden.npy and output.bin: a matrix product, and what a faulty kernel makes of it. No NPU is involved."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ BLOCK = 32  # columns that the kernel computes at a time
 
 random = np.random.default_rng(0)
 x, w = (random.normal(size=shape).astype(np.float16).astype(np.float64) for shape in ((M, K), (K, N)))
-(x @ w).astype(np.float16).tofile("golden.bin")
+np.save("golden.npy", (x @ w).astype(np.float16))
 
 y = np.zeros((M, N), np.float16)
 for block in range(N // BLOCK):  # the fault: this rounds down, so the last 16 columns are never computed

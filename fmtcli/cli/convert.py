@@ -21,19 +21,29 @@ _OPTIONS = [
 def command(inputs: tuple[str, ...], out_dir: str | None, as_json: bool, quiet: bool, **given: Any) -> None:
     """Convert the tensors in a file to another layout.
 
-    INPUT is a file of tensors, such as .npy, HDF5, safetensors, .pt, .onnx, .om, an operator dump or raw bytes. It may
-    also be a folder, or `-` for stdin. In a file of many tensors, the tensors whose rank fits --from are converted,
-    and the others are copied. The path of the output is printed on stdout.
+    INPUT is a file of tensors, such as .npy, HDF5, safetensors, .pt, .ckpt, .onnx, .om, an operator dump or raw bytes.
+    It may also be a folder, or `-` for stdin. In a file of many tensors, the tensors whose rank fits --from are
+    converted, and the others are copied. The path of the output is printed on stdout.
 
     \b
     Examples:
       fmtcli convert w.npy --from DHWCN --to FRACTAL_Z_3D --groups 4
       fmtcli convert w.FRACTAL_Z_3D.npy --to origin
       fmtcli convert model/ --from ND --to NZ --tensor '*_proj.weight'
+      fmtcli convert model-fp8/ --cast bf16 -o model-bf16/
       fmtcli convert fc.npy --step 'o i -> i o' --step '[:, :128]'
       fmtcli convert dumps/ --to origin --out-dir plain/
       fmtcli convert x.bin --from NC1HWC0 --to NCHW --dtype fp16 \\
         --origin-shape 1,3,224,224 -o x.npy
+
+    \b
+    A file for --rules holds rules like this one:
+      [[rule]]
+      match = "{layer*}.kernel"
+      rename = "{layer}.weight"
+      steps = ["i o -> o i"]
+
+    The manual is the folder docs/ of fmtcli's source. Begin with guide.md; rules.md has every key of a rule.
     """
     from fmtcli.cli import convert_report
     from fmtcli.jobs.convert.request import make_request

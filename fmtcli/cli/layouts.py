@@ -159,7 +159,7 @@ def _pairs() -> tuple[str, ...]:
     shape_only = ", ".join(layout.name for layout in PACKED if layout.shape_only)
     return (
         "Each layout converts to every other, also from packed to packed, if the tensor meets what both require.",
-        "These layouts need named axes: a plain order such as NCHW, or 4-D ND, which is read as NCHW. "
+        "These layouts need named axes: a plain order such as NCHW. "
         f"D must be 1 unless the layout has a D axis: {named}.",
         f"These layouts take the last axes of any tensor: {unnamed}.",
         f"{shape_only} has a shape only, and its data cannot be converted.",

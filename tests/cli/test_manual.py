@@ -5,36 +5,36 @@ import os
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import ENVIRONMENT, FILES, ROOT, assert_same, noise
+from support import FILES, ROOT, assert_same, noise
 
 import fmtcli
+from fmtcli.cli.main import COMMANDS
+from fmtcli.dtypes import DTYPES
+from fmtcli.files.table import CONTAINERS
+from fmtcli.jobs.convert.rules import _KEYS
+from fmtcli.values.schemes.table import SCHEMES
 
+MANUAL = SimpleNamespace(**runpy.run_path(ROOT / "docs" / "make_pages.py"))
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md")}
 RULES = ROOT / "examples" / "rules"
+each_page = pytest.mark.parametrize("page", MANUAL.PAGES, ids=lambda page: page.stem)
 
 
 def blocks(text, language):
-    return re.findall(f"(?s)```{language}\n(.*?)```", text)
+    return [code for kind, code in MANUAL.BLOCK.findall(text) if kind == language]
 
 
 def shell(line):
-    """What a user sees, with this environment's commands on the path."""
-    environment = ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        line, shell=True, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout
-    return done.stdout
+    return MANUAL.run(line, ".")
 
 
 @pytest.fixture
@@ -42,24 +42,42 @@ def examples():
     shutil.copytree(ROOT / "examples", "examples")
 
 
-def test_the_readmes_commands_print_what_it_shows(examples):
-    main_job, tests = blocks(README, "sh")
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    return MANUAL.make_samples(tmp_path_factory.mktemp("samples"))
+
+
+def test_the_readmes_first_commands(examples):
+    main_job, tests, setup = blocks(README, "sh")
     assert tests in (ROOT / ".ci" / "run").read_text()  # which runs it
     assert shell(main_job.rpartition("&& .venv/bin/")[2]) == blocks(README, "text")[0]
-    _, *sessions = re.split(r"(?m)^\$ ", "".join(blocks(README, "console")))
-    for session in sessions:
-        line, _, expected = session.partition("\n")
-        assert shell(line) == expected
+    assert MANUAL.SETUP in setup
 
 
-def test_the_guides_commands_print_what_it_shows():
-    with_real_output = runpy.run_path(ROOT / "docs" / "make_guide.py")["with_real_output"]
-    assert with_real_output(PAGES["guide.md"]) == PAGES["guide.md"]
+@each_page
+def test_a_pages_commands_print_what_it_shows(page, samples):
+    """If not, and the new output is right: python docs/make_pages.py"""
+    assert MANUAL.current(page, samples, Path("try").resolve()) == page.read_text(encoding="utf-8")
 
 
-def test_the_guide_quotes_the_shipped_rules():
-    shipped = "".join(path.read_text(encoding="utf-8") for path in RULES.iterdir())
-    assert [quoted in shipped for quoted in blocks(PAGES["guide.md"], "toml")] == [True, True]
+@each_page
+def test_no_command_stands_where_it_would_not_be_run(page):
+    prose = MANUAL.BLOCK.sub("", page.read_text(encoding="utf-8"))
+    assert not re.findall(f"(?m)(?:`|^ +)fmtcli (?:{'|'.join(COMMANDS)}) .*", prose)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "sh\nfmtcli diff q.npy x.npy\ntrue",
+        "console\n$ fmtcli inspect missing.npy",
+        "console\n$ fmtcli inspect q.npy  # refused",
+        "python\nassert False",
+    ],
+)
+def test_an_example_that_goes_wrong_is_noticed(block, samples):
+    with pytest.raises(RuntimeError, match="exit status"):
+        MANUAL.with_real_output(f"```{block}\n```", samples)
 
 
 def test_the_glossarys_picture_is_true():
@@ -75,12 +93,6 @@ def test_every_link_leads_somewhere():
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", (folder / path).read_text(encoding="utf-8") if path else text)
                 assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
-
-
-@pytest.mark.parametrize("name", ["README", *(name for name, page in sorted(PAGES.items()) if "```python" in page)])
-def test_the_python_in_the_manual_runs(name):
-    for code in blocks(PAGES.get(name, README), "python"):
-        exec(code, {})
 
 
 @pytest.mark.parametrize("script", ["operator_golden.py", "checkpoint.py", "dump_against_golden.sh", "ci_pipeline.sh"])
@@ -146,22 +158,23 @@ def test_the_rules_for_a_quantised_model(cli):
         assert (out["q_proj.weight_scale"].shape, out["embed_tokens.weight"].shape) == (scale.shape, embedding.shape)
 
 
-def test_the_command_reference_is_current():
-    assert shell(f"python '{ROOT}/docs/make_commands.py'").split() == PAGES["commands.md"].split()
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("layouts.md", [layout.name for layout in fmtcli.list_layouts()]),
+        ("converting.md", [f"`{name}`" for name in DTYPES]),
+        ("files.md", [f"`{container.name}`" for container in CONTAINERS]),
+        ("quantised.md", [f"`{scheme.name}`" for scheme in SCHEMES]),
+        ("rules.md", [f"`{key.replace('_', '-')}" for key in _KEYS if key not in ("src", "dst")]),
+        ("rules.md", [f"`{path.name}`" for path in RULES.iterdir()]),
+        ("python.md", [f"`{name}" for name in fmtcli.__all__]),
+    ],
+)
+def test_the_lists_are_complete(page, names):
+    assert not [name for name in names if name not in PAGES[page]]
 
 
-def test_every_layout_and_every_field_is_documented():
-    assert all(layout.name in PAGES["layouts.md"] for layout in fmtcli.list_layouts())
-    source = FILES / "c_order.npy"
-    results = [fmtcli.convert_file(source, "o.npy"), fmtcli.inspect_file(source), fmtcli.diff_files(source, source)]
-    results += [
-        *(each.tensors[0] for each in results),
-        fmtcli.locate([1], "ND", "NZ", offset=0),
-        fmtcli.list_layouts()[0],
-    ]
-    assert not [
-        field.name
-        for each in results
-        for field in dataclasses.fields(each)
-        if f"`{field.name}`" not in PAGES["python.md"]
-    ]
+def test_every_field_of_a_result_is_documented():
+    results = filter(dataclasses.is_dataclass, (getattr(fmtcli, name) for name in fmtcli.__all__))
+    fields = {field.name for result in results for field in dataclasses.fields(result) if field.name[0] != "_"}
+    assert not [name for name in fields if f"`{name}`" not in PAGES["python.md"]]
