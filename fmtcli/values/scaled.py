@@ -77,7 +77,7 @@ class Scaled(Value):
             codes=codes,
             scales=_operand(self.scales),
             zeros=_operand(self.zeros) if self.zeros else None,
-            block=self.block,
+            block=tuple(map(min, self.block, self.shape)),  # a config may state any size
             groups=self._groups(),
             result=self.result,
             underflow=self._underflow,

@@ -60,7 +60,7 @@ def weight(name="uint4", shape=(37, 150), block=(8, 64), result="bfloat16", has_
     blocks = [-(-size // each) for size, each in zip(shape, block)]
     scales = (random.standard_normal(blocks) * 10.0 ** random.integers(-7, 1, blocks)).astype(np.float32)
     zeros = random.integers(0, 16, blocks).astype(np.int8) * has_zeros
-    numbers = [np.arange(size) // each for size, each in zip(shape, block)]
+    numbers = [np.arange(size) // min(each, size) for size, each in zip(shape, block)]
     if is_shuffled:
         random.shuffle(numbers[-1])
     groups = stored(numbers[-1].astype(np.int32)) if is_shuffled else None
@@ -85,7 +85,7 @@ def test_every_code_and_result(name, result, has_zeros):
     ("shape", "block"),
     [
         ((37, 150), (1, 32)),
-        ((37, 150), (37, 150)),
+        ((37, 150), (37, 2**70)),
         ((37, 150), (5, 1)),
         ((3, 10, 70), (1, 4, 7)),
         ((3, 10, 70), (2, 1, 70)),
@@ -168,3 +168,7 @@ def test_a_weight_may_not_become_all_zero():
     empty.finish()
     with pytest.raises(FmtError, match="all would become 0 in float16"):
         tiny.finish()
+
+
+def test_a_weight_with_no_rows():
+    assert weight(shape=(0, 64))[0].whole().size == 0
