@@ -112,6 +112,19 @@ def write_keras_weights():
                 file[f"layers/{layer}/vars/{number}"] = normal(*shape, dtype=np.float32)
 
 
+def write_dump(folder, x, activation):
+    """Three operators, as msprobe dumps them."""
+    operators = {"Torch.abs.0.forward": abs, "Torch.tanh.0.forward": activation, "Torch.neg.0.forward": np.negative}
+    tensors, entries = Path(folder, "dump_tensor_data"), {}
+    tensors.mkdir(parents=True, exist_ok=True)
+    for name, operator in operators.items():
+        given, made = f"{name}.input.0.npy", f"{name}.output.0.npy"
+        np.save(tensors / given, x)
+        np.save(tensors / made, x := operator(x))
+        entries[name] = {"input_args": [{"data_name": given}], "output": [{"data_name": made}]}
+    Path(folder, "dump.json").write_text(json.dumps({"task": "tensor", "data": entries}))
+
+
 np.save("x.npy", normal(1, 32, 14, 14))
 np.save("conv.npy", normal(64, 8, 3, 3))
 np.save("q.npy", random.integers(-8, 8, (100, 256), np.int8))
@@ -124,4 +137,7 @@ write_checkpoint(
 )
 write_cnn()
 write_keras_weights()
+features = normal(8, 16)
+write_dump("dumps/good/step0/proc100", features, np.tanh)
+write_dump("dumps/new/step0/proc200", features, lambda x: 2 * np.tanh(x))
 runpy.run_path(str(Path(__file__).with_name("make_wrong_output.py")))
