@@ -59,7 +59,13 @@ def run(rounds):
             cells[name] += [f"{times['alone']:.2f} s", f"{max(0, times['both'] / times['alone'] - 1):.1f}x"]
     for name in ("golden.npy", "output.bin"):
         os.remove(name)
-    heading = ["Fault, in 256 MiB", "float16: comparing", "finding the hint", "float32: comparing", "finding the hint"]
+    heading = [
+        f"Fault, in {FILE_BYTES >> 20} MiB",
+        "float16: comparing",
+        "finding the hint",
+        "float32: comparing",
+        "finding the hint",
+    ]
     return markdown(heading, [[name, *row] for name, row in cells.items()])
 
 

@@ -108,9 +108,7 @@ def test_a_file_that_both_dumps_have_lost_is_not_equal(cli):
 
 def test_operator_dumps_name_their_first_wrong_operator_too():
     whole = dump_named("Relu").read_bytes()
-    with np.load(f"{dump_named('Relu')}.expected.npz") as expected:
-        at = whole.rindex(expected["output0"].ravel()[:1].tobytes() * 1, len(whole) // 2)
-    for top, second in (("a", whole[:at] + b"\x11" + whole[at + 1 :]), ("b", whole)):
+    for top, second in (("a", whole[:76] + b"\x11" + whole[77:]), ("b", whole)):
         Path(top).mkdir()
         Path(top, "Relu.z.1.0.1700000000000000").write_bytes(whole)
         Path(top, "Relu.m.2.0.1700000000000001").write_bytes(second)

@@ -40,6 +40,7 @@ class Tolerance:
 
 
 EXACT = Tolerance()
+_FEW = 16  # fewer than one element in so many are quicker to pick out than to pass over
 
 
 def rounded_up(number: float) -> float:
@@ -79,10 +80,18 @@ def wrong_elements(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, tolerance
     """With no tolerance, elements of one type agree bit for bit, and others by value."""
     if a_dtype == b_dtype:
         wrong = differing(a, b, a_dtype.itemsize)
-        if tolerance is None or not a_dtype.has_values or not wrong.any():
+        if tolerance is None or not a_dtype.has_values:
             return wrong
+        if np.count_nonzero(wrong) * _FEW < wrong.size:  # only those need arithmetic
+            places, element = np.flatnonzero(wrong), f"V{a_dtype.itemsize}"
+            a, b = (each.view(element)[places].view(np.uint8) for each in (a, b))
+            wrong[places] = _beyond(a, a_dtype, b, b_dtype, tolerance)
+            return wrong
+    return _beyond(a, a_dtype, b, b_dtype, tolerance or EXACT)
+
+
+def _beyond(a: Bytes, a_dtype: DType, b: Bytes, b_dtype: DType, tolerance: Tolerance) -> Mask:
     wrong = np.empty(a.size // a_dtype.itemsize, bool)
-    tolerance = tolerance or EXACT
     measure(a, a_dtype, b, b_dtype, tolerance.atol, tolerance.rtol, wrong)
     return wrong
 

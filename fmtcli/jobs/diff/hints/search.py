@@ -132,7 +132,7 @@ class _Search:
             return exact
         if exact is None:
             return self._best(again, self._noise_in, noise)
-        if not exact.mismatches:
+        if not exact.mismatches or exact.likely.tolerance:
             return exact
         # What an explanation leaves may be only rounding, as with a factor of 1/3.
         noisy = self._best([exact.likely.explanation], self._noise_in, noise)
@@ -202,6 +202,9 @@ class _Search:
         waiting: list[_Likely] = []
         for explanation in explanations:
             likely = self._sifted(explanation, tolerance_of(explanation), probes)
+            if likely and likely.in_sample and likely.tolerance is None:  # if that is rounding, it saves a pass
+                noisy = self._sifted(explanation, self._noise_in(explanation), probes)
+                likely = noisy if noisy and noisy.in_sample * _LEAST_GAIN <= likely.in_sample else likely
             if likely and not likely.in_sample and len(checked) < _MOST_FULL_CHECKS:
                 found = self._checked(likely)
                 if not found.mismatches and self._convinces(found):
