@@ -10,13 +10,13 @@ import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import save_file
-from support import ROOT, counting, dump_named
+from support import VENDOR_DATA, counting, dump_named
 
 import fmtcli
 from fmtcli.jobs.diff import comparing
 
 X = counting((20, 30))
-OM = ROOT.parent / "shared" / "samples" / "om"
+OM = VENDOR_DATA / "samples" / "om"
 
 
 def verdicts(outcome):
@@ -199,7 +199,7 @@ def test_pairing_by_value_reads_every_element_but_not_every_pair():
     assert [each.paired_with for each in result.tensors] == ["a1", None] and full.call_count <= 3
 
 
-@pytest.mark.skipif(not OM.exists(), reason="the real offline model is not part of the project")
+@pytest.mark.skipif(not OM.exists(), reason="FMTCLI_VENDOR_DATA lacks the real compiled model")
 def test_the_weights_of_a_real_compiled_model_are_found():
     result = fmtcli.diff_files(
         OM / "real_autoencoder.source.npz", OM / "real_autoencoder.om", pair="values", rtol=1e-3, atol=1e-7

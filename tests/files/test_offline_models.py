@@ -10,9 +10,9 @@ import oracle
 import pytest
 from models import MODELS, om_constant, om_op, save_om
 from safetensors.numpy import load_file
-from support import ROOT, assert_same, noise
+from support import VENDOR_DATA, assert_same, noise
 
-REAL = ROOT.parent / "shared/samples/om/real_autoencoder.om"  # other people's data, so not in the project
+REAL = VENDOR_DATA / "samples/om/real_autoencoder.om"  # other people's data, so not in the project
 PAIR = noise((2,), "f2")
 
 
@@ -27,7 +27,7 @@ def test_samples_unpack(cli, name):
     cli("inspect --check-padding", MODELS / name)
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="needs the real compiled model")
+@pytest.mark.skipif(not REAL.exists(), reason="FMTCLI_VENDOR_DATA lacks the real compiled model")
 def test_a_real_model(cli):
     expected = json.loads(REAL.with_suffix(".expected.json").read_text())
     listed = cli("inspect --json", REAL).json["tensors"]
