@@ -209,3 +209,8 @@ def test_a_forgotten_transpose_is_named_though_a_plain_order_fits_too(cli):
     stored = oracle.pack(weight.swapaxes(2, 3), "NCHW", "FRACTAL_Z")
     hint = hint_for(cli, stored, "--a-layout FZ --b-layout NCHW", weight)
     assert hint == "A equals B if read as FRACTAL_Z, with the last two axes swapped"
+
+
+def test_a_few_equal_elements_prove_no_pitch_of_a_cut_buffer():
+    found, golden = np.float16([[0, 0], [0, 1]]), np.float16([[0, 0], [1, 0]])
+    assert "pitch" not in (fmtcli.diff_arrays(found, golden).tensors[0].hint or "")

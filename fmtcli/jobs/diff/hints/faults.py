@@ -169,7 +169,9 @@ def pitches(suspect: Suspect, believed: Reread) -> Iterator[Explanation]:
         if stored == runs * width:
             likely = [each for unit in _PITCH_UNITS for each in (round_up(width, unit), width + unit)]
         for pitch in dict.fromkeys(each for each in likely if width < each < stored):
-            yield suspect.if_read(replace(believed, pitch=pitch, pitched_axes=inner), _pitch(packing, inner, pitch))
+            found = suspect.if_read(replace(believed, pitch=pitch, pitched_axes=inner), _pitch(packing, inner, pitch))
+            # A cut buffer is read in part, and round its end, so a few equal elements prove nothing.
+            yield replace(found, is_reading=(runs - 1) * pitch + width <= stored)
 
 
 def _pitch(packing: Packing, inner: int, pitch: int) -> str:
