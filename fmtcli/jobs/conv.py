@@ -388,6 +388,8 @@ def convolve(request: ConvRequest) -> ConvertResult:
         else:
             result = _volume(request, data, weights[0] if number is None else number)
         if (cast := options.transform(Cast)) and cast.dtype.is_integer and result.dtype.kind == "f":
+            if 0 < np.abs(result).max(initial=0) <= 0.5:
+                raise FmtError(f"all sums would be rounded to 0 in {cast.dtype.name}; give {flag('cast')} a float type")
             result = np.rint(result)  # a cast takes only whole numbers
             log.note(f"the sums are rounded to the nearest {cast.dtype.name}, and a tie to the even one")
         written = _written(request, result, operands, for_result)

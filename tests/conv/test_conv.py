@@ -154,3 +154,9 @@ def test_a_value_that_is_not_finite_stays_in_its_group(cli, odd):
     cli("convert w.npy --from NCHW --to FZ --groups 4 --c0 16 -o packed.npy")
     cli("conv x.npy packed.npy -o y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), naive(x, w, 4, (1, 1), (0, 0), (1, 1)))
+
+
+def test_sums_do_not_all_vanish_in_an_integer_cast(cli):
+    np.save("a.npy", np.float32([[[1, 2, 3]]]))
+    cli.refuses("conv a.npy 0.1 --mode valid --cast int8 -o r.npy", saying=["rounded to 0", "--cast"])
+    cli("conv a.npy 0.1 --mode valid --cast fp16 -o r.npy")
