@@ -85,3 +85,13 @@ def test_origins_of_one_shape_are_summed_only_where_the_layout_goes_by_name(cli,
         assert_same(np.load("total.npy"), 2 * cube)
     else:
         cli.refuses(second, saying=["NCHW", "NHWC", "cannot be added"])
+
+
+def test_a_square_matrix_is_not_added_to_a_transposed_one_by_guessing(cli):
+    square = counting((3, 3))
+    np.save("a.npy", square)
+    cli("convert a.npy --perm 1,0 -o sum.npy")
+    cli.refuses("convert a.npy -o sum.npy --add-to", saying=["before and after", "--from ND"])
+    cli("convert a.npy --perm 1,0 -o sum.npy --add-to")
+    cli("convert a.npy --from ND -o sum.npy --add-to")
+    assert_same(np.load("sum.npy"), 2 * square.T + square)

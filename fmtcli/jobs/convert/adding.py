@@ -57,6 +57,11 @@ def _onto(item: Planned, there: Tensor, existing: Source, plan: Plan) -> Planned
     if there.dtype != new.dtype:
         log.note(f"the output's bytes are taken to be {new.dtype.name}", about=new.name)
     if record and not target:
+        if record.history.steps and record.history.shape == new.shape:
+            raise FmtError(
+                "the input has the shape that this tensor had both before and after its conversion; give the options "
+                f"of that conversion, or {flag('src', record.layout.name)} if the input is converted already"
+            )
         log.note(f"the input has no record, and is taken to be {record.layout.name} already", about=new.name)
     elif target and target.layout != ND and not record:
         log.note(f"the output has no record, and is taken to be {target.layout.name}", about=new.name)
