@@ -71,3 +71,20 @@ def test_nobody_else_can_reach_a_staged_file():
         staging.write("", b"data")
         (hidden,) = os.listdir()
         assert mode(hidden) == 0o700
+
+
+@pytest.mark.parametrize("private", ["in", "in/deep"])
+def test_the_files_of_a_private_folder_stay_behind_a_private_folder(cli, private):
+    os.makedirs("in/deep")
+    np.save("in/deep/w.npy", W)
+    os.chmod(private, 0o700)
+    cli("convert in --from ND --to NZ --out-dir out")
+    assert mode(private.replace("in", "out")) == 0o700
+
+
+def test_a_private_folder_converted_into_an_open_one(cli):
+    os.mkdir("in", 0o700)
+    os.mkdir("out")
+    np.save("in/w.npy", W)
+    cli("convert in --from ND --to NZ --out-dir out")
+    assert (mode("out"), mode("out/w.npy")) == (0o755, 0o600)

@@ -12,6 +12,7 @@ from fmtcli.files import paths, sidecar, table
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access, open_source
 from fmtcli.files.paths import is_checkpoint
+from fmtcli.files.permissions import restrict, statuses_of
 from fmtcli.files.table import CONTAINERS
 from fmtcli.jobs.convert.plan import Plan, make_plan
 from fmtcli.jobs.convert.ranks import has_rank
@@ -41,11 +42,10 @@ class Batch:
         passed_over: list[str] = []
         read: set[str] = set()
         idle: list[Mapping[str, str]] = []
-        for path, place in [
-            found for given in inputs for found in _files_of(given, settings.access, passed_over, folder)
-        ]:
+        files = [(each, *found) for each in inputs for found in _files_of(each, settings.access, passed_over, folder)]
+        for given, path, place in files:
             with open_source(path, settings.access) as source:
-                request = self._request(path, place, source)
+                request = replace(self._request(path, place, source), found_in=() if path == given else (given,))
                 read.update(map(os.path.realpath, (path, *source.stamps)))
                 _refuse_replacing(request, read)
                 plan = make_plan(request, [source])
@@ -100,9 +100,8 @@ class Batch:
     def _results(self, progress: Progress | None) -> Iterable[ConvertResult]:
         if self.settings.dry_run:
             return self.previews
-        for folder in {os.path.dirname(request.output or "") for request in self.requests}:
-            with system_errors(f"make the folder {folder}"):
-                os.makedirs(folder, exist_ok=True)
+        for request in self.requests:
+            _make_folder(os.path.dirname(request.output or ""), os.path.dirname(request.input), request.found_in)
         if self.settings.scheduler:
             return self._on_cluster(self.settings.scheduler)
         total = sum(result.bytes for result in self.previews) * (2 if self.settings.verify else 1)
@@ -123,6 +122,17 @@ class Batch:
         outputs = {request.input: request.output or "" for request in self.requests}
         for path, result in run_on_cluster(scheduler, jobs):
             yield replace(result, input=path, output=outputs[path], outputs=(outputs[path],))
+
+
+def _make_folder(folder: str, original: str, found_in: Sequence[str]) -> None:
+    """One that stands for a folder of the input is no more open than that."""
+    if os.path.isdir(folder):
+        return
+    if found_in and not os.path.samefile(original, found_in[0]):
+        _make_folder(os.path.dirname(folder), os.path.dirname(original), found_in)
+    with system_errors(f"make the folder {folder}"):
+        os.makedirs(folder, exist_ok=True)
+        restrict(folder, statuses_of([original] if found_in else []))
 
 
 def _refuse_replacing(request: Request, read: set[str]) -> None:

@@ -95,6 +95,7 @@ def for_worker(request: Request) -> Request:
         request,
         input=os.path.abspath(request.input),
         output=os.path.abspath(request.output or ""),
+        found_in=tuple(map(os.path.abspath, request.found_in)),
         rules=tuple(os.path.abspath(each) if isinstance(each, str) else each for each in request.rules),
         access=replace(request.access, may_fork=False),
     )

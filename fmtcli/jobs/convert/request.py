@@ -40,6 +40,7 @@ class Request:
     no_sync: bool = False
     scheduler: str | None = None
     is_one_of_many: bool = False  # so a pattern or an option may do its work in another file
+    found_in: tuple[str, ...] = ()  # the folder that the user named, if the input is one of its files
 
     def __post_init__(self) -> None:
         if "" in (self.input, self.output, *self.rules):

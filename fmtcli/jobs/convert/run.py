@@ -79,7 +79,7 @@ def _prepared(plan: Plan, stack: ExitStack, checks_output: bool = True) -> tuple
             f"{flag('scheduler')} converts a folder of shards to a new folder of shards, "
             f"or many files with {flag('out_dir')}"
         )
-    like = [*input_paths(request.input), *source.stamps]
+    like = [*input_paths(request.input), *request.found_in, *source.stamps]
     stagings = [
         Staging(
             output.path,
