@@ -47,7 +47,6 @@ class Source:
     structure: str | None = None  # what holds its tensors, such as nested dicts: no message, but --add-to would lose it
     stamps: dict[str, Stamp] = field(default_factory=dict)  # of each file that it reads, by path
     # The files of a folder that hold weights, and that it does not read, by their paths in the folder.
-    other_copies: list[str] = field(default_factory=list)  # of the same weights, or a trainer's state
     other_tensor_files: list[str] = field(default_factory=list)
     close: Callable[[], None] = lambda: None
     peek: Peek | None = None

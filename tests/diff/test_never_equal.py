@@ -146,7 +146,7 @@ def test_the_other_tensor_files_of_a_checkpoint_are_compared(cli, other):
 def test_other_copies_of_the_weights_are_skipped_with_a_note(cli):
     checkpoint("a", "original/model.safetensors", X)
     checkpoint("b", "original/model.safetensors", -X)
-    assert "note: other copies of the weights are not compared: 'original" in cli("diff a b").err
+    assert "note: not compared: other copies of the weights, or a trainer's state ('original" in cli("diff a b").err
 
 
 def test_external_links_must_lead_to_one_place(cli):

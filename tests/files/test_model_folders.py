@@ -159,3 +159,12 @@ def test_pytorch_weights_in_one_file_say_so(cli):
     shutil.copy(MODELS / "module.pth", "m/pytorch_model.bin")
     cli("convert m -o out.safetensors")
     assert safe_open("out.safetensors", "np").metadata() == {"format": "pt"}
+
+
+@pytest.mark.parametrize("choice", ["--drop 'adapter*'", "--only w"])
+def test_another_tensor_file_can_be_left_out(cli, choice):
+    put("config.json", {})
+    put("model.safetensors", 1)
+    put("adapter_model.safetensors", 8)
+    cli(f"{CAST} {choice}")
+    assert files() == {"config.json", "model.safetensors"}

@@ -11,7 +11,7 @@ from typing import Any
 from fmtcli.dtypes import UINT8, DType
 from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import paths, table
-from fmtcli.files.container import Container, Documents, Member, Source
+from fmtcli.files.container import Container, Documents, Member, Source, placeholder
 from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
@@ -94,7 +94,7 @@ def make_plan(request: Request, sources: Sequence[Source]) -> Plan:
     checks.of_job(made.stages, chosen[0], made.job, idle)
     checks.of_output(ranks[0], container, made.job)
     outputs = tuple(
-        Output(path, container, items, source, index_name, each.documents)
+        Output(path, container, items, source, index_name, {**each.documents, **_files_left_out(source, request)})
         for path, items, each in zip(paths, ranks, restated)
         if items or source.tensors == []
     )
@@ -119,7 +119,7 @@ def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
     quantised, request = Quantised.of(sources, request, stages)
     with about(source.name):
         ranks = [
-            _kept(quantised.items(model), request, Idle(gathers=True) if number else idle)
+            _kept(quantised.items(model), source, request, Idle(gathers=True) if number else idle)
             for number, model in enumerate(quantised.models)
         ]
         kept = [item.tensor for item in ranks[0]]
@@ -160,9 +160,21 @@ def items_by_rules(source: Source, rules: object, ignore_record: bool = False) -
     return [dequantised(item, FLOAT32) if is_quantised(item) else item for item in made.ranks[0]]
 
 
-def _kept(items: list[Planned], request: Request, idle: Idle) -> list[Planned]:
+def _files_left_out(source: Source, request: Request) -> Documents:
+    """A checkpoint's other tensor files, such as an adapter, are taken or left whole, by their names."""
+
+    def is_matched(name: str, patterns: Sequence[str]) -> bool:
+        return any(matches((name,), pattern) for pattern in patterns)
+
+    wanted = request.only or ("*",)
+    return dict.fromkeys(
+        name for name in source.other_tensor_files if is_matched(name, request.drop) or not is_matched(name, wanted)
+    )
+
+
+def _kept(items: list[Planned], source: Source, request: Request, idle: Idle) -> list[Planned]:
     """After --drop and --only."""
-    tensors = [item.tensor for item in items]
+    tensors = [*(item.tensor for item in items), *(placeholder(name, "") for name in source.other_tensor_files)]
     dropped = matching(tensors, request.drop, flag("drop"), idle)
     kept = [tensor for tensor in tensors if tensor.name not in dropped]
     wanted = matching(kept, request.only, flag("only"), idle)

@@ -72,11 +72,10 @@ class Judge:
             reason = f"the links lead to different places, which are not compared: {a.link} and {b.link}"
             return TensorDiff(name, True) if a.link == b.link else TensorDiff(name, False, reason=reason)
         for side in (a, b):
-            if side.tensor.unreadable:
+            is_foreign = not (side.source.container.writer or is_alone)  # so no record of ours is at fault
+            if cause := side.tensor.unreadable or (is_foreign and side.tensor.record_fault):
                 with side.source.about(side.tensor):
-                    raise FmtError(
-                        side.tensor.unreadable + ("" if is_alone else f"; leave it out with {flag('exclude')}")
-                    )
+                    raise FmtError(cause + ("" if is_alone else f"; leave it out with {flag('exclude')}"))
         if a.tensor.headerless and b.tensor.headerless and not (a.options.dtype or b.options.dtype):
             if is_alone or self.criteria.by_value:
                 raise FmtError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fmtcli.errors import about
-from fmtcli.files.container import Source
+from fmtcli.files.container import Source, placeholder
 from fmtcli.immutable import immutable
 from fmtcli.jobs.diff.judging import Judge
 from fmtcli.jobs.diff.report import TensorDiff, only_in
@@ -34,7 +34,9 @@ def _under_every_name(source: Source, other: Source) -> Named:
     named = {tensor.name: tensor for tensor in source.tensors if tensor.name not in files}
     if other.container.holds_one_tensor:  # which has no name to go by
         return named
-    return named | {name: named[first] for name, first in source.other_names().items()}
+    named |= {name: named[first] for name, first in source.other_names().items()}
+    dangling = (name for name in source.links_out() if name not in named)
+    return named | {name: placeholder(name, "it is a link to a file that is missing") for name in dangling}
 
 
 def _first_names(named: Named, names: list[str]) -> dict[str, str]:

@@ -45,8 +45,7 @@ def _as_compared(a: Source, b: Source, request: Request) -> tuple[Source, Source
 
 def diff_sources(a: Source, b: Source, request: Request) -> Findings:
     judge = Judge(request)
-    if copies := sorted({*a.other_copies, *b.other_copies}):
-        judge.log.note(f"other copies of the weights are not compared: {some_of(copies)}")
+    judge.log.note(*(f"not compared: {what}" for what in (*a.lost, *b.lost)))
     a, b = _as_compared(a, b, request)
     for source in (a, b):
         judge.log.take(source.log)

@@ -32,9 +32,7 @@ _TENSOR_EXTENSIONS = (".safetensors", ".pt", ".pth", ".bin", ".npz")  # any othe
 _TENSORFLOW_DATA = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
 # msModelSlim's description of a quantised model points to further files in one subfolder.
 _DESCRIPTION, _OPTIONAL = re.compile(r"quant_model_description.*\.json"), "optional"
-_UNPLACED = (
-    f"its subfolder holds weights, but is no part in safetensors or PyTorch files that {' or '.join(PART_LISTS)} names"
-)
+_UNPLACED = f"in a subfolder, fmtcli reads only the safetensors or PyTorch parts that {' or '.join(PART_LISTS)} names"
 
 
 @dataclass
@@ -168,10 +166,7 @@ class _Sorter:
         for name in files:
             if name == main:
                 continue
-            if name not in tensorflow and not _is_weights(name):
-                self._add_companion(prefix + name)
-            elif main and self._is_extra(prefix + name, main):
-                self.found.extra_tensors.append(prefix + name)
+            if (name not in tensorflow and not _is_weights(name)) or (main and self._is_extra(prefix + name, main)):
                 self._add_companion(prefix + name)
             else:  # a loader might pick up a copy that is not converted
                 self.found.other_copies.append(prefix + name)
@@ -184,8 +179,11 @@ class _Sorter:
         return has_data and not is_copy and path.lower().endswith(_TENSOR_EXTENSIONS)
 
     def _add_companion(self, path: str) -> None:
-        if os.path.isfile(os.path.join(self.folder, path)):  # a pipe or a dangling link holds nothing to keep
-            (self.found.companions if is_inside(self.folder, path) else self.found.links_out).append(path)
+        if not os.path.isfile(os.path.join(self.folder, path)):  # a pipe or a dangling link holds nothing to keep
+            return
+        (self.found.companions if is_inside(self.folder, path) else self.found.links_out).append(path)
+        if _is_weights(path) or path.lower().endswith(".npy"):
+            self.found.extra_tensors.append(path)
 
     def _sort_subfolder(self, top: str) -> None:
         weights: list[str] = []
@@ -200,7 +198,6 @@ class _Sorter:
             has_tensorflow |= bool(tensorflow)
             for name in files:
                 if self._is_described(prefix + name):
-                    self.found.extra_tensors += [prefix + name] if _is_weights(name) else []
                     self._add_companion(prefix + name)
                 elif name not in tensorflow:
                     (weights if _is_weights(name) else others).append(prefix + name)

@@ -174,7 +174,6 @@ def read(path: str) -> Checkpoint:
     contents.forget(set(checkpoint.shard_of.values()))
     checkpoint.tensors += [placeholder(name, cause) for name, cause in contents.unplaced.items()]
     checkpoint.extras = safetensors.metadata_extras(checkpoint.metadata)
-    checkpoint.other_copies = contents.other_copies
     unplaced_files = [name for name in contents.unplaced if not (name.endswith("/") or is_index(name))]
     checkpoint.other_tensor_files = [*contents.extra_tensors, *unplaced_files]
     if contents.other_copies:
