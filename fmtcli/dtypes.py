@@ -35,7 +35,7 @@ class DType:
 
     @property
     def is_coded(self) -> bool:
-        """Whether its values are those of `engine/codes.py`."""
+        """Whether its values are those of `engine/small_floats.py`."""
         return self.name in _CODED
 
     @property

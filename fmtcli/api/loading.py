@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fmtcli.api.comparing import Rules
 from fmtcli.api.edge import LayoutLike, PathLike, Patterns, ShapeLike, speaks_python, warn
 from fmtcli.engine.stream import stream_threads
-from fmtcli.errors import counted
+from fmtcli.errors import FmtError, counted
 from fmtcli.files.container import Source
 from fmtcli.files.opening import Access, open_source
 from fmtcli.jobs import show
@@ -82,10 +82,15 @@ def _read(source: Source, described: Described) -> NDArray[Any]:
     return array
 
 
+def _close(opened: ExitStack) -> None:
+    with suppress(FmtError):  # damage was reported when its tensor was read, and nobody can catch an error here
+        opened.close()
+
+
 class _Tensors(Mapping[str, NDArray[Any]]):
     def __init__(self, source: Source, described: list[Described], opened: ExitStack) -> None:
         self._source, self._described = source, {each.listed.name: each for each in described}
-        weakref.finalize(self, opened.close)
+        weakref.finalize(self, _close, opened)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return _read(self._source, self._described[name])

@@ -113,8 +113,8 @@ _ROWS = (
            "The input is a depthwise kernel: [N,1,H,W] in N groups for torch, [H,W,C,M] for keras.",
            Depthwise.parse),
     Option("cast", "--cast", "DTYPE", STEPS,
-           "Cast the values to this type, rounding to nearest even. A float type also applies a quantised model's "
-           "scales.",
+           "Cast the values to this type. A float type rounds to nearest even, and applies a quantised model's "
+           "scales. An integer type needs whole numbers, except in conv, which rounds its sums.",
            Cast.parse),
 
     # Reading

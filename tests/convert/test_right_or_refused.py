@@ -132,3 +132,23 @@ def test_records_that_a_pipe_cannot_carry(cli):
     line = "convert many.npz --from ND --to NZ -o /dev/null"
     cli.refuses(line, saying=["do not fit in an .npz", "--no-record"])
     cli(line, "--no-record")
+
+
+def test_the_integer_cast_of_a_rule_does_not_take_only_a_counter(cli):
+    Path("r.toml").write_text('[[rule]]\nmatch = "*"\ncast = "int8"\n')
+    cli.refuses("convert m.npz --drop ids --rules r.toml", saying=["leaves the float matrices", "--tensor"])
+    cli("convert m.npz --rules r.toml --tensor w -o o.npz")
+    assert_same(np.load("o.npz")["w"], W.astype("i1"))
+
+
+def test_the_cast_of_a_rule_does_not_pass_over_a_nameless_type(cli):
+    np.savez("n.npz", w=W, odd=W.astype("f2").view("V2"))
+    Path("r.toml").write_text('[[rule]]\nmatch = "*"\ncast = "fp16"\n')
+    cli.refuses("convert n.npz --rules r.toml", saying=["'odd'", "has no name", "--exclude"])
+    cli("convert n.npz --rules r.toml --exclude odd -o o.npz")
+    assert_same(np.load("o.npz")["w"], W.astype("f2"))
+
+
+def test_an_odd_character_in_an_idle_pattern_is_named(cli):
+    Path("r.toml").write_text('[[rule]]\nmatch = "w\u00a0"\nperm = [1, 0]\n', "utf-8")
+    cli.refuses("convert m.npz --rules r.toml", saying="no-break space, U+00A0")

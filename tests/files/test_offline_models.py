@@ -211,3 +211,14 @@ def test_atb_data_among_other_objects(cli):
 def test_atb_refusals(cli, changes, saying):
     save_atb(PAIR.tobytes(), **{"format": 2, "dtype": 1, "dims": 2, **changes})
     cli.refuses("inspect in.bin", saying=saying)
+
+
+def test_the_advice_for_a_constant_that_cannot_be_described(cli):
+    odd, usual = om_constant("odd", [2], PAIR.tobytes(), dtype=13), om_constant("w", [2], PAIR.tobytes())
+    save_om("in.om", odd, usual)
+    cli.refuses("convert in.om -o out.npz", saying=["'odd'", "--drop", "--no-record"])
+    cli("convert in.om -o out.npz --drop odd")
+    cli("convert in.om -o bytes.npz --no-record")
+    assert list(np.load("out.npz")) == ["w"] and np.load("bytes.npz")["odd"].tobytes() == PAIR.tobytes()
+    cli.refuses("diff in.om in.om", saying=["'odd'", "--exclude"])
+    cli("diff in.om in.om --exclude odd")

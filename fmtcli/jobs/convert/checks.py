@@ -1,5 +1,6 @@
-"""Refuses a plan that would give a wrong or incomplete result, and warns of what an output does not keep."""
+"""Refuses a plan that would give a wrong or incomplete result, and notes what an output does not keep."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -24,7 +25,7 @@ from fmtcli.values.value import Computed, Moved, Value
 
 _ROLES = {
     Role.DEPTHWISE: 'a Keras depthwise kernel [H,W,C,M], which needs depthwise = "keras"',
-    Role.TRANSPOSED: "a Keras transposed-convolution kernel, whose last two axes are N,C and not C,N",
+    Role.TRANSPOSED: "a Keras transposed-convolution kernel, whose axes end in N,C as in HWNC, and not in C,N",
 }
 
 
@@ -37,6 +38,13 @@ def of_stage(stage: Stage) -> None:
     with about(stage.job.source.name):
         _refuse_mistaken_kernels(stage)
         _refuse_biases_left_behind(stage)
+        for rule, group in stage.groups.items():
+            if rule and (cast := rule.own.transform(Cast)):
+                taken = [item for item, _ in group if item.tensor.name in stage.taken]
+                left = [item for item, _ in group if item.tensor.name not in stage.taken]
+                with about(str(rule)):
+                    _refuse_nameless([] if rule.options.dtype else left)
+                    _refuse_counters_alone(cast, taken, [] if stage.job.request.names.wanted else left)
 
 
 def _refuse_mistaken_kernels(stage: Stage) -> None:
@@ -93,6 +101,8 @@ def why_idle(rule: Rule, stage: Stage) -> str:
     """In parentheses, if there is more to say than that nothing matches."""
     for item, _ in stage.groups.get(rule, ()):
         return f" ('{item.tensor.name}' does not have {stage.lacks[item.tensor.name]})"
+    for odd in (each for each in "".join(rule.patterns) if not (each.isascii() or each.isalnum())):
+        return f" (its pattern has a {unicodedata.name(odd, 'character').lower()}, U+{ord(odd):04X})"
     for pattern in rule.capturing:
         for item in stage.candidates[:5000]:
             if name := pattern.needs_star(item.tensor.name):
@@ -174,6 +184,23 @@ def _refuse_nothing_taken(stages: Sequence[Stage], idle: Idle) -> None:
     )
 
 
+def _refuse_nameless(uncast: Sequence[Planned]) -> None:
+    if nameless := [item.tensor.name for item in uncast if item.tensor.dtype.kind == "opaque"]:
+        raise FmtError(
+            f"{some_of(nameless, 3)}: its type has no name, so it cannot be cast; "
+            f"give {flag('dtype')}, or {flag('exclude')} it"
+        )
+
+
+def _refuse_counters_alone(cast: Cast, taken: Sequence[Planned], offered: Sequence[Planned]) -> None:
+    matrices = [item.tensor.name for item in offered if _is_matrix(item) and not is_quantised(item)]
+    if cast.dtype.is_integer and matrices and all(sum(size > 1 for size in item.tensor.shape) < 2 for item in taken):
+        raise FmtError(
+            f"{flag('cast', cast.dtype.name)} takes only integers, and leaves the float matrices "
+            f"({some_of(fold_names(matrices), 3)}); name the tensors to cast with {flag('tensor')}"
+        )
+
+
 def _refuse_partial_casts(stages: Sequence[Stage], items: Sequence[Planned], job: Job) -> None:
     request, log, cast = job.request, job.source.log, job.request.options.transform(Cast)
     if len(job.source.tensors) == 1 or not (cast or request.cast_all):
@@ -182,11 +209,7 @@ def _refuse_partial_casts(stages: Sequence[Stage], items: Sequence[Planned], job
         return
     skipped = {name for name, rule in stages[-1].taken.items() if rule and rule.only}
     open_to_it = [item for item in items if item.sources[0].name not in job.spared and item.tensor.name not in skipped]
-    if nameless := [item.tensor.name for item in open_to_it if item.tensor.dtype.kind == "opaque"]:
-        raise FmtError(
-            f"{some_of(nameless, 3)}: its type has no name, so it cannot be cast; "
-            f"give {flag('dtype')}, or {flag('exclude')} it"
-        )
+    _refuse_nameless(open_to_it)
     if request.cast_all and not any(item.tensor.dtype == request.cast_all.dtype for item in items):
         raise FmtError(
             f"{flag('cast_all')} acts on no tensor: there is no float tensor without a cast of its own; leave it out"
@@ -195,13 +218,8 @@ def _refuse_partial_casts(stages: Sequence[Stage], items: Sequence[Planned], job
         return
     were_cast = [item for item in items if item.tensor.dtype != item.sources[0].dtype]
     if cast.dtype.is_integer:
-        matrices = [item.tensor.name for item in open_to_it if _is_matrix(item) and not is_quantised(item)]
-        takes_only_counters = all(sum(size > 1 for size in item.tensor.shape) < 2 for item in items if item.is_taken)
-        if matrices and takes_only_counters and not request.names.wanted:
-            raise FmtError(
-                f"{flag('cast', cast.dtype.name)} takes only integers, and leaves the float matrices "
-                f"({some_of(fold_names(matrices), 3)}); name the tensors to cast with {flag('tensor')}"
-            )
+        if not request.names.wanted:
+            _refuse_counters_alone(cast, [item for item in items if item.is_taken], open_to_it)
         return
     taken = [item.tensor.dtype for item in items if item.is_taken]
     if taken and all(dtype.is_integer for dtype in taken) and not any("cast" in used for used in job.used.values()):
@@ -234,7 +252,7 @@ def _refuse_losing_layout(item: Planned, job: Job) -> None:
         if job.source.container.writer:
             tensor.require_sound_record()
         if not (request.no_record or tensor.unreadable or item.sources[0].name in job.spared):
-            advice = f"to copy its bytes as they are, {flag('exclude')} it, or give {flag('no_record')}"
+            advice = f"leave it out with {flag('drop')}, or give {flag('no_record')} to copy its bytes alone"
             raise FmtError(f"{tensor.record_fault}; {advice}")
     if isinstance(item.tensor.record, Label):
         fault = left_as_it_is(item, job.request.options, Scope()).fault
