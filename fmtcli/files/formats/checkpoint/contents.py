@@ -31,7 +31,7 @@ _TRAINER_STEM = re.compile(r"training_args|optimizer|scheduler|scaler|rng_state(
 _TENSOR_EXTENSIONS = (".safetensors", ".pt", ".pth", ".bin", ".npz")  # any other is that of a whole exported model
 _TENSORFLOW_DATA = re.compile(r"(.*)\.data-\d{5}-of-\d{5}")
 # msModelSlim's description of a quantised model points to further files in one subfolder.
-_DESCRIPTION, _OPTIONAL = re.compile(r"quant_model_description.*\.json"), "optional"
+DESCRIPTION, _OPTIONAL = re.compile(r"quant_model_description.*\.json"), "optional"
 _UNPLACED = f"in a subfolder, fmtcli reads only the safetensors or PyTorch parts that {' or '.join(PART_LISTS)} names"
 
 
@@ -210,7 +210,7 @@ class _Sorter:
     def _is_described(self, path: str) -> bool:
         if os.path.dirname(path) != _OPTIONAL:
             return False
-        texts = map(self._text, filter(_DESCRIPTION.fullmatch, self.found.companions))
+        texts = map(self._text, filter(DESCRIPTION.fullmatch, self.found.companions))
         return any(os.fsencode(path) + b'"' in text.replace(b"\\/", b"/") for text in texts)  # JSON may escape a slash
 
 

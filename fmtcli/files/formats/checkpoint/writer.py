@@ -2,16 +2,18 @@
 
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from fmtcli.errors import FmtError, some_of, system_errors
 from fmtcli.files.container import Documents, Member, Source
 from fmtcli.files.formats import safetensors
 from fmtcli.files.formats.checkpoint import config
-from fmtcli.files.formats.checkpoint.contents import CONFIG
+from fmtcli.files.formats.checkpoint.contents import CONFIG, DESCRIPTION
 from fmtcli.files.formats.checkpoint.source import Checkpoint, Index, read
 from fmtcli.files.paths import INDEX_SUFFIX, is_safetensors_index
 from fmtcli.log import Log
@@ -103,6 +105,18 @@ def _copies(original: Checkpoint, parts: _Parts, documents: Documents) -> list[M
     return [Member(name, copy_of=os.path.join(contents.folder, name)) for name in kept]
 
 
+def _out_of_modelslim(shards: list[Member], index: Index | None) -> tuple[list[Member], Index | None]:
+    """Only msModelSlim's loaders seek its file names, and they need its description."""
+
+    def usual(name: str) -> str:
+        return re.sub(r"^quant_model_weight\w*", "model", name)
+
+    renamed = [replace(shard, name=usual(shard.name)) for shard in shards]
+    if len({shard.name for shard in renamed}) < len(shards):
+        return shards, index
+    return renamed, index and replace(index, name=usual(index.name))
+
+
 def members(tensors: list[Tensor], original: Source, index_name: str | None, documents: Documents) -> list[Member]:
     """The companions, the shards, and last the indexes. Weights that had no index get none."""
     if not tensors:
@@ -111,6 +125,9 @@ def members(tensors: list[Tensor], original: Source, index_name: str | None, doc
         parts, indexes = _kept_shards(tensors, original), dict(original.indexes)
     else:
         parts, indexes = {"": _new_shards(tensors, original)}, {"": Index("model" + INDEX_SUFFIX, {})}
+    if "" in parts and any(DESCRIPTION.fullmatch(name) and fields is None for name, fields in documents.items()):
+        parts[""], index = _out_of_modelslim(parts[""], indexes.get(""))
+        indexes |= {"": index} if index else {}
     if index_name:
         indexes[""] = Index(index_name, indexes[""].fields if "" in indexes else {})
     found = []
