@@ -24,7 +24,7 @@ def test_an_input_that_shrinks_while_it_is_read(job, paused):
 @pytest.mark.parametrize("force", [True, False])
 def test_two_runs_that_race_for_one_output(job, paused, force):
     output = "new" + Path(job[3]).suffix
-    line = [*(job if force else job[:-1]), "-o", output]
+    line = [*job[:3], output, *(job[4:] if force else job[4:-1])]
     finish = paused([*line, "--c0", "4"])
     assert process(*line, "--c0", "32").returncode == 0
     status, errors = finish()

@@ -97,7 +97,7 @@ def test_a_file_that_a_quantisation_description_points_to_is_a_companion(cli, mo
     description = {"optional": {"quarot": {"rotation_map": {"global_rotation": "optional/quarot.safetensors"}}}}
     Path("in/quant_model_description.json").write_text(json.dumps(description))
     cli.refuses(TO_NZ, "in", "-o", "out/", saying=["optional/other.safetensors", "--drop"])
-    cli(TO_NZ, "in", "-o", "out/", "--drop", "optional/*")
+    cli(TO_NZ, "in", "-o", "out/", "--drop", "optional/other.safetensors")
     assert os.listdir("out/optional") == ["quarot.safetensors"]
     assert (load_file("out/optional/quarot.safetensors")["rotation"] == np.eye(16)).all()
 
