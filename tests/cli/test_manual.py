@@ -87,7 +87,8 @@ def test_the_glossarys_picture_is_true():
 
 
 def test_every_link_leads_somewhere():
-    for folder, text in [(ROOT, README), *((ROOT / "docs", page) for page in PAGES.values())]:
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    for folder, text in [(ROOT, README), (ROOT, changelog), *((ROOT / "docs", page) for page in PAGES.values())]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
             assert (folder / path).exists(), path
             if anchor:
