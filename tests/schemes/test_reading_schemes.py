@@ -358,3 +358,29 @@ def test_a_cluster_writes_the_same_bytes(cli, options):
     ) as cluster:
         cli("convert", SAMPLES / "ms_w8a16_asym", options, "-o far/ --scheduler", cluster.scheduler_address)
     assert sorted(snapshot("far").values()) == sorted(snapshot("local").values())
+
+
+@pytest.mark.parametrize("others", [{}, {"norm.weight": np.ones(4, np.float16)}])
+def test_a_shard_whose_scales_are_in_another_shard_gives_no_values(cli, others):
+    shards = {
+        "model-00001-of-00002.safetensors": {"a.weight": np.ones((4, 4), ml_dtypes.float8_e4m3fn), **others},
+        "model-00002-of-00002.safetensors": {"a.weight_scale_inv": np.full((1, 1), 0.25, np.float32)},
+    }
+    os.mkdir("in")
+    for shard, tensors in shards.items():
+        save_file(tensors, f"in/{shard}")
+    weight_map = {name: shard for shard, tensors in shards.items() for name in tensors}
+    Path("in/model.safetensors.index.json").write_text(json.dumps({"weight_map": weight_map}))
+    config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}
+    Path("in/config.json").write_text(json.dumps(config))
+    first, second = (f"in/{shard}" for shard in shards)
+    for line in (
+        f"convert {first} --cast bf16 -o out.safetensors",
+        f"convert {first} {second} --cast bf16 --out-dir out",
+        f"show {first} --tensor a.weight",
+    ):
+        cli.refuses(line, saying=["a.weight_scale_inv", "folder"])
+    cli(f"convert {first} -o copy.safetensors")
+    cli(f"diff {first} copy.safetensors")
+    cli("convert in --cast fp32 -o out/")
+    assert (fmtcli.load("out", "a.weight") == 0.25).all()

@@ -10,7 +10,8 @@ from functools import cached_property
 
 from fmtcli.dtypes import UINT4B8, DType
 from fmtcli.errors import FmtError, about
-from fmtcli.files.container import Source
+from fmtcli.files.container import Source, placeholder
+from fmtcli.files.formats.checkpoint.contents import names_in_other_shards
 from fmtcli.immutable import immutable
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.tensor import Tensor
@@ -40,6 +41,7 @@ class Weight:
     parts: Mapping[str, Tensor]  # by the scheme's words for them, with the codes first
     layer: Layer | None = None  # if the scheme is known
     words: Words | None = None
+    far_part: str | None = None  # in a shard that was not given
 
     @property
     def codes(self) -> Tensor:
@@ -125,6 +127,16 @@ def _unexplained(tensors: Sequence[Tensor], is_quantised: bool) -> dict[str, Wei
     return weights
 
 
+def _parted(source: Source) -> dict[str, Weight]:
+    """In one shard of a checkpoint, the codes whose other parts lie in another."""
+    is_file_of_many = not (source.container.is_folder or source.container.holds_one_tensor)
+    if not (is_file_of_many and any(map(_holds_codes, source.tensors))):
+        return {}
+    far = [placeholder(name, "") for name in names_in_other_shards(source.name)]
+    found = _betrayed([*source.tensors, *far]) if far else ()
+    return {name: Weight(name, {codes.name: codes}, far_part=beside.name) for name, codes, beside in found}
+
+
 @immutable(eq=False)
 class Model:
     source: Source
@@ -136,7 +148,7 @@ class Model:
     @classmethod
     def of(cls, source: Source, ignores_records: bool) -> Model:
         """Checks every layer against the config."""
-        if ignores_records or (len(source.tensors) < 2 and not source.container.is_folder):
+        if ignores_records or source.container.holds_one_tensor:
             return cls(source, Config(source, {}))
         try:
             return cls._read(source)
@@ -157,7 +169,7 @@ class Model:
         except Unknown as unknown:
             return cls(source, config, None, str(unknown), _unexplained(source.tensors, is_quantised=True))
         if scheme is None:
-            return cls(source, config, weights=_unexplained(source.tensors, is_quantised=False))
+            return cls(source, config, weights=_parted(source) | _unexplained(source.tensors, is_quantised=False))
         items = {tensor.name: Item.stored(source, tensor) for tensor in source.tensors}
         model = cls(source, config, scheme, weights={name: read_weight(scheme, name, items) for name in names})
         for name, weight in model.weights.items():
@@ -182,7 +194,7 @@ class Model:
     def why_unread(self, weight: Weight) -> str:
         if self.unknown:
             return f"it is quantised in a scheme that fmtcli cannot read ({self.unknown}); {AS_STORED}"
-        codes, beside = list(weight.parts)[:2]
+        codes, beside = [*weight.parts, weight.far_part][:2]
         return (
             f"'{beside}' shows that '{codes}' holds quantised codes, which only a config explains; "
             f"give the checkpoint's folder, with its config; {AS_STORED}"
@@ -269,6 +281,9 @@ def compares_parts(a: Model, b: Model) -> bool:
         # Codes that no scheme explains can be compared only with codes that have the same parts beside them.
         unexplained = [(one, other) for one, other in ((a, b), (b, a)) if not one.scheme]
         shares_parts = any(other.names & (one.weight_of.keys() - one.weights.keys()) for one, other in unexplained)
+        for one, other in unexplained:  # and those of a lone shard with codes of the same name
+            lone = {weight.codes.name for weight in one.weights.values() if weight.far_part}
+            shares_parts |= any(tensor.name in lone and _holds_codes(tensor) for tensor in other.source.tensors)
         return shares_parts or (len(unexplained) == 2 and bool(a.weights) == bool(b.weights))
 
     def form(weight: Weight) -> list[object]:

@@ -89,29 +89,31 @@ def _only_weights(names: list[str]) -> str | None:
     return None
 
 
+def _text(folder: str, path: str) -> bytes:
+    if not (os.path.isfile(os.path.join(folder, path)) and is_inside(folder, path)):
+        return b""
+    file = open_inside(folder, path)
+    return file.read(0, min(file.size, MAX_HEADER_BYTES))
+
+
+def _json(folder: str, path: str) -> Any:
+    text = _text(folder, path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 class _Sorter:
     def __init__(self, folder: str) -> None:
         self.folder, self.found, self.count = folder, Contents(folder), 0
-        modules, pipeline = map(self._json, PART_LISTS)
+        modules, pipeline = (_json(folder, name) for name in PART_LISTS)
         modules = modules if isinstance(modules, list) else []
         paths = [module.get("path") for module in modules if isinstance(module, dict)]
         self.is_pipeline = isinstance(pipeline, dict)
         if self.is_pipeline:
             paths += [key for key, value in pipeline.items() if isinstance(value, list)]
         self.named = {os.path.normpath(path) + "/" for path in paths if path and isinstance(path, str)}
-
-    def _text(self, path: str) -> bytes:
-        if not (os.path.isfile(os.path.join(self.folder, path)) and is_inside(self.folder, path)):
-            return b""
-        file = open_inside(self.folder, path)
-        return file.read(0, min(file.size, MAX_HEADER_BYTES))
-
-    def _json(self, path: str) -> Any:
-        text = self._text(path)
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            return None
 
     def _walk(self, top: str, goes_down: bool = True) -> Iterator[tuple[str, list[str], list[str]]]:
         """Each folder with its files and subfolders. It passes no link, no other copy and nothing hidden."""
@@ -150,7 +152,7 @@ class _Sorter:
         return self.found
 
     def _main(self, prefix: str, files: list[str]) -> str | None:
-        config = self._json(prefix + CONFIG)
+        config = _json(self.folder, prefix + CONFIG)
         if isinstance(config, dict) and (named := config.get(WEIGHTS_KEY)):
             if named not in files:
                 raise FmtError(
@@ -210,10 +212,22 @@ class _Sorter:
     def _is_described(self, path: str) -> bool:
         if os.path.dirname(path) != _OPTIONAL:
             return False
-        texts = map(self._text, filter(DESCRIPTION.fullmatch, self.found.companions))
+        texts = (_text(self.folder, name) for name in self.found.companions if DESCRIPTION.fullmatch(name))
         return any(os.fsencode(path) + b'"' in text.replace(b"\\/", b"/") for text in texts)  # JSON may escape a slash
 
 
 def contents_of(folder: str, index: str | None) -> Contents:
     """`index` is the one that the user has named, if any."""
     return _Sorter(folder).sort(index)
+
+
+def names_in_other_shards(shard: str) -> list[str]:
+    """For one file of a checkpoint that is opened alone. An index has a usual name, so no folder is listed."""
+    folder, name = os.path.split(shard)
+    own = re.sub(r"-\d+-of-\d+", "", name) + ".index.json"
+    for index in dict.fromkeys([own, *filter(is_index, _LOADED_NAMES)]):
+        fields = _json(folder or os.curdir, index)
+        shard_of = fields.get("weight_map") if isinstance(fields, dict) else None
+        if isinstance(shard_of, dict) and name in shard_of.values():
+            return [tensor for tensor, other in shard_of.items() if other != name]
+    return []
