@@ -11,7 +11,7 @@ import numpy as np
 import fmtcli
 
 random = np.random.default_rng(0)
-HIDDEN, HEADS, KV_HEADS, INTERMEDIATE = 192, 12, 2, 384
+HIDDEN, HEADS, KV_HEADS, INTERMEDIATE, VOCABULARY = 192, 12, 2, 384, 1000
 BLOCK, GROUP = 128, 32  # what one scale covers, in FP8 and in AWQ
 TYPE_NAMES = {"bfloat16": "BF16", "float16": "F16", "float32": "F32", "float8_e4m3fn": "F8_E4M3", "int32": "I32"}
 
@@ -46,7 +46,7 @@ def language_model():
         {f"model.layers.{layer}.{name}.weight": normal(*shape) for layer in layers for name, shape in shapes.items()}
         for layers in ((0, 1), (2, 3))
     ]
-    shards[0]["model.embed_tokens.weight"] = normal(1000, HIDDEN)
+    shards[0]["model.embed_tokens.weight"] = normal(VOCABULARY, HIDDEN)
     return shards
 
 
@@ -81,18 +81,23 @@ def write_checkpoint(name, shards, dtype, quantise=None, **settings):
         save_safetensors(folder / shard, tensors)
         weight_map |= dict.fromkeys(tensors, shard)
     config = {"model_type": "llama", "num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS}
+    config |= {"hidden_size": HIDDEN, "intermediate_size": INTERMEDIATE, "vocab_size": VOCABULARY}
     config |= {"dtype": np.dtype(dtype).name} | ({"quantization_config": settings} if settings else {})
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
     (folder / "config.json").write_text(json.dumps(config, indent=2))
 
 
 def write_cnn():
-    """The state dict of a PyTorch network with a convolution, batch norm and a linear layer."""
+    """The state dict of a PyTorch network with a convolution, batch norm and a linear layer, alone and in training."""
     shapes = {"conv.weight": (8, 3, 3, 3), "fc.weight": (10, 8), "fc.bias": (10,)}
     shapes |= {f"bn.{name}": (8,) for name in ("weight", "bias", "running_mean", "running_var")}
     tensors = {name: abs(normal(*shape, dtype=np.float32)) for name, shape in shapes.items()}
-    np.savez("cnn.npz", **tensors, **{"bn.num_batches_tracked": np.int64(100)})
-    fmtcli.convert_file("cnn.npz", "cnn.pt", force=True)
+    tensors["bn.num_batches_tracked"] = np.int64(100)
+    training = {f"state_dict.{name}": tensor for name, tensor in tensors.items()}
+    training["optimizer.state.0.momentum_buffer"] = np.zeros_like(tensors["conv.weight"])
+    for path, held in (("cnn.pt", tensors), ("training.pt", training)):
+        np.savez("cnn.npz", **held)
+        fmtcli.convert_file("cnn.npz", path, force=True)
     Path("cnn.npz").unlink()
 
 

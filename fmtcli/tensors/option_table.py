@@ -218,5 +218,6 @@ WHEN_READING = of_convert("cast", "perm", "out_dir") | {"exclude": lambda _: "do
 WHEN_READING_TWO = WHEN_READING | {"input_container": lambda _: "it a name that ends in .bin"}
 WHEN_COMPARING = WHEN_READING_TWO | {
     "src": either("a_layout", "b_layout"),
+    "only": lambda pattern: flag("tensor", pattern),
     "steps": lambda step: flag("steps", step),  # a hint names a step to say what happened, not to advise it
 }

@@ -9,7 +9,7 @@ import numpy as np
 import oracle
 import pytest
 from safetensors.numpy import load_file, save_file
-from support import assert_same, snapshot
+from support import assert_same, noise, snapshot
 
 import fmtcli
 
@@ -121,3 +121,59 @@ def test_all_ranks_appear_or_none(cli):
     before = snapshot()
     cli.refuses("convert model --rules tp.toml --ranks 2 --cast-all fp16 -o 'tp/r{rank}/'", saying="overflow")
     assert snapshot() == before
+
+
+def test_ranks_need_a_rule_that_cuts(cli):
+    cli.refuses("convert model --ranks 2 -o tp/{rank}/", saying=["whole model", "--rules"])
+
+
+def write_llama():
+    """8 query heads and 4 KV heads of 4 rows each."""
+    rows = {"q_proj": 32, "k_proj": 16, "v_proj": 16}
+    tensors = {f"model.layers.0.self_attn.{name}.weight": noise((count, 32), "f4") for name, count in rows.items()}
+    save_file(tensors | {"lm_head.weight": noise((10, 32), "f4")}, "model/model.safetensors")
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 10}
+    config = {"model_type": "llama", "num_attention_heads": 8, "num_key_value_heads": 4, **sizes}
+    Path("model/config.json").write_text(json.dumps(config))
+
+
+def keys_rule(heads):
+    return {"match": "*.k_proj.*", "shard": 0} | ({"heads": heads} if heads else {})
+
+
+def cut(rules, ranks):
+    fmtcli.convert_file("model", "tp/{rank}/", rules=[*rules, {"match": "*", "skip": True}], ranks=ranks)
+
+
+@pytest.mark.parametrize(("heads", "ranks"), [(2, 4), (None, 8), (8, 8), (12, 2)])
+def test_heads_that_contradict_the_config_are_refused(heads, ranks):
+    write_llama()
+    with pytest.raises(fmtcli.FmtError, match="num_key_value_heads as 4; write heads = 4"):
+        cut([keys_rule(heads)], ranks)
+    cut([keys_rule(4)], ranks)
+    name = "model.layers.0.self_attn.k_proj.weight"
+    assert_same(fmtcli.load("tp/0", name), fmtcli.load("model", name)[: 16 // min(ranks, 4)])
+
+
+@pytest.mark.parametrize(
+    ("path", "rules", "ranks", "saying"),
+    [
+        ("tp/{rank}/", [keys_rule(4), {"match": "lm_head.weight", "shard": 0}], None, "80,32, but by config.json"),
+        ("tp/{rank}/", [keys_rule(None)], None, "32,32, but by config.json it is 16,32"),
+        ("tp/{rank}/", [keys_rule(None)], 2, "32,32, but by config.json it is 16,32"),
+        ("tp/0", [keys_rule(4)], None, "4,32, but by config.json it is 16,32"),
+    ],
+)
+def test_a_join_must_give_the_sizes_of_the_config(path, rules, ranks, saying):
+    write_llama()
+    cut([keys_rule(4)], 8)
+    with pytest.raises(fmtcli.FmtError, match=saying):
+        fmtcli.convert_file(path, "out/{rank}/" if ranks else "out/", rules=rules, ranks=ranks)
+    fmtcli.convert_file("tp/{rank}/", "out/", rules=[keys_rule(4)])
+    assert fmtcli.diff_files("model", "out").equal
+
+
+def test_a_rules_file_that_takes_nothing_is_refused(cli):
+    Path("bare.toml").write_text('[[rule]]\nmatch = "model.{name*}"\nrename = "{name}"')
+    cli.refuses("convert model --rules bare.toml --rules tp.toml -o out/", saying="no rule of bare.toml")
+    cli("convert model --rules tp.toml -o out/")

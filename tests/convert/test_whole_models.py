@@ -84,7 +84,7 @@ def test_the_ranks_add_up_to_the_layer_and_join_again(cli, style, kv_heads, of_r
     partial_results = [of_rank(load_file(f"r{rank}.safetensors"), ranks) for rank in range(ranks)]
     np.testing.assert_allclose(np.sum(partial_results, axis=0), of_whole(model), rtol=1e-9)
     back = (RULES / f"{style}_from_ranks.toml").read_text()
-    Path("back.toml").write_text(back.replace("[3, 1, 1]", "[6, 1, 1]") if (style, ranks) == ("llama", 2) else back)
+    Path("back.toml").write_text(back.replace("[12, 4, 4]", "[12, 2, 2]") if (style, ranks) == ("llama", 2) else back)
     cli("convert 'r{rank}.safetensors' --strict --rules back.toml -o whole.safetensors")
     assert_holds("whole.safetensors", model)
 

@@ -75,13 +75,23 @@ def _refuse_idle_rules(stage: Stage, idle: Idle) -> None:
     ]
     for rule in (rule for rule in rules if rule not in at_work):
         if rule not in stage.groups and (wider := _wider_rule(rule, stage)):
-            idle(rule.title, f"{rule} can take nothing, as {wider} takes its tensors first; put it before that rule")
+            advice = "put it before that rule, or in a later stage if it is for that rule's results"
+            idle(rule.title, f"{rule} can take nothing, as {wider} takes its tensors first; {advice}")
         elif matrices:
             idle(
                 rule.title,
                 f"{rule} takes no tensor{why_idle(rule, stage)}, and no rule takes {some_of(fold_names(matrices), 3)}; "
                 'mend the rule, or end with a rule that has match = "*" and skip = true',
             )
+
+
+def _refuse_idle_files(stages: Sequence[Stage], idle: Idle) -> None:
+    at_work = {stage.rules.path for stage in stages if any(stage.taken.values())}
+    for stage in stages if at_work else ():
+        if (path := stage.rules.path) and path not in at_work:
+            why = next(filter(None, (why_idle(rule, stage) for rule in stage.rules.rules)), "")
+            names = some_of([item.tensor.name for item in stage.items], 2)
+            idle(path, f"no rule of {path} takes a tensor{why}, such as {names}; mend that file, or leave it out")
 
 
 def _wider_rule(rule: Rule, stage: Stage) -> Rule | None:
@@ -159,6 +169,7 @@ def of_job(stages: Sequence[Stage], items: Sequence[Planned], job: Job, idle: Id
             _refuse_nothing_taken(stages, idle)
         for stage in stages:
             _refuse_idle_rules(stage, idle)
+        _refuse_idle_files(stages, idle)
         untaken = [item.tensor for item in stages[-1].left if item.sources[0].name not in job.ruled]
         if request.strict and request.rules and (names := [each.name for each in untaken if len(each.shape) >= 2]):
             advice = "add a rule, with skip = true to copy it"

@@ -15,6 +15,7 @@ from fmtcli.files.container import Container, Documents, Member, Source, placeho
 from fmtcli.files.opening import Access
 from fmtcli.immutable import immutable
 from fmtcli.jobs.convert import checks
+from fmtcli.jobs.convert.decoder import Decoder
 from fmtcli.jobs.convert.planned import Planned
 from fmtcli.jobs.convert.quantised import Quantised, dequantised, followed, is_quantised
 from fmtcli.jobs.convert.ranks import Copies, has_rank, output_paths, resharded
@@ -127,16 +128,23 @@ def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
     scope = Scope(frozenset(named_among(kept, chosen, request.names)), request.access.ignore_record)
     job = Job(request, source, scope, quantised, spared={each.name for each in kept} - {each.name for each in chosen})
     made, count = Made(job, [], ranks, []), request.ranks or 1
-    turning = next((number for number, rules in enumerate(stages) if rules.shards), 0)
+    sharding = [number for number, rules in enumerate(stages) if rules.shards]
+    if count > 1 and not sharding:
+        raise FmtError(f"every rank would get the whole model; give {flag('rules')} in which a rule has `shard`")
+    turning = sharding[0] if sharding else 0
+    decoder = Decoder.of(source) if sharding and not request.access.ignore_record else Decoder({}, {})
     for number, rules in enumerate(stages):
         stage_of = partial(Stage, rules=rules, job=job, is_first=number == 0, is_last=number == len(stages) - 1)
         if number == turning and (len(ranks), count) != (1, 1):
             with about(source.name) if len(ranks) > 1 else nullcontext():
-                ranks = resharded(list(map(stage_of, ranks)), count, made.copies)
+                ranks = resharded(list(map(stage_of, ranks)), count, made.copies, decoder)
         first, *others = map(stage_of, ranks)
         ranks = [first.run(), *(stage.run() for stage in others)]
         checks.of_stage(first)
         made.stages.append(first)
+    with about(source.name):
+        for item in ranks[0] if count == 1 and sharding else ():
+            decoder.check_whole(item)
     return replace(made, ranks=ranks, copies=[each for copies in made.copies for each in _with_parts(copies)])
 
 

@@ -20,6 +20,7 @@ from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert import planned
+from fmtcli.jobs.convert.decoder import Decoder
 from fmtcli.jobs.convert.planned import Planned
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import Rule
@@ -112,7 +113,7 @@ def _flow(item: Planned) -> Flow:
     return Flow([Feed(region, identity(region.shape))])
 
 
-def resharded(stages: Sequence[Stage], count: int, copies: list[Copies]) -> list[list[Planned]]:
+def resharded(stages: Sequence[Stage], count: int, copies: list[Copies], decoder: Decoder) -> list[list[Planned]]:
     """From one stage for each rank of the input, the tensors of `count` ranks. Adds what must be equal to `copies`."""
     ranks = [{item.tensor.name: item for item in stage.items} for stage in stages]
     for number, rank in enumerate(ranks):
@@ -127,7 +128,11 @@ def resharded(stages: Sequence[Stage], count: int, copies: list[Copies]) -> list
         if all(name in each for each in pieces):
             rule = pieces[0][name][0]
             with about(f"{rule}: tensor '{name}'"):
-                spread = list(_spread(_whole([each[name][1] for each in pieces], rule, copies), rule, count))
+                whole = _whole([each[name][1] for each in pieces], rule, copies)
+                if len(ranks) > 1 and count > 1:  # else the output shows it
+                    decoder.check_whole(whole)
+                decoder.check_cut(whole, rule, count)
+                spread = list(_spread(whole, rule, count))
         else:
             advice = "if it is spread over the ranks, give it a rule with `shard`"
             _note_copies(Copies([rank[name] for rank in ranks], range(len(ranks)), advice), copies)

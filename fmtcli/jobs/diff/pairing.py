@@ -77,7 +77,8 @@ class Files:
         return [tensor if name == tensor.name else replace(tensor, name=name) for name, tensor in named.items()]
 
     def chosen(self, names: NameFilter) -> list[Pair]:
-        with about(f"the pair of {self.a.name} and {self.b.name}"):
+        renamed = ", under the names that the rules give," if self.judge.request.rules else ""
+        with about(f"the pair of {self.a.name}{renamed} and {self.b.name}"):
             chosen = {tensor.name for tensor in names.apply(self.listed, self.judge.log)}
         kept = {tensor.name for tensor in NameFilter(excluded=names.excluded).apply(self.listed, Log())}
         # A file's only tensor takes whatever partner is chosen, unless it is excluded.
