@@ -18,7 +18,12 @@ FMTCLI = str(Path(sys.executable).with_name("fmtcli"))
 TO_NZ = ("--from", "ND", "--to", "NZ")
 COLUMNS = 32768
 # A child's peak memory starts from its parent's, so a small process stands between.
-PEAK = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+PEAK = """
+import os, sys
+_, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 # What a user would write for small tensors of 16 filters and 16 channels. It checks nothing, and keeps no record.
 SCRIPT = """
 from safetensors.numpy import load_file, save_file
@@ -78,7 +83,7 @@ def check_matrix(path, output):
 
 
 def compare(name, path, options, is_right, rounds):
-    output = "out" + Path(path).suffix
+    output = "out" + Path(path).suffix.replace(".pt", ".safetensors")  # as without -o
     convert = (FMTCLI, "convert", path, *options, "-o", output, "-q")
     _, peak = peak_of(*convert, "--no-sync")
     is_right(output)
@@ -90,9 +95,8 @@ def compare(name, path, options, is_right, rounds):
     }
     times = in_turn({key: partial(call, *command) for key, command in commands.items()}, rounds, clear_and_warm)
     clear()
-    per_gib = times["quick"] / (os.path.getsize(path) / 2**30)
-    figures = (times["cp"], times["quick"] / times["cp"], times["dd"], times["synced"] / times["dd"], per_gib)
-    return [name, *(f"{figure:.2f}" for figure in figures), f"{peak:.0f}"]
+    cp, quick, dd, synced = times.values()
+    return [name, f"{quick:.2f}", f"{quick / cp:.2f}", f"{peak:.0f}", f"{synced:.2f}", f"{synced / dd:.2f}"]
 
 
 def large_files(rounds, with_huge):
@@ -103,7 +107,10 @@ def large_files(rounds, with_huge):
     def is_the_matrix(output):
         assert filecmp.cmp(output, "matrix.npy", shallow=False)
 
-    yield compare("and back", "packed.npy", ("--to", "origin"), is_the_matrix, rounds)
+    back = partial(compare, path="packed.npy", options=("--to", "origin"), is_right=is_the_matrix, rounds=rounds)
+    yield back("1 GiB back, by its sidecar")
+    os.utime("packed.npy")  # as a copy does, after which the sidecar's checksum of every byte is checked
+    yield back("1 GiB back, after a copy")
     os.remove("packed.npy")
     os.remove("matrix.npy")
 
@@ -121,7 +128,8 @@ def large_files(rounds, with_huge):
     save_file(tensors, "model.safetensors")
     with h5py.File("model.h5", "w") as file:
         file.update(tensors)
-    for path in ("model.safetensors", "model.h5"):
+    call(FMTCLI, "convert", "model.safetensors", "-o", "model.pt")
+    for path in ("model.safetensors", "model.h5", "model.pt"):
         yield compare(f"1 GiB {Path(path).suffix} of {len(tensors)} tensors", path, TO_NZ, has_the_tensors, rounds)
         os.remove(path)
     if with_huge:
@@ -180,15 +188,7 @@ def small_jobs(rounds):
 
 
 def run_large(rounds, with_huge):
-    heading = [
-        "Job",
-        "`cp`, s",
-        "`--no-sync`, times `cp`",
-        "`dd`, s",
-        "Default, times `dd`",
-        "`--no-sync`, s/GiB",
-        "Peak MiB",
-    ]
+    heading = ["Job", "Seconds", "Times `cp`", "Peak MiB", "Seconds with sync", "Times `dd conv=fsync`"]
     return markdown(heading, list(large_files(rounds, with_huge)))
 
 

@@ -2,17 +2,16 @@
 
 import argparse
 import os
-import re
 import tempfile
 from pathlib import Path
 
 import casts
 import chart
 import containers
-import headlines
 import hints
 import in_memory
 import on_disk
+import pages
 import quantised
 import schemes
 import sub_byte
@@ -24,7 +23,7 @@ import with_values
 from fmtcli.engine import native
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGE = ROOT / "docs" / "performance.md"
+PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
 
 
 def in_memory_with_chart(arguments):
@@ -52,11 +51,6 @@ PARTS = {
 }
 
 
-def rewrite(page, part, text):
-    before, after = re.split(f"(?s)<!-- {part} -->.*?<!-- end -->", page.read_text("utf-8"))
-    page.write_text(f"{before}<!-- {part} -->\n{text}\n<!-- end -->{after}", "utf-8")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default, all")
@@ -78,9 +72,9 @@ def main():
             text = PARTS[part](arguments)
             print(text, end="\n\n", flush=True)
             if arguments.update_docs:
-                rewrite(PAGE, part, text)
-    if arguments.update_docs:
-        rewrite(ROOT / "README.md", "speed", headlines.text(PAGE.read_text("utf-8")))
+                page = pages.with_figures(PAGE.read_text("utf-8"), part, text)
+                PAGE.write_text(page, "utf-8")
+                README.write_text(pages.with_headlines(README.read_text("utf-8"), page), "utf-8")
 
 
 if __name__ == "__main__":

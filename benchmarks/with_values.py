@@ -78,7 +78,7 @@ def measure(dtype, rounds):
         check(printed)
     times = in_turn(commands, rounds, clear_and_warm)
     for name, seconds in times.items():
-        yield [dtype, name, f"{seconds:.2f}", f"{seconds / times['ND to NZ']:.2f}", f"{peaks[name]:.0f}"]
+        yield [f"{dtype}: {name}", f"{seconds:.2f}", f"{seconds / times['ND to NZ']:.2f}", f"{peaks[name]:.0f}"]
 
 
 def run(rounds):
@@ -86,4 +86,4 @@ def run(rounds):
     clear()
     os.remove(INPUT)
     os.remove(NEAR)
-    return markdown(["512 MiB of", "Job", "Seconds", "Times the conversion", "Peak MiB"], rows)
+    return markdown(["Job on 512 MiB", "Seconds", "Times the conversion", "Peak MiB"], rows)

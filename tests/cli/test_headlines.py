@@ -7,9 +7,9 @@ from support import ROOT
 
 
 def test_the_readme_has_the_current_figures():
-    headlines = runpy.run_path(ROOT / "benchmarks" / "headlines.py")["text"]
+    with_headlines = runpy.run_path(ROOT / "benchmarks" / "pages.py")["with_headlines"]
     page, readme = ((ROOT / name).read_text("utf-8") for name in ("docs/performance.md", "README.md"))
-    assert f"<!-- speed -->\n{headlines(page)}\n<!-- end -->" in readme
+    assert "<!-- speed -->" in readme and with_headlines(readme, page) == readme
 
 
 def test_the_readme_repeats_the_evidence_of_the_page_on_layouts():
