@@ -95,13 +95,13 @@ SCHEMES = {
 }
 
 
-def write_model(scheme, folder):
+def write_model(scheme, folder, layers=LAYERS):
     """Returns the weight that every layer has."""
     config, parts, weight = scheme(np.random.default_rng(0))
     parts = {suffix: np.ascontiguousarray(part) for suffix, part in parts.items()}
     Path(folder).mkdir()
     Path(folder, "config.json").write_text(json.dumps({"dtype": "float16", "quantization_config": config}))
-    tensors = {f"layers.{number}.proj{suffix}": part for number in range(LAYERS) for suffix, part in parts.items()}
+    tensors = {f"layers.{number}.proj{suffix}": part for number in range(layers) for suffix, part in parts.items()}
     save_file(tensors, Path(folder, "model.safetensors"))
     return weight.astype(BF16)
 

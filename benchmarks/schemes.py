@@ -23,12 +23,13 @@ from compressed_tensors.entrypoints.convert import convert_checkpoint
 from compressed_tensors.entrypoints.convert.converters.autoawq import AutoAWQConverter
 convert_checkpoint(sys.argv[1], sys.argv[2], AutoAWQConverter())
 """
+LAYERS = 128  # 1 GiB of files, as in the other parts
 TENSORS, SHARDS = 92_425, 163
 
 
 def change(name, rounds):
     source, scheme = CHANGES[name]
-    weight = write_model(source, INPUT)
+    weight = write_model(source, INPUT, LAYERS)
     commands = {name: (FMTCLI, "convert", INPUT, "--scheme", scheme, "-q", "--no-sync", "-o", RESULT)}
     if source is awq and importlib.util.find_spec("compressed_tensors"):
         commands[f"{name}: compressed-tensors' `AutoAWQConverter`"] = (sys.executable, "-c", PEER, INPUT, RESULT)
@@ -86,7 +87,7 @@ def run(rounds):
     heading = ["Tiny FP8 tensors, with at most 32 open files", "Seconds to plan", "Microseconds for each"]
     return "\n\n".join(
         (
-            markdown(["512 Mi weights of 4 bits", "Seconds", "Times `cp`", "Peak MiB"], changes),
+            markdown(["2 Gi weights of 4 bits", "Seconds", "Times `cp`", "Peak MiB"], changes),
             markdown([*heading, "Seconds in all", "Peak MiB"], sizes),
         )
     )

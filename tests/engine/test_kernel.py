@@ -205,9 +205,9 @@ def test_bits_are_spread_and_gathered_lowest_first(bits, size):
 
 
 @needs_extension
-@pytest.mark.parametrize("row", [1, 15, 16, 70])
+@pytest.mark.parametrize("row", [1, 4, 8, 15, 16, 70])
 def test_nibbles_are_paired_down_their_columns(row):
-    rows = noise((3, 2, row), "u1")
+    rows = noise((131, 2, row), "u1")
     codes = np.stack([rows % 16, rows // 16], axis=-1)
     native.extension.pair(rows, found := np.empty(rows.size, np.uint8), row)
     assert np.array_equal(found, (codes[:, 0] + 16 * codes[:, 1]).ravel())

@@ -27,13 +27,32 @@ void gather_bits(const uint8_t *codes, uint8_t *packed, ptrdiff_t bytes, int bit
     bits == 4 ? gather(codes, packed, bytes, 4) : gather(codes, packed, bytes, 2);
 }
 
-void pair_nibbles(const uint8_t *source, uint8_t *target, ptrdiff_t bytes, ptrdiff_t row) {
-    for (ptrdiff_t at = 0; at < bytes; at += 2 * row) {
-        const uint8_t *upper = source + at, *lower = upper + row;
-        for (ptrdiff_t i = 0; i < row; i++) {
-            const uint8_t a = upper[i], b = lower[i];
-            target[at + 2 * i] = (a & 0x0f) | b << 4;
-            target[at + 2 * i + 1] = a >> 4 | (b & 0xf0);
-        }
+INLINE void pair_rows(const uint8_t *restrict upper, const uint8_t *restrict lower, uint8_t *restrict target,
+                      ptrdiff_t row) {
+    for (ptrdiff_t i = 0; i < row; i++) {
+        target[2 * i] = (upper[i] & 0x0f) | lower[i] << 4;
+        target[2 * i + 1] = upper[i] >> 4 | (lower[i] & 0xf0);
     }
+}
+
+/* Rows of a word or two, as in GPTQ and AWQ, are too short for vectors, so many are put end to end. */
+INLINE ptrdiff_t pair_short_rows(const uint8_t *source, uint8_t *target, ptrdiff_t bytes, int row) {
+    enum { JOINED = 256 };
+    uint8_t upper[JOINED], lower[JOINED];
+    ptrdiff_t done = 0;
+    for (; done + 2 * JOINED <= bytes; done += 2 * JOINED) {
+        for (int at = 0; at < JOINED; at += row) {
+            memcpy(upper + at, source + done + 2 * at, row);
+            memcpy(lower + at, source + done + 2 * at + row, row);
+        }
+        pair_rows(upper, lower, target + done, JOINED);
+    }
+    return done;
+}
+
+void pair_nibbles(const uint8_t *source, uint8_t *target, ptrdiff_t bytes, ptrdiff_t row) {
+    ptrdiff_t at = 0;
+    if (row == 4) at = pair_short_rows(source, target, bytes, 4);
+    if (row == 8) at = pair_short_rows(source, target, bytes, 8);
+    for (; at < bytes; at += 2 * row) pair_rows(source + at, source + at + row, target + at, row);
 }
