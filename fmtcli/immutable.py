@@ -6,15 +6,31 @@ classes share all but `__init__`. The results of the public functions are frozen
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from typing_extensions import dataclass_transform
-else:  # it only tells type checkers, and Python 3.10 lacks it
+    from dataclasses import replace as replace
 
-    def dataclass_transform(**_):
+    from typing_extensions import dataclass_transform
+else:
+
+    def dataclass_transform(**_):  # it only tells type checkers, and Python 3.10 lacks it
         return lambda function: function
+
+    def replace(record, /, **changes):
+        """As that of `dataclasses` but five times as fast, for work on each tensor. It calls no `__init__`."""
+        changed, values = object.__new__(type(record)), record.__dict__ | changes
+        for name in _cached_names(type(record)):
+            values.pop(name, None)
+        object.__setattr__(changed, "__dict__", values)
+        return changed
+
+
+@cache
+def _cached_names(cls: type) -> list[str]:
+    return [name for base in cls.__mro__ for name, member in vars(base).items() if isinstance(member, cached_property)]
 
 
 _Class = TypeVar("_Class", bound=type)

@@ -15,7 +15,8 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -167,6 +168,11 @@ def check_room(name: str, needed: int, disk: os.statvfs_result) -> None:
         raise FmtError(f"no space for {name}: it needs {needed:,} bytes, and the disk has {free:,} free")
 
 
+@lru_cache(maxsize=1024)  # many small tensors share a shape
+def _is_c_order(shape: Shape, strides: Shape) -> bool:
+    return all(outer > inner for outer, inner in pairwise(stride for size, stride in zip(shape, strides) if size > 1))
+
+
 def view_of_box(memory: Bytes, box: Box, itemsize: int = 1) -> View:
     """Memory that holds one box in C order, as a view that takes indices of the whole array."""
     strides = c_strides(box.shape, itemsize)
@@ -217,7 +223,7 @@ class Region:
 
     @property
     def is_c_order(self) -> bool:
-        return list(self.order) == sorted(self.order, reverse=True)
+        return _is_c_order(self.shape, self.strides)
 
     @property
     def working_bytes(self) -> int:

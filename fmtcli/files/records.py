@@ -7,12 +7,12 @@ import re
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from fmtcli.dtypes import DType, opaque, parse_dtype
 from fmtcli.errors import FmtError
+from fmtcli.immutable import replace
 from fmtcli.index.sizes import Shape, show, stored_shape
 from fmtcli.index.steps import Reshape, Step, Steps, Take, Transpose, shape_after
 from fmtcli.layouts.names import find_layout, lasting_name, parse_origin
@@ -47,23 +47,30 @@ def _step_entry(step: Step) -> dict[str, Any]:
 def entry(tensor: Tensor) -> dict[str, Any]:
     """What is stored about one tensor. Without a record, that is its first name, or a dtype that has no name there."""
     tensor = tensor.holds or tensor
-    fields: dict[str, Any] = {"dtype": tensor.dtype.name, "shape": tensor.shape}
-    if tensor.holder:
-        fields["holder"] = tensor.holder.name
-    if record := tensor.own_record:
+    return dict(_entry(tensor.dtype, tensor.shape, tensor.holder, tensor.own_record, tensor.first_name))
+
+
+@lru_cache(maxsize=1024)
+def _entry(
+    dtype: DType, shape: Shape, holder: DType | None, record: Record | None, first_name: str | None
+) -> dict[str, Any]:
+    fields: dict[str, Any] = {"dtype": dtype.name, "shape": shape}
+    if holder:
+        fields["holder"] = holder.name
+    if record:
         fields |= {"layout": lasting_name(record.layout), **record.parameters.given()}
         fields |= {"origin": lasting_name(record.origin), "origin_shape": record.origin_shape}
         if (first := record.history) != History(record.origin, record.origin_shape):
             steps = [_step_entry(step) for step in first.steps]
             fields["first"] = {"layout": lasting_name(first.layout), "shape": first.shape, "steps": steps}
-    if tensor.first_name is not None:
-        fields["first_name"] = tensor.first_name
+    if first_name is not None:
+        fields["first_name"] = first_name
     return fields | {"check": checksum(canonical_text(fields))}
 
 
 def to_json(**fields: Any) -> str:
     """One entry, or a document that has them under `tensors`."""
-    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
+    return json.dumps({"version": VERSION, **fields}, separators=(",", ":"), check_circular=False)
 
 
 def document(tensors: Iterable[Tensor], **fields: Any) -> str:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fmtcli.immutable import immutable
-from fmtcli.index.blocks import Block, Index, clip, split, trace
+from fmtcli.index.blocks import Block, Index, Loop, clip, split, trace
 from fmtcli.index.sizes import Shape, c_strides, dot
 from fmtcli.limits import MAX_BLOCKS
 
@@ -97,6 +97,20 @@ class IndexMap:
             for origin, loops in self.blocks
             for vector in (origin, *(loop.step for loop in loops))
         )
+
+    def stacked(self, count: int) -> IndexMap:
+        """For that many arrays, one after another along a new first axis."""
+        rank = len(self.source_shape)
+
+        def led_by(first: int, vector: Shape) -> Shape:
+            return first, *vector[:rank], first, *vector[rank:]
+
+        outer = Loop(count, led_by(1, (0,) * (rank + len(self.target_shape))))
+        blocks = [
+            Block(led_by(0, origin), (outer, *(Loop(size, led_by(0, step)) for size, step in loops)))
+            for origin, loops in self.blocks
+        ]
+        return IndexMap((count, *self.source_shape), (count, *self.target_shape), blocks)
 
     def within(self, box: Box) -> IndexMap:
         """The part that lands in a box of the target."""

@@ -68,7 +68,7 @@ def show(shape: Iterable[int]) -> str:
 def check_extent(shape: Shape) -> None:
     if len(shape) > MAX_RANK:
         raise FmtError(f"a shape of {len(shape)} axes is past the limit of {MAX_RANK}")
-    if math.prod(size for size in shape if size > 0) > MAX_SIZE:
+    if abs(math.prod(filter(None, shape))) > MAX_SIZE:  # an unknown size is -1
         raise FmtError(f"shape {show(shape)} overflows: a size or element count may not pass 2^63 - 1")
 
 

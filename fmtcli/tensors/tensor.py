@@ -6,13 +6,13 @@ A holder is an integer whose words hold such elements, along the last stored axi
 from __future__ import annotations
 
 import math
-from dataclasses import field, replace
+from dataclasses import field
 from enum import Enum
 from functools import cached_property
 
 from fmtcli.dtypes import DTYPES, UINT8, DType, parse_dtype
 from fmtcli.errors import FmtError
-from fmtcli.immutable import immutable
+from fmtcli.immutable import immutable, replace
 from fmtcli.index.sizes import UNKNOWN, Shape, ceil_div, product
 from fmtcli.index.steps import Steps
 from fmtcli.layouts.layout import Layout
@@ -179,7 +179,7 @@ class Tensor:
     @property
     def has_unicode_name(self) -> bool:
         """Whether the name can be written as UTF-8. One taken from a file's name may not."""
-        return not any("\ud800" <= character <= "\udfff" for character in self.name)
+        return self.name.isascii() or not any("\ud800" <= character <= "\udfff" for character in self.name)
 
     def without_record(self) -> Tensor:
         return replace(self.held, record=None, record_fault=None, holds=None, first_name=None, is_distrusted=True)

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
-from fmtcli.immutable import immutable
+from fmtcli.immutable import immutable, replace
 from fmtcli.index.sizes import Shape
 from fmtcli.layouts.binding import takes_leading_axes
 from fmtcli.layouts.layout import Layout

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from support import FILES, counting
 
-from fmtcli.engine import stream
-from fmtcli.engine.regions import Region
+from fmtcli.engine import bundles, stream
 from fmtcli.jobs.convert import independent
 from fmtcli.layouts import mappings
 from fmtcli.layouts.packing import Packing
@@ -29,13 +28,14 @@ def weight(in_empty_folder):
 @pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.h5", "out.safetensors", "out/"])
 @pytest.mark.parametrize(("byte", "message"), [(0, "element 0,0,0,0 differs"), (-1, "padding")])
 def test_a_flipped_bit(cli, monkeypatch, output, byte, message):
-    write = Region.write
+    rearrange = bundles.rearrange
 
-    def flipping(region, box, memory):
-        memory[byte] ^= 1
-        write(region, box, memory)
+    def flipping(*arguments):
+        result = rearrange(*arguments)
+        result.view(np.uint8)[byte] ^= 1
+        return result
 
-    monkeypatch.setattr(Region, "write", flipping)
+    monkeypatch.setattr(bundles, "rearrange", flipping)
     assert message in cli(PACK, "--verify", "-o", output, status=1).err
     assert os.listdir() == ["w.npy"]
 

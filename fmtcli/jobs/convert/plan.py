@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import field, replace
+from dataclasses import field
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from fmtcli.errors import FmtError, about, counted, some_of
 from fmtcli.files import paths, table
 from fmtcli.files.container import Container, Documents, Member, Source, placeholder
 from fmtcli.files.opening import Access
-from fmtcli.immutable import immutable
+from fmtcli.immutable import immutable, replace
 from fmtcli.jobs.convert import checks
 from fmtcli.jobs.convert.decoder import Decoder
 from fmtcli.jobs.convert.planned import Planned

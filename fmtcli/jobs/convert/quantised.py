@@ -8,7 +8,6 @@ in the output's scheme.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from fmtcli.dtypes import DType
@@ -17,7 +16,7 @@ from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.stream import Flow
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
-from fmtcli.immutable import immutable
+from fmtcli.immutable import immutable, replace
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps, Transpose
 from fmtcli.jobs.convert.planned import Planned

@@ -1,8 +1,10 @@
 """What a conversion did, or would do."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from fmtcli.immutable import replace
 from fmtcli.index.sizes import Shape
 from fmtcli.jobs.convert.plan import Plan
 from fmtcli.jobs.convert.planned import Planned
@@ -53,22 +55,32 @@ class ConvertResult:
     outputs: tuple[str, ...] = ()  # each path that is written; with ranks, `output` has {rank}
 
 
-def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorResult:
+def _tensor_results(items: Iterable[Planned], is_added: bool, rank: int | None) -> Iterator[TensorResult]:
+    """Most tensors differ from an earlier one only in their names."""
+    alike: dict[object, TensorResult] = {}
+    for item in (item for item in items if item.sources):
+        before, after = item.sources[0], item.tensor
+        way = item.conversion, id(item.read_as), before.dtype.name, before.shape, after.nbytes, after.holder
+        if not (item.conversion and way in alike):
+            alike[way] = _nameless_result(item, is_added, rank)
+        made_from = tuple([each.name for each in item.sources])
+        yield replace(alike[way], name=before.name if is_added else after.name, made_from=made_from)
+
+
+def _nameless_result(item: Planned, is_added: bool, rank: int | None) -> TensorResult:
     before, after, conversion = item.sources[0], item.tensor, item.conversion
     common = (before.dtype.name, before.shape, after.shape, after.dtype.name, after.nbytes)
-    name, made_from = before.name if is_added else after.name, tuple(each.name for each in item.sources)
     holder, held_shape = (after.holder.name, after.held.shape) if after.holder else (None, None)
     if conversion is None or item.read_as is None:
         layout = before.record.layout.name if before.record else None
         return TensorResult(
-            name,
+            "",
             "copied" if isinstance(item.value, Stored) or is_added else "converted",
             layout,
             layout,
             *common,
             holder=holder,
             held_shape=held_shape,
-            made_from=made_from,
             rank=rank,
         )
     source, sides = item.read_as.packing, (conversion.target, item.read_as.packing)
@@ -76,7 +88,7 @@ def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorRes
         next((side for side in sides if name in side.layout.parameters), None) for name in ("c0", "groups")
     )
     return TensorResult(
-        name,
+        "",
         "converted",
         source.layout.name,
         conversion.target.layout.name,
@@ -92,7 +104,6 @@ def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorRes
         dst_formula=resolved_formula(conversion.target),
         holder=holder,
         held_shape=held_shape,
-        made_from=made_from,
         rank=rank,
     )
 
@@ -100,10 +111,9 @@ def _tensor_result(item: Planned, is_added: bool, rank: int | None) -> TensorRes
 def report(plan: Plan) -> ConvertResult:
     request, log, with_names = plan.request, plan.source.log, len(plan.source.tensors) > 1
     tensors = tuple(
-        _tensor_result(item, request.add_to, rank if request.ranks else None)
+        result
         for rank, output in enumerate(plan.outputs)
-        for item in output.items
-        if item.sources
+        for result in _tensor_results(output.items, request.add_to, rank if request.ranks else None)
     )
     return ConvertResult(
         input=request.input,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from fmtcli.dtypes import DType
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Container, Documents
-from fmtcli.immutable import immutable
+from fmtcli.immutable import immutable, replace
 from fmtcli.index.sizes import product
 from fmtcli.index.steps import Steps, simplified
 from fmtcli.jobs.convert.parting import OTHER_WAYS, SCHEME_LAYOUTS, refuse_parting, reread

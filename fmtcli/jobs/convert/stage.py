@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from fmtcli.engine.arithmetic import Casting
 from fmtcli.errors import FmtError, about
 from fmtcli.files.container import Source
+from fmtcli.immutable import replace
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert import planned
 from fmtcli.jobs.convert.planned import Planned, composed
@@ -59,7 +60,8 @@ class Stage:
         self.lacks: dict[str, str] = {}
         present = {name for item in items for name in (item.tensor.name, *item.tensor.aliases)}
         with about(job.source.name):
-            found = list(matches_of([item.tensor for item in self.candidates], rules.rules, present))
+            tensors = [item.tensor for item in self.candidates]
+            found = list(matches_of(tensors, rules.rules, present)) if rules.rules else [[]] * len(tensors)
         no_match = Match(Rule("", (), rules.options, rules.options), "", {0: {}})
         for item, (first, *others) in zip(self.candidates, (each or [no_match] for each in found)):
             self.groups[None if first is no_match else first.rule].append((item, first))
@@ -80,8 +82,11 @@ class Stage:
             elif rule or not self.rules.rules or self.rules.options.changes_tensors or not self.is_last:
                 scope = self._scope(rule, group)
                 for item, match in group:
-                    with self._about(rule, item):
+                    try:
                         self._take(item, match, rule, scope)
+                    except FmtError:  # a `with` for every tensor would be a tenth of its time
+                        with self._about(rule, item):
+                            raise
         made = [each for item in self.items for each in self._results_of(item)]
         self._refuse_clashes(made)
         self.job.ruled.update(item.sources[0].name for item in self.candidates if self.taken.get(item.tensor.name))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from fmtcli import interrupts
+from fmtcli.engine.bundles import Bundles, can_bundle
 from fmtcli.engine.checksums import Summing
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
@@ -22,11 +23,13 @@ from fmtcli.files.output import Staging
 from fmtcli.immutable import immutable
 from fmtcli.index.mapping import Box, identity
 from fmtcli.index.sizes import show
+from fmtcli.index.steps import Steps
 from fmtcli.jobs.convert.plan import Output, Plan
 from fmtcli.jobs.convert.planned import Planned
+from fmtcli.layouts.mappings import last_leg
 from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
-from fmtcli.values.value import Stored
+from fmtcli.values.value import Moved, Stored
 
 Advance = Callable[[int], object]  # is told of each number of bytes done
 
@@ -60,14 +63,18 @@ class Writer:
         items = {item.tensor.name: item for item in own}
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
+            bundles = Bundles()
             for tensor, held in places:
                 interrupts.check()
                 item = items[tensor.name]
                 if tensor.nbytes >= _SMALL_TENSOR_BYTES:
                     yield from (partial(self._run, item, task) for task in self._tasks(item, held))
+                elif tensor.nbytes and _bundle(item, held, bundles):
+                    self.advance(tensor.nbytes)
                 elif tensor.nbytes:
                     for task in self._tasks(item, held):
                         self._run(item, task)
+            bundles.flush()
 
         def fill(places: Iterable[tuple[Tensor, Region]]) -> None:
             run_tasks(tasks(places), self.threads)
@@ -132,10 +139,30 @@ def _as_written(item: Planned, tensor: Tensor) -> Planned:
     return item if tensor is item.tensor else replace(item, tensor=tensor)
 
 
+def _is_copied(item: Planned) -> bool:
+    return isinstance(item.value, Stored) and not item.conversion and item.value.tensor.holder == item.tensor.holder
+
+
+def _bundle(item: Planned, held: Region, bundles: Bundles) -> bool:
+    """Whether it could join a bundle, as whole bytes of a small stored tensor that one copy moves."""
+    value, steps = item.value, Steps(())
+    while isinstance(value, Moved):
+        steps, value = value.steps + steps, value.value
+    if not isinstance(value, Stored) or value.tensor.nbytes >= _SMALL_TENSOR_BYTES or not can_bundle(held):
+        return False
+    if value.dtype.is_sub_byte or value.tensor.holder or item.tensor.holder or not value.tensor.nbytes:
+        return False
+    leg = None if _is_copied(item) else last_leg(value.packing, steps, item.packing)
+    if (leg and leg.start) or not can_bundle(source := value.region()) or source.itemsize != held.itemsize:
+        return False
+    bundles.add(source, leg.mapping if leg else None, held)
+    return True
+
+
 def _ends(item: Planned, held: Region) -> tuple[Flow, Region]:
     """What to read and where to write. 4-bit and 2-bit elements are widened only if their bytes must change."""
     value = item.value
-    if isinstance(value, Stored) and not item.conversion and value.tensor.holder == item.tensor.holder:
+    if isinstance(value, Stored) and _is_copied(item):
         region = value.source.held_region(value.tensor.held)
         return Flow([Feed(region, identity(region.shape))]), held.refined(region.shape)
     flow = value.flow(item.packing)
