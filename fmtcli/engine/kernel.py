@@ -21,6 +21,7 @@ from fmtcli.index.sizes import Shape, round_up
 Bytes = NDArray[np.uint8]
 
 CACHE_LINE = 64
+PAGE = 4096
 HUGE_PAGE = 2 * 1024 * 1024
 LEAST_ALIGNED = 1024 * 1024
 THIN_BYTES = 4
@@ -113,12 +114,13 @@ def _cuts(size: int, step: int) -> Iterable[slice]:
 
 
 def new_bytes(size: int, zeroed: bool = False) -> Bytes:
-    """Much memory starts on a cache line, so that no vector straddles two. Very much starts on a huge page, as its
-    two ends would else take hundreds of page faults, a tenth of a conversion."""
+    """Much memory starts on a page. No vector then straddles two cache lines, and a short header cannot put a file's
+    data just ahead of it within a page, where some AMD processors copy at a third of their speed. Very much starts
+    on a huge page, as its two ends would else take hundreds of page faults, a tenth of a conversion."""
     new = np.zeros if zeroed else np.empty
     if size < LEAST_ALIGNED:
         return new(size, np.uint8)
-    boundary = CACHE_LINE if size < 8 * HUGE_PAGE else HUGE_PAGE
+    boundary = PAGE if size < 8 * HUGE_PAGE else HUGE_PAGE
     memory = new(round_up(size, boundary) + boundary, np.uint8)
     return memory[-memory.ctypes.data % boundary :][:size]
 
