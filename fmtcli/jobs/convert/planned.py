@@ -62,7 +62,7 @@ def piece_of(item: Planned, logical: Logical) -> Planned:
 
 
 @lru_cache(maxsize=4096)
-def _plain_record(origin: Layout, shape: Shape, parameters: Parameters) -> Record:
+def plain_record(origin: Layout, shape: Shape, parameters: Parameters) -> Record:
     check_extent(shape)
     return Record.of(unpacked(origin, shape, parameters.reshape_type), parameters.only(*TENSOR_PARAMETERS))
 
@@ -81,7 +81,7 @@ def _remade(
 ) -> Planned:
     """It is its own origin, as nothing that is made here can be undone."""
     first = parts[0]
-    record = _plain_record(origin or _record(first).origin, value.shape, given or _record(first).parameters)
+    record = plain_record(origin or _record(first).origin, value.shape, given or _record(first).parameters)
     sources = first.sources if len(parts) == 1 else tuple({t.name: t for part in parts for t in part.sources}.values())
     before = first.tensor
     tensor = Tensor(

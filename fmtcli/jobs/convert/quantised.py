@@ -19,7 +19,7 @@ from fmtcli.files.container import Source
 from fmtcli.immutable import immutable, replace
 from fmtcli.index.sizes import Shape
 from fmtcli.index.steps import Steps, Transpose
-from fmtcli.jobs.convert.planned import Planned
+from fmtcli.jobs.convert.planned import Planned, plain_record
 from fmtcli.jobs.convert.request import Request
 from fmtcli.jobs.convert.rules import Rule, Rules, matches_of
 from fmtcli.layouts.packing import Packing, unpacked
@@ -27,7 +27,7 @@ from fmtcli.layouts.parameters import Parameters
 from fmtcli.layouts.table import ND
 from fmtcli.tensors.options import Options
 from fmtcli.tensors.steps import Cast
-from fmtcli.tensors.tensor import Record, Tensor
+from fmtcli.tensors.tensor import Tensor
 from fmtcli.text import flag
 from fmtcli.values.schemes.layer import Layer, Moving
 from fmtcli.values.schemes.model import Evaluated, Model, Weight, describes_codes
@@ -192,7 +192,7 @@ class Quantised:
                 if codes.dtype.is_narrow
                 else None
             )
-            record = Record.of(unpacked(ND, codes.shape), Parameters())
+            record = plain_record(ND, codes.shape, Parameters())
             tensor = Evaluated(
                 weight.name, codes.dtype, codes.shape, record, holder=holder, first_name=weight.first_name, value=codes
             )
