@@ -9,6 +9,7 @@ import pytest
 from support import FILES, counting
 
 from fmtcli.engine import bundles, stream
+from fmtcli.engine.regions import Region
 from fmtcli.jobs.convert import independent
 from fmtcli.layouts import mappings
 from fmtcli.layouts.packing import Packing
@@ -27,15 +28,24 @@ def weight(in_empty_folder):
 
 @pytest.mark.parametrize("output", ["out.npy", "out.npz", "out.h5", "out.safetensors", "out/"])
 @pytest.mark.parametrize(("byte", "message"), [(0, "element 0,0,0,0 differs"), (-1, "padding")])
-def test_a_flipped_bit(cli, monkeypatch, output, byte, message):
-    rearrange = bundles.rearrange
+@pytest.mark.parametrize("is_bundled", [True, False])
+def test_a_flipped_bit(cli, monkeypatch, output, byte, message, is_bundled):
+    rearrange, write = bundles.rearrange, Region.write
 
-    def flipping(*arguments):
+    def flipping_bundle(*arguments):
         result = rearrange(*arguments)
         result.view(np.uint8)[byte] ^= 1
         return result
 
-    monkeypatch.setattr(bundles, "rearrange", flipping)
+    def flipping_window(region, box, memory):
+        memory[byte] ^= 1
+        write(region, box, memory)
+
+    if is_bundled:
+        monkeypatch.setattr(bundles, "rearrange", flipping_bundle)
+    else:
+        monkeypatch.setattr("fmtcli.jobs.convert.write._SMALL_TENSOR_BYTES", 0)
+        monkeypatch.setattr(Region, "write", flipping_window)
     assert message in cli(PACK, "--verify", "-o", output, status=1).err
     assert os.listdir() == ["w.npy"]
 

@@ -13,7 +13,7 @@ from fmtcli.engine.checksums import Summing
 from fmtcli.engine.kernel import Bytes
 from fmtcli.engine.regions import File, Region
 from fmtcli.engine.shortcuts import batch_tasks, by_whole_bytes
-from fmtcli.engine.stream import Flow, window_tasks
+from fmtcli.engine.stream import Flow, window_budget, window_tasks
 from fmtcli.engine.threads import Task, run_tasks
 from fmtcli.engine.windows import Feed
 from fmtcli.errors import FmtError
@@ -63,13 +63,13 @@ class Writer:
         items = {item.tensor.name: item for item in own}
 
         def tasks(places: Iterable[tuple[Tensor, Region]]) -> Iterator[Task]:
-            bundles = Bundles()
+            bundles, most = Bundles(), min(_SMALL_TENSOR_BYTES, window_budget(self.threads))
             for tensor, held in places:
                 interrupts.check()
                 item = items[tensor.name]
                 if tensor.nbytes >= _SMALL_TENSOR_BYTES:
                     yield from (partial(self._run, item, task) for task in self._tasks(item, held))
-                elif tensor.nbytes and _bundle(item, held, bundles):
+                elif 0 < tensor.nbytes < most and _bundle(item, held, bundles, most):
                     self.advance(tensor.nbytes)
                 elif tensor.nbytes:
                     for task in self._tasks(item, held):
@@ -143,14 +143,14 @@ def _is_copied(item: Planned) -> bool:
     return isinstance(item.value, Stored) and not item.conversion and item.value.tensor.holder == item.tensor.holder
 
 
-def _bundle(item: Planned, held: Region, bundles: Bundles) -> bool:
-    """Whether it could join a bundle, as whole bytes of a small stored tensor that one copy moves."""
+def _bundle(item: Planned, held: Region, bundles: Bundles, most: int) -> bool:
+    """Whether it could join a bundle: one copy moves whole bytes of a stored tensor that has fewer than `most`."""
     value, steps = item.value, Steps(())
     while isinstance(value, Moved):
         steps, value = value.steps + steps, value.value
-    if not isinstance(value, Stored) or value.tensor.nbytes >= _SMALL_TENSOR_BYTES or not can_bundle(held):
+    if not isinstance(value, Stored) or not 0 < value.tensor.nbytes < most or not can_bundle(held):
         return False
-    if value.dtype.is_sub_byte or value.tensor.holder or item.tensor.holder or not value.tensor.nbytes:
+    if value.dtype.is_sub_byte or value.tensor.holder or item.tensor.holder:
         return False
     leg = None if _is_copied(item) else last_leg(value.packing, steps, item.packing)
     if (leg and leg.start) or not can_bundle(source := value.region()) or source.itemsize != held.itemsize:
