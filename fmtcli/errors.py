@@ -13,15 +13,20 @@ class VerificationError(FmtError):
     """A written result did not read back as it should, so it was not published."""
 
 
-@contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Say which file, tensor or rule an error is about."""
-    try:
-        yield
-    except FmtError as error:
-        said = copy(error)
-        said.args = (f"{subject}: {error}",)
-        raise said from None
+class about:
+    """Say which file, tensor or rule an error is about. It is a class, as a generator is slow for each tensor."""
+
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FmtError):
+            said = copy(error)
+            said.args = (f"{self.subject}: {error}",)
+            raise said from None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 
 from fmtcli.dtypes import DTYPES
 from fmtcli.engine.regions import File
-from fmtcli.errors import FmtError, some_of
+from fmtcli.errors import FmtError, about, some_of
 from fmtcli.files import records
 from fmtcli.files.container import Fill, Peek, Source, Unfit, Written, check_count, check_size, region_of
 from fmtcli.files.formats import mindspore
@@ -119,10 +119,8 @@ def read(file: File) -> SafetensorsSource:
     check_count(len(header))
     tensors, offsets = [], {}
     for name, fields in header.items():
-        try:
+        with about(f"tensor '{name}'"):
             tensor, begin = _entry(name, fields)
-        except FmtError as error:
-            raise FmtError(f"tensor '{name}': {error}") from None
         tensors.append(tensor)
         offsets[name] = 8 + length + begin
     end = 8 + length
@@ -186,8 +184,8 @@ def write(file: File, tensors: list[Tensor], original: Source, fill: Fill) -> Wr
     for tensor in in_order:
         begin, end = end, end + tensor.nbytes
         header[tensor.name] = {"dtype": _CODES[tensor.dtype], "shape": tensor.shape, "data_offsets": (begin, end)}
-    compact = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
-    text = compact.encode(header).encode(errors="backslashreplace")
+    compact = json.dumps(header, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+    text = compact.encode(errors="backslashreplace")
     text += b" " * (-len(text) % 8)
     if len(text) > MAX_HEADER_BYTES:
         raise FmtError(f"the header of {file.name} would be too large for safetensors; end the output in / for shards")
