@@ -8,12 +8,12 @@ import re
 from contextlib import suppress
 
 from fmtcli.errors import FmtError
-from fmtcli.files.container import Source
 from fmtcli.files.formats.checkpoint.contents import CONFIG
 from fmtcli.immutable import immutable
 from fmtcli.index.sizes import show
 from fmtcli.jobs.convert.planned import Planned
 from fmtcli.jobs.convert.rules import Rule
+from fmtcli.values.schemes.scheme import Json
 
 # Other families use these names for layers of other sizes.
 _FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe")
@@ -30,9 +30,8 @@ class Decoder:
     heads: dict[str, int]
 
     @classmethod
-    def of(cls, source: Source) -> Decoder:
-        with suppress(FmtError, KeyError, TypeError, ValueError, ArithmeticError):  # the config does not say
-            config = source.document(CONFIG) or {}
+    def of(cls, config: Json) -> Decoder:
+        with suppress(KeyError, TypeError, ValueError, ArithmeticError):  # the config does not say
             if config["model_type"] in _FAMILIES:
                 keys = ("hidden_size", "intermediate_size", "vocab_size", _QUERIES)
                 hidden, inner, vocabulary, queries = (int(config[key]) for key in keys)

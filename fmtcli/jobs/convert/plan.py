@@ -94,8 +94,9 @@ def make_plan(request: Request, sources: Sequence[Source]) -> Plan:
     ranks = [_for_container(each.items, pattern, container, made.job) for each in restated]
     checks.of_job(made.stages, chosen[0], made.job, idle)
     checks.of_output(ranks[0], container, made.job)
+    left_out = _files_left_out(source, request)
     outputs = tuple(
-        Output(path, container, items, source, index_name, {**each.documents, **_files_left_out(source, request)})
+        Output(path, container, items, source, index_name, {**each.documents, **left_out})
         for path, items, each in zip(paths, ranks, restated)
         if items or source.tensors == []
     )
@@ -128,11 +129,11 @@ def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
     scope = Scope(frozenset(named_among(kept, chosen, request.names)), request.access.ignore_record)
     job = Job(request, source, scope, quantised, spared={each.name for each in kept} - {each.name for each in chosen})
     made, count = Made(job, [], ranks, []), request.ranks or 1
-    sharding = [number for number, rules in enumerate(stages) if rules.shards]
-    if count > 1 and not sharding:
+    shards = any(rules.shards for rules in stages)
+    if count > 1 and not shards:
         raise FmtError(f"every rank would get the whole model; give {flag('rules')} in which a rule has `shard`")
-    turning = sharding[0] if sharding else 0
-    decoder = Decoder.of(source) if sharding and not request.access.ignore_record else Decoder({}, {})
+    turning = next((number for number, rules in enumerate(stages) if rules.shards), 0)
+    decoder = Decoder.of(quantised.model.config.model)
     for number, rules in enumerate(stages):
         stage_of = partial(Stage, rules=rules, job=job, is_first=number == 0, is_last=number == len(stages) - 1)
         if number == turning and (len(ranks), count) != (1, 1):
@@ -143,7 +144,7 @@ def run_stages(request: Request, sources: Sequence[Source], idle: Idle) -> Made:
         checks.of_stage(first)
         made.stages.append(first)
     with about(source.name):
-        for item in ranks[0] if count == 1 and sharding else ():
+        for item in ranks[0] if count == 1 and shards else ():
             decoder.check_whole(item)
     return replace(made, ranks=ranks, copies=[each for copies in made.copies for each in _with_parts(copies)])
 
